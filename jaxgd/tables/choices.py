@@ -1,0 +1,106 @@
+"""What is chosen for the user: the columns worth using, the order of labels, and the model."""
+
+import re
+
+import numpy as np
+
+from jaxgd.errors import unknown
+from jaxgd.tables.cells import is_number
+from jaxgd.tables.table import Column, Table, fold, listed
+
+MODELS = ("least_squares", "logistic", "softmax")
+MAX_LEVELS = 1000
+
+_FEW_LEVELS = 100
+_POSITIVE = {"yes", "y", "true", "t", "+", "positive", "pos", "ja", "oui", "si", "sí", "wahr", "是", "да"}
+_ROW_NAME = re.compile(
+    r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
+    r"|.*[a-z]I[dD]|序号|编号|序號|編號"
+)
+
+
+def is_free_text(table: Table, name: str) -> bool:
+    """Whether a column's labels are too many, or repeat too seldom, to be categories."""
+    column = table.columns[name]
+    if column.labels is None or column.stray is not None or name in table.categories:
+        return False
+    tally = column.tally()
+    distinct, cells = len(set(map(fold, tally))), tally.total()
+    return distinct > min(_FEW_LEVELS, max(cells / 2, 5)) or distinct == cells > 2
+
+
+def _numbers_the_rows(table: Table, name: str) -> bool:
+    """The name must say so too: a column `x` that runs 1, 2, 3 is data."""
+    values = table.columns[name].values
+    if not _ROW_NAME.fullmatch(name) or table.columns[name].labels is not None or len(table.columns) < 3:
+        return False
+    if not table.header:
+        return len(values) >= 10 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    return bool((values == values.round()).all()) and len(np.unique(values)) == len(values)
+
+
+def is_constant(column: Column) -> bool:
+    if column.labels is not None:
+        return len(set(map(fold, column.tally()))) < 2
+    return not np.fmin.reduce(column.values) < np.fmax.reduce(column.values)
+
+
+def useful_columns(table: Table, names: list[str], notes: list[str]) -> list[str]:
+    """Those of `names` that can explain something. The others are named in `notes`."""
+    unfit: dict[str, list[str]] = {}
+    for name in names:
+        if 2 * np.isnan(table.columns[name].values).sum() > len(table):
+            unfit.setdefault("mostly empty", []).append(name)
+        elif _numbers_the_rows(table, name):
+            unfit.setdefault("row numbers", []).append(name)
+        elif is_free_text(table, name):
+            unfit.setdefault("free text", []).append(name)
+        elif name not in table.categories and is_constant(table.columns[name]):
+            unfit.setdefault("constant", []).append(name)
+    notes += [f"Left out {listed(out)} ({why}); set features to choose." for why, out in unfit.items()]
+    left_out = {name for out in unfit.values() for name in out}
+    return [name for name in names if name not in left_out]
+
+
+def levels(table: Table, name: str, column: Column, notes: list[str]) -> list[str]:
+    """A column's labels in order, the baseline first. Of spellings that differ in case, the commonest."""
+    tally = column.tally()
+    spellings: dict[str, list[str]] = {}
+    for label, _ in tally.most_common():
+        spellings.setdefault(label if name in table.categories else fold(label), []).append(label)
+    if len(spellings) > MAX_LEVELS:
+        message = f"it has {len(spellings):,} categories and the limit is {MAX_LEVELS:,}; group them"
+        raise table.error(message, column=name)
+    if merged := next((group for group in spellings.values() if len(group) > 1), None):
+        notes.append(f"Took {listed(merged)} in {name!r} as one label; list it in categories to part them.")
+    found = [group[0] for group in spellings.values()]
+    if column.labels is None:
+        return sorted(found, key=float)
+    return sorted(found, key=lambda label: (len(found) == 2 and fold(label) in _POSITIVE, fold(label), label))
+
+
+def choose_model(table: Table, name: str, target: Column, model: str | None) -> str:
+    """Two values: logistic. More labels: softmax. Other numbers: least squares."""
+    if model is not None and model not in MODELS:
+        raise unknown("model", model, MODELS)
+    if is_constant(target):
+        raise table.error("the target is the same in every row; set target to another column", column=name)
+    is_text = target.labels is not None
+    if is_text:
+        two = len({label if name in table.categories else fold(label) for label in target.tally()}) == 2
+    else:
+        two = bool(((target.values == target.values.min()) | (target.values == target.values.max())).all())
+    if model == "logistic" and not two:
+        other = "softmax" if is_text else "least_squares or softmax"
+        raise table.error(f"logistic needs two values and this has more; set model to {other}", column=name)
+    if model == "least_squares" and is_text and not two:
+        raise table.error(
+            "least_squares needs numbers and this has labels; set model to softmax", column=name
+        )
+    return model or ("logistic" if two else "softmax" if is_text or name in table.categories else MODELS[0])
+
+
+def stray_mend(cell: str) -> str:
+    if is_number(cell):
+        return f"{cell!r} is not written like the other numbers; correct it, or set decimal"
+    return f"{cell!r} is not a number; correct it, or list the column in categories if it holds labels"

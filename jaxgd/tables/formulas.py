@@ -1,0 +1,186 @@
+"""R-style formulas, through formulaic.
+
+formulaic evaluates terms as Python. It never sees a column's name: each is replaced by an alias
+such as `_c3_` on the way in, and put back in the names of features on the way out.
+"""
+
+import keyword
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.tables.table import Column, Table, check_size
+
+_ALIAS = re.compile(r"_c(\d+)_")
+_TOKEN = re.compile(
+    r"""`(?P<ticked>[^`]*)` | \bQ\((?P<q>["'])(?P<quoted>.*?)(?P=q)\) | "[^"]*" | '[^']*' | \^
+    | (?<![\w.)\]]) (?P<word>[^\W\d][\w.]*+) (?!\s*(\(|=(?!=)))  # but not a function or its keyword
+    """,
+    re.VERBOSE,
+)
+_DOT = re.compile(r""" "[^"]*" | '[^']*' | (?<![\w.)\]]) (\.) (?![\w.]) """, re.VERBOSE)
+
+
+def aliased(formula: str, table: Table) -> tuple[str, str]:
+    """The formula's left and right sides, with aliases for columns, and `^` as the power that R means."""
+    from formulaic.transforms import TRANSFORMS
+
+    def swap(token: re.Match[str]) -> str:
+        word = token["word"]
+        if (
+            word
+            and word not in table.columns
+            and (keyword.iskeyword(word) or word.split(".")[0] in TRANSFORMS)
+        ):
+            return word
+        if name := token["ticked"] or token["quoted"] or word:
+            return f"_c{table.names.index(table.find(name))}_"
+        return "**" if token[0] == "^" else token[0]
+
+    left, _, right = _TOKEN.sub(swap, formula).rpartition("~")
+    if not right.strip():
+        raise InputError(f"formula {formula!r} has no terms; write it like y ~ a + b")
+    return left.strip(), right.strip()
+
+
+def restored(text: str, names: list[str]) -> str:
+    return _ALIAS.sub(lambda alias: names[i] if (i := int(alias[1])) < len(names) else alias[0], text)
+
+
+def mentioned(text: str, names: list[str]) -> list[str]:
+    return list(dict.fromkeys(restored(alias[0], names) for alias in _ALIAS.finditer(text)))
+
+
+@contextmanager
+def _explained(names: list[str]) -> Iterator[None]:
+    from formulaic.errors import DataMismatchWarning
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # values that are not finite are reported by row
+            warnings.simplefilter("error", DataMismatchWarning)
+            yield
+    except InputError:
+        raise
+    except DataMismatchWarning as warning:
+        unseen = re.sub(r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0])
+        raise InputError(f"the fit never saw the category {unseen}; remove its rows, or fit again") from None
+    except Exception as error:  # a formula is code, so it can raise anything
+        cause = restored(str(error).strip().split("\n")[0], names)
+        raise InputError(f"cannot use the formula: {cause}; write it like y ~ a + log(b) + C(c)") from None
+
+
+def resolve(right: str, names: list[str], others: Callable[[], list[str]]) -> tuple[str, list[str]]:
+    """The right side with `.` written out as `others()`, and the columns that its terms use."""
+    from formulaic import Formula, SimpleFormula
+
+    if any(token[1] for token in _DOT.finditer(right)):
+        everything = " + ".join(f"_c{names.index(name)}_" for name in others())
+        right = _DOT.sub(lambda token: f"({everything})" if token[1] else token[0], right)
+    with _explained(names):
+        terms = Formula(right)
+        if not isinstance(terms, SimpleFormula):
+            raise ValueError("it has more than one part")
+    return right, mentioned(str(terms), names)
+
+
+def _to_json(state: Any) -> Any:
+    """Dicts become pairs, because JSON would turn their integer keys into strings."""
+    if isinstance(state, dict):
+        return {"pairs": [[key, _to_json(value)] for key, value in state.items()]}
+    if isinstance(state, np.ndarray):
+        return {"array": state.tolist()}
+    if isinstance(state, list | tuple):
+        return [_to_json(item) for item in state]
+    return state.item() if isinstance(state, np.generic) else state
+
+
+def _from_json(state: Any) -> Any:
+    if not isinstance(state, dict):
+        return state
+    return np.array(state["array"]) if "array" in state else {k: _from_json(v) for k, v in state["pairs"]}
+
+
+def _evaluate(
+    saved: dict[str, Any], table: Table, columns: dict[str, Column]
+) -> tuple[np.ndarray, list[str], Any]:
+    import pandas as pd
+    from formulaic import Formula, ModelSpec
+    from formulaic.parser.types import Factor
+
+    names = saved["names"]
+    data = {
+        f"_c{names.index(name)}_": c.values
+        if c.labels is None
+        else pd.Categorical.from_codes(c.values, c.labels)
+        for name, c in columns.items()
+    }
+    frame = pd.DataFrame(data, index=range(len(table)))
+    with _explained(names):
+        terms: Any = Formula(saved["terms"])
+        check_size(
+            "with the formula's terms, the table", len(table), sum(_width(term, frame) for term in terms)
+        )
+        levels = _from_json(saved.get("levels", {"pairs": []}))
+        matrix = ModelSpec(
+            formula=terms,
+            output="numpy",
+            na_action="ignore",
+            transform_state=_from_json(saved.get("state", {"pairs": []})),
+            encoder_state={k: (Factor.Kind.CATEGORICAL, {"categories": v}) for k, v in levels.items()},
+        ).get_model_matrix(frame, context={})
+        spec: Any = matrix.model_spec
+        kept = [i for i, name in enumerate(spec.column_names) if name != "Intercept"]
+        x = np.asarray(matrix, float)[:, kept]
+    features = [
+        restored(re.sub(r"\[(?:T\.)?(.*?)(?:\.0)?\]", r"[\1]", spec.column_names[i]), names) for i in kept
+    ]
+    if not np.isfinite(x).all():
+        row, column = np.argwhere(~np.isfinite(x))[0]
+        raise table.error(f"{features[column]} is not finite here; correct the row or the formula", row)
+    return x, features, spec
+
+
+def _width(term: Any, frame: Any) -> int:
+    """About how many columns a term makes, worked out before they are made."""
+
+    def width(code: str) -> int:
+        columns = [frame[alias[0]] for alias in _ALIAS.finditer(code)]
+        counts = [c.nunique() for c in columns if code.startswith("C(") or c.dtype == "category"]
+        degree = re.match(r"(?:poly|bs|cr|cc|cs)\(.*?[ =](\d+)[,)]", code)
+        return int(degree[1]) if degree else 1 if re.search("[<>]|==", code) else max(counts, default=1)
+
+    return math.prod(width(factor.expr) for factor in term.factors)
+
+
+def learn(
+    terms: str, names: list[str], table: Table, columns: dict[str, Column]
+) -> tuple[np.ndarray, list[str], dict[str, Any]]:
+    """The features, their names, and what `replay` needs to make them again."""
+    saved: dict[str, Any] = {"terms": terms, "names": names}
+    x, features, spec = _evaluate(saved, table, columns)
+    levels = {k: state["categories"] for k, (_, state) in spec.encoder_state.items() if "categories" in state}
+    saved |= {"state": _to_json(spec.transform_state), "levels": _to_json(levels)}
+    saved["intercept"] = "Intercept" in spec.column_names
+    # A term such as I(x - np.mean(x)) remembers nothing, so on other rows it would mean something else.
+    last = Table(table.source, {}, table.rows[-1:], table.header)
+    try:
+        alone = _evaluate(saved, last, {name: c.take(slice(-1, None)) for name, c in columns.items()})[0]
+        saved["rowwise"] = bool((abs(alone[0] - x[-1]) <= 1e-9 * abs(x).max(axis=0)).all())
+    except ValueError:
+        saved["rowwise"] = False
+    return x, features, saved
+
+
+def replay(saved: dict[str, Any], table: Table, columns: dict[str, Column]) -> np.ndarray:
+    if not saved["rowwise"]:
+        raise InputError(
+            f"the terms {restored(saved['terms'], saved['names'])!r} depend on other rows, so they cannot be "
+            "applied to a new table; fit again with center(), scale() or fixed numbers"
+        )
+    return _evaluate(saved, table, columns)[0]

@@ -1,0 +1,41 @@
+"""A gradient-descent laboratory on JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxgd.engine.descend import Run as Run
+    from jaxgd.engine.descend import descend as descend
+    from jaxgd.engine.scan import scan as scan
+    from jaxgd.engine.surface import surface as surface
+    from jaxgd.engine.sweep import best as best
+    from jaxgd.engine.sweep import replay as replay
+    from jaxgd.engine.sweep import sweep as sweep
+    from jaxgd.errors import InputError as InputError
+    from jaxgd.optimizers.handwritten import adagrad as adagrad
+    from jaxgd.optimizers.handwritten import gd as gd
+    from jaxgd.problems import *  # noqa: F403
+
+# Each is imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "errors": ["InputError"],
+    "problems": ["Problem", "least_squares", "logistic", "softmax", "network", "quadratic"],
+    "problems.functions": ["rosenbrock", "beale", "himmelblau", "rastrigin", "saddle"],
+    "optimizers.handwritten": ["gd", "adagrad"],
+    "engine.descend": ["descend", "Run"],
+    "engine.sweep": ["sweep", "best", "replay"],
+    "engine.surface": ["surface"],
+    "engine.scan": ["scan"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(import_module(f"jaxgd.{home}"), name))
+    raise AttributeError(f"module 'jaxgd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -96,9 +96,7 @@ def test_saved_forms_give_the_same_arrays(load, form):
     assert_clean(load(FORMS[form]))
 
 
-@pytest.mark.parametrize(
-    "content", [text(header=()), text(";", german, ()), "Title\n" + text("\t", header=())]
-)
+@pytest.mark.parametrize("content", [text(header=()), text(";", german, ()), "Title\n" + text("\t", header=())])
 def test_no_header(load, content):
     assert_clean(load(content), ["column1", "column2"])
 

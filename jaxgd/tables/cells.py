@@ -112,9 +112,7 @@ def decimal_mark(columns: Iterable[tuple[str, Cells]], usual: str | None) -> str
             doubt = (cell := cells.example(doubtful)) and f"{cell!r} in column {name!r}"
     mend = 'set decimal to "." or ","'
     if len(proofs) == 2:
-        raise InputError(
-            f"{proofs['.']} has a decimal point but {proofs[',']} a comma; correct one, or {mend}"
-        )
+        raise InputError(f"{proofs['.']} has a decimal point but {proofs[',']} a comma; correct one, or {mend}")
     if doubt and not proofs:
         raise InputError(f"{doubt} may have a decimal mark or a thousands mark; {mend}")
     return next(iter(proofs), None)

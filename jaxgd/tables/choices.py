@@ -94,9 +94,7 @@ def choose_model(table: Table, name: str, target: Column, model: str | None) -> 
         other = "softmax" if is_text else "least_squares or softmax"
         raise table.error(f"logistic needs two values and this has more; set model to {other}", column=name)
     if model == "least_squares" and is_text and not two:
-        raise table.error(
-            "least_squares needs numbers and this has labels; set model to softmax", column=name
-        )
+        raise table.error("least_squares needs numbers and this has labels; set model to softmax", column=name)
     return model or ("logistic" if two else "softmax" if is_text or name in table.categories else MODELS[0])
 
 

@@ -33,9 +33,7 @@ def _head(content: Path | bytes) -> bytes:
     return head if len(head) < HEAD_BYTES else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
 
 
-def _parse(
-    content: Path | bytes, layout: Layout, numeric: set[str], decimal: str = "."
-) -> tuple[pa.Table, np.ndarray]:
+def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: str = ".") -> tuple[pa.Table, np.ndarray]:
     """The cells, as text but for the `numeric` columns, and the number of each row."""
     names = unique_names(layout.names)
     odd: list[pyarrow.csv.InvalidRow] = []
@@ -49,9 +47,7 @@ def _parse(
             cells = pyarrow.csv.read_csv(
                 stream,
                 # Only a single thread knows the number of an odd row.
-                pyarrow.csv.ReadOptions(
-                    column_names=names, skip_rows=layout.start, use_threads=bool(numeric)
-                ),
+                pyarrow.csv.ReadOptions(column_names=names, skip_rows=layout.start, use_threads=bool(numeric)),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.delimiter,
                     newlines_in_values=len(numeric) < len(names),
@@ -100,9 +96,7 @@ def _check_quotes(content: Path | bytes, layout: Layout) -> None:
         try:
             last.extend(reader.line_num for _ in reader)
         except csv.Error:
-            raise InputError(
-                f'row {last[0] + 1} opens a quote (") and does not close it; correct it'
-            ) from None
+            raise InputError(f'row {last[0] + 1} opens a quote (") and does not close it; correct it') from None
 
 
 def _ends_in_total(cells: pa.Table, last: int) -> bool:

@@ -45,9 +45,7 @@ def design(
     notes, names = list(table.notes), table.names
     left, right = ("", "") if formula is None else formulas.aliased(formula, table)
     if (right and features is not None) or (left and target is not None):
-        raise InputError(
-            "the formula already names the columns; leave out target and features, or the formula"
-        )
+        raise InputError("the formula already names the columns; leave out target and features, or the formula")
     if left:
         outcome, target_name = formulas.mentioned(left, names), formulas.restored(left, names)
     else:
@@ -75,23 +73,16 @@ def design(
         x, feature_names, saved = formulas.learn(right, names, used, columns)
     else:
         (x, feature_names), saved = indicators(columns, len(used)), None
-        notes += [
-            f"Took {name!r} as categories, each compared with {(levels[name] or [])[0]!r}."
-            for name in labelled
-        ]
+        notes += [f"Took {name!r} as categories, each compared with {(levels[name] or [])[0]!r}." for name in labelled]
     if not feature_names:
         raise table.error("there are no features that vary; set features or formula")
 
-    response = (
-        used.columns[target_name] if outcome == [target_name] else _computed(left, names, used, outcome)
-    )
+    response = used.columns[target_name] if outcome == [target_name] else _computed(left, names, used, outcome)
     chosen = choices.choose_model(used, target_name, response, model)
     y, classes = response.values.copy(), []
     if chosen != "least_squares" or response.labels is not None:
         classes = choices.levels(used, target_name, response, notes)
-        y = codes(used, target_name, response, classes).astype(
-            float if chosen == "least_squares" else np.int64
-        )
+        y = codes(used, target_name, response, classes).astype(float if chosen == "least_squares" else np.int64)
     notes.insert(0, _summary(target_name, target is None and not left, chosen, model is None, classes))
     recipe = {
         "columns": names,
@@ -117,9 +108,7 @@ def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:
 def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: str) -> None:
     for name in inputs:
         if [name] == outcome:
-            raise table.error(
-                "the target cannot also be a feature; set target to another column", column=name
-            )
+            raise table.error("the target cannot also be a feature; set target to another column", column=name)
         if choices.is_free_text(table, name) and f"C(_c{table.names.index(name)}_" not in terms:
             raise table.error("it is free text; leave it out, or list it in categories", column=name)
 

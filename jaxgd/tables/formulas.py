@@ -33,11 +33,7 @@ def aliased(formula: str, table: Table) -> tuple[str, str]:
 
     def swap(token: re.Match[str]) -> str:
         word = token["word"]
-        if (
-            word
-            and word not in table.columns
-            and (keyword.iskeyword(word) or word.split(".")[0] in TRANSFORMS)
-        ):
+        if word and word not in table.columns and (keyword.iskeyword(word) or word.split(".")[0] in TRANSFORMS):
             return word
         if name := token["ticked"] or token["quoted"] or word:
             return f"_c{table.names.index(table.find(name))}_"
@@ -106,26 +102,20 @@ def _from_json(state: Any) -> Any:
     return np.array(state["array"]) if "array" in state else {k: _from_json(v) for k, v in state["pairs"]}
 
 
-def _evaluate(
-    saved: dict[str, Any], table: Table, columns: dict[str, Column]
-) -> tuple[np.ndarray, list[str], Any]:
+def _evaluate(saved: dict[str, Any], table: Table, columns: dict[str, Column]) -> tuple[np.ndarray, list[str], Any]:
     import pandas as pd
     from formulaic import Formula, ModelSpec
     from formulaic.parser.types import Factor
 
     names = saved["names"]
     data = {
-        f"_c{names.index(name)}_": c.values
-        if c.labels is None
-        else pd.Categorical.from_codes(c.values, c.labels)
+        f"_c{names.index(name)}_": c.values if c.labels is None else pd.Categorical.from_codes(c.values, c.labels)
         for name, c in columns.items()
     }
     frame = pd.DataFrame(data, index=range(len(table)))
     with _explained(names):
         terms: Any = Formula(saved["terms"])
-        check_size(
-            "with the formula's terms, the table", len(table), sum(_width(term, frame) for term in terms)
-        )
+        check_size("with the formula's terms, the table", len(table), sum(_width(term, frame) for term in terms))
         levels = _from_json(saved.get("levels", {"pairs": []}))
         matrix = ModelSpec(
             formula=terms,
@@ -137,9 +127,7 @@ def _evaluate(
         spec: Any = matrix.model_spec
         kept = [i for i, name in enumerate(spec.column_names) if name != "Intercept"]
         x = np.asarray(matrix, float)[:, kept]
-    features = [
-        restored(re.sub(r"\[(?:T\.)?(.*?)(?:\.0)?\]", r"[\1]", spec.column_names[i]), names) for i in kept
-    ]
+    features = [restored(re.sub(r"\[(?:T\.)?(.*?)(?:\.0)?\]", r"[\1]", spec.column_names[i]), names) for i in kept]
     if not np.isfinite(x).all():
         row, column = np.argwhere(~np.isfinite(x))[0]
         raise table.error(f"{features[column]} is not finite here; correct the row or the formula", row)

@@ -43,9 +43,7 @@ def _split(lines: list[str], delimiter: str) -> list[_Row]:
     rows, first = [], 0
     with suppress(csv.Error):  # a quote that never closes ends the sample; the full reading reports it
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]) and not lines[first].startswith(
-                ("sep=", "```")
-            ):
+            if any(cells := [cell.strip() for cell in cells]) and not lines[first].startswith(("sep=", "```")):
                 rows.append(_Row(cells, first, reader.line_num))
             first = reader.line_num
     return rows
@@ -106,8 +104,7 @@ def _first_row(rows: list[_Row], width: int, header: bool | None) -> tuple[_Row,
     below = [row.cells for row in even if row.first > first.first]
     if len(kinds(first)) == 2 or (_counts_up(first.cells) and below and not _counts_up(below[0])):
         raise InputError(
-            f"row {first.first + 1} ({listed(first.cells)}) may be column names or data; "
-            "set header to true or false"
+            f"row {first.first + 1} ({listed(first.cells)}) may be column names or data; set header to true or false"
         )
     recurs = any(cell and cell == cells[i] for cells in below for i, cell in enumerate(first.cells))
     return first, not kinds(first) and not recurs

@@ -23,9 +23,7 @@ class Inputs:
     notes: list[str]
 
 
-def complete_rows(
-    table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str]
-) -> Table:
+def complete_rows(table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str]) -> Table:
     """The columns `names`, checked, without the rows where one of them is missing."""
     if missing not in ("drop", "error"):
         raise unknown("value of missing", missing, ["drop", "error"])
@@ -40,9 +38,7 @@ def complete_rows(
             raise table.error("the number is infinite; correct it or empty the cell", infinite.argmax(), name)
         absent = np.isnan(column.values)
         if missing == "error":
-            raise table.error(
-                'the value is missing; fill it in, or set missing to "drop"', absent.argmax(), name
-            )
+            raise table.error('the value is missing; fill it in, or set missing to "drop"', absent.argmax(), name)
         gaps |= absent
         gappy.append(name)
     if gaps.all():
@@ -53,9 +49,7 @@ def complete_rows(
             f"{listed(gappy)}: {listed(table.rows[gaps][:9].tolist())}."
         )
     kept = ~gaps if gappy else slice(None)
-    return replace(
-        table, columns={name: table.columns[name].take(kept) for name in names}, rows=table.rows[kept]
-    )
+    return replace(table, columns={name: table.columns[name].take(kept) for name in names}, rows=table.rows[kept])
 
 
 def _spelling(label: str) -> str | float:
@@ -111,9 +105,7 @@ def _line_up(recipe: Recipe, table: Table) -> Table:
     """The table under the fit's names. Without a header on both sides, columns go by position."""
     inputs, fitted = recipe["inputs"], recipe["columns"]
     if table.header and recipe["header"]:
-        return replace(
-            table, columns={name: table.columns[table.find(name, by_position=False)] for name in inputs}
-        )
+        return replace(table, columns={name: table.columns[table.find(name, by_position=False)] for name in inputs})
     orders = fitted, [x for x in fitted if x != recipe["target"]], [x for x in fitted if x in inputs]
     for names in orders:
         if len(names) == len(table.columns):

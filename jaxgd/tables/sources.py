@@ -69,9 +69,7 @@ def read(
 
 def _check_bytes(size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(
-            f"it holds {size / 1e9:.1f} GB and the limit is {MAX_BYTES / 1e9:g} GB; use fewer rows"
-        )
+        raise InputError(f"it holds {size / 1e9:.1f} GB and the limit is {MAX_BYTES / 1e9:g} GB; use fewer rows")
 
 
 def _from_file(
@@ -138,9 +136,7 @@ def _sheet_text(path: Path, sheet: Key | None, decimal: str | None) -> tuple[str
 
     check_size(f"sheet {title!r}", len(rows), width := max(map(len, rows), default=0))
     text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(
-        [*map(written, row), *[""] * (width - len(row))] for row in rows
-    )
+    csv.writer(text, delimiter="\t").writerows([*map(written, row), *[""] * (width - len(row))] for row in rows)
     others = [name for name in shown if name != title]
     if others and not width:
         raise InputError(f"sheet {title!r} is empty; set sheet to one of {listed(others)}")

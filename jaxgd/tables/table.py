@@ -100,9 +100,7 @@ class Table:
             keys = [keys] if keys in self.columns else keys.split(",")
         return list(dict.fromkeys(map(self.find, [keys] if isinstance(keys, int) else keys)))
 
-    def error(
-        self, message: str, at: int | np.integer | None = None, column: str | None = None
-    ) -> InputError:
+    def error(self, message: str, at: int | np.integer | None = None, column: str | None = None) -> InputError:
         """An error that says where: the source, the row of index `at`, and the column."""
         row = "" if at is None else f", row {self.rows[at]}"
         return InputError(f"{self.source}{row}{'' if column is None else f', column {column!r}'}: {message}")

@@ -1,0 +1,67 @@
+"""Compile once, never stale: executables are kept by what their functions trace to."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.names import Tree
+
+Built = TypeVar("Built")
+_MOST_KEPT = 512
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
+# Held while building too, so that threads which need the same executable wait for one compilation.
+_lock = threading.RLock()
+
+
+def remembered(key: Hashable, build: Callable[[], Built]) -> Built:
+    with _lock:
+        if key not in _kept:
+            _kept[key] = build()
+            if len(_kept) > _MOST_KEPT:
+                _kept.popitem(last=False)
+        _kept.move_to_end(key)
+        return _kept[key]
+
+
+def precision(dtype: Any) -> Any:
+    """The context in which JAX computes in `dtype`. It holds for the thread that enters it."""
+    return jax.enable_x64(np.dtype(dtype) == np.float64)
+
+
+def shapes(tree: Tree) -> Tree:
+    def shape(leaf: Any) -> jax.ShapeDtypeStruct:
+        dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
+        return jax.ShapeDtypeStruct(np.shape(leaf), jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
+
+    return jax.tree.map(shape, tree)
+
+
+def signature(tree: Tree) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+
+
+def executable(function: Callable[..., Tree], device: Any, *example: Tree) -> Callable[..., Tree]:
+    """`function` compiled for `device`. Only the machine code is kept, not the trace."""
+    options = {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
+    placement = jax.sharding.SingleDeviceSharding(device)
+    jitted = jax.jit(function, in_shardings=placement, out_shardings=placement, compiler_options=options)
+    return jitted.lower(*shapes(example)).compile()
+
+
+def explained(what: str, attempt: Callable[[], Built]) -> Built:
+    """Run the user's code, and turn its failure into one message."""
+    try:
+        return attempt()
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).strip().split("\n")[0].split())
+        if isinstance(error, jax.errors.JAXTypeError):
+            cause += " Write it with jax.numpy, and with jnp.where in place of `if`."
+        raise InputError(f"{what}: {type(error).__name__}: {cause}") from error

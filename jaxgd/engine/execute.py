@@ -1,0 +1,65 @@
+"""Carries out a plan: `map` says where its blocks run, and `sink` where their results go."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import jax
+
+from jaxgd.engine import sizing
+from jaxgd.engine.block import Outcome, run_block
+from jaxgd.engine.plan import Block, Plan
+from jaxgd.engine.threads import as_finished
+
+# Hears the share of the work that is done, from 0 to 1. It may be called from any thread.
+Progress = Callable[[float], None]
+# Runs the blocks and yields their outcomes in any order, telling its callback of each run's worth of work.
+Map = Callable[[Plan, Sequence[Block], Callable[[float], None]], Any]
+
+
+def execute(
+    plan: Plan,
+    map: Map,
+    sink: Callable[[Outcome], None],
+    progress: Progress | None = None,
+    blocks: Sequence[Block] | None = None,
+) -> None:
+    """Run `blocks`, by default all of the plan's."""
+    blocks = plan.blocks if blocks is None else blocks
+    done, lock = float(plan.space.size - sum(block.stop - block.first for block in blocks)), threading.Lock()
+
+    def advanced(runs: float) -> None:
+        nonlocal done
+        if progress is not None:
+            with lock:
+                done += runs
+                progress(min(done / plan.space.size, 1.0))
+
+    with closing(map(plan, blocks, advanced)) as outcomes:
+        for outcome in outcomes:
+            sink(outcome)
+
+
+def local_workers() -> int:
+    """One thread for each core that this process may use, or for each accelerator."""
+    devices = jax.local_devices()
+    return max(len(devices), sizing.cores()) if devices[0].platform == "cpu" else len(devices)
+
+
+def on_threads(threads: int) -> Map:
+    """Blocks on a pool of threads, dealt to every local device in turn."""
+
+    def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Iterator[Outcome]:
+        devices, stop = jax.local_devices(), threading.Event()
+        spare = max(1, threads // max(len(blocks), 1))
+
+        def work(number: int) -> Outcome:
+            return run_block(plan, blocks[number], devices[number % len(devices)], stop, advanced, spare)
+
+        try:
+            yield from as_finished(work, range(len(blocks)), min(threads, len(blocks)))
+        finally:
+            stop.set()
+
+    return map

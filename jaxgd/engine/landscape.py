@@ -1,0 +1,184 @@
+"""A problem's loss and its derivatives at many points at once."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgd.engine import compiling, lanes, sizing
+from jaxgd.engine.lanes import tiled, untiled
+from jaxgd.engine.program import Program
+from jaxgd.engine.threads import map_on_threads
+from jaxgd.errors import InputError
+from jaxgd.names import Tree, as_numbers, join, named_leaves
+from jaxgd.problems import Problem
+
+Numbers = Mapping[str, np.ndarray]
+_CHUNK_NUMBERS = 2**16
+_CHUNK_NANOSECONDS = 1e8
+_NEGLIGIBLE_NANOSECONDS = 3e4
+
+
+class Landscape:
+    """A problem that has been checked and identified. Points are flat, with shape (parameters, points).
+
+    `swept` names the problem's numbers that differ from point to point. A user's loss is traced afresh for each
+    Landscape, so make a new one whenever their code may have changed.
+    """
+
+    def __init__(
+        self, problem: Problem, dtype: Any = np.float64, swept: tuple[str, ...] = (), what: str = "the loss"
+    ) -> None:
+        self.problem, self.dtype, self.swept, self._what = problem, np.dtype(dtype), swept, what
+        self.layout = problem.layout
+        # Numbers are arguments, so that a new value needs no new compilation.
+        floats = {name: value for name, value in problem.numbers.items() if isinstance(value, float) or name == "l2"}
+        self.numbers = {name: self.dtype.type(value) for name, value in floats.items() if name not in swept}
+        self._on_device: dict[Any, Tree] = {}
+        is_built_in = getattr(problem.loss, "__module__", "").startswith("jaxgd.")
+        with compiling.precision(self.dtype):
+            if is_built_in:
+                key = (problem.loss, self.layout, self.dtype, compiling.signature(problem.data), *self.numbers, swept)
+                self.digest = compiling.remembered(key, self._identify)
+            else:
+                self.digest = self._identify()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "data"} | {"_on_device": {}}
+
+    @cached_property
+    def data(self) -> Tree:
+        def array(name: str, leaf: Any) -> np.ndarray:
+            leaf = np.asarray(leaf)
+            if leaf.dtype.kind not in "biu" and self.problem.kind == "custom":
+                as_numbers(leaf, join("data", name))
+            # A new object, which shares no cached conversion with the user's own traces.
+            return leaf.view() if leaf.dtype.kind in "biu" else leaf.astype(self.dtype, copy=False).view()
+
+        leaves = [array(name, leaf) for name, leaf in named_leaves(self.problem.data).items()]
+        return jax.tree.structure(self.problem.data).unflatten(leaves)
+
+    def data_on(self, device: Any) -> Tree:
+        if sum(leaf.size for leaf in jax.tree.leaves(self.data)) < 1000 and device.platform == "cpu":
+            return self.data  # handing over a few numbers with each call is quicker than placing them
+        if device not in self._on_device:
+            self._on_device[device] = jax.device_put(self.data, device)
+        return self._on_device[device]
+
+    def bound(self, data: Tree, numbers: Mapping[str, Any]) -> Problem:
+        """The problem with traced data and numbers."""
+        return replace(self.problem, data=data, numbers={**self.problem.numbers, **numbers})
+
+    def _program(self, quantity: Callable[..., Tree], vectors: int) -> Program:
+        def function(points: list[jax.Array], each: Numbers, shared: Numbers, data: Tree) -> Tree:
+            problem = self.bound(data, {**each, **shared})
+            return quantity(lambda flat: self._checked(problem(self.layout.unflatten(flat))), *points)
+
+        scalar, flat = self.dtype.type(0), jax.ShapeDtypeStruct((self.layout.size,), self.dtype)
+        example = compiling.shapes(([flat] * vectors, dict.fromkeys(self.swept, scalar), self.numbers, self.data))
+        return compiling.explained(f"{self._what} failed", lambda: Program(function, *example))
+
+    def _checked(self, value: Any) -> jax.Array:
+        if not jax.tree_util.all_leaves([value]) or value is None or jnp.shape(value) != ():
+            got = (
+                f"an array of shape {value.shape}; sum or average it"
+                if hasattr(value, "shape")
+                else type(value).__name__
+            )
+            raise InputError(f"{self._what} must return one number (a scalar), but returned {got}")
+        return jnp.asarray(value, self.dtype)
+
+    def _identify(self) -> str:
+        return self._program(_value_and_gradient if self._what == "the loss" else _value, 1).digest()
+
+    def loss(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
+        return self._evaluate(_value, [points], numbers or {}, **where)[0]
+
+    def derivatives(
+        self, points: np.ndarray, directions: np.ndarray, numbers: Numbers | None = None, **where: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient at each point, and the Hessian there times that point's direction."""
+        gradient, product = self._evaluate(_gradient_and_product, [points, directions], numbers or {}, **where)
+        return gradient, product
+
+    def hessians(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
+        """Dense Hessians, of shape (parameters, parameters, points)."""
+        size, count = points.shape
+        directions = np.repeat(np.eye(size, dtype=self.dtype), count, axis=1)
+        numbers = {name: np.tile(values, size) for name, values in (numbers or {}).items()}
+        return self.derivatives(np.tile(points, size), directions, numbers, **where)[1].reshape(size, size, count)
+
+    def traced(self, quantity: Callable[..., Tree] | None = None, vectors: int = 1) -> tuple[Program, sizing.Cost]:
+        """The program for one point (by default its loss), and what it costs."""
+
+        def trace() -> tuple[Program, sizing.Cost]:
+            program = self._program(quantity or _value, vectors)
+            return program, sizing.cost(program, [n < vectors + len(self.swept) for n in range(len(program.inputs))])
+
+        with compiling.precision(self.dtype):
+            return compiling.remembered((self.key, quantity or _value), trace)
+
+    @cached_property
+    def key(self) -> Any:
+        # The order of the arguments is not in the digest.
+        return self.digest, self.swept, tuple(self.numbers), jax.tree.structure(self.data)
+
+    def _evaluate(
+        self,
+        quantity: Callable[..., Tree],
+        vectors: list[np.ndarray],
+        numbers: Numbers,
+        device: Any = None,
+        threads: int | None = None,
+    ) -> list[np.ndarray]:
+        device, count = device or jax.local_devices()[0], vectors[0].shape[-1]
+        program, cost = self.traced(quantity, len(vectors))
+        width = sizing.tile_width(cost, device)
+        if cost.of_tile(width) > _NEGLIGIBLE_NANOSECONDS:
+            width = min(width, 8 ** math.ceil(math.log(max(count, 1), 8)))
+        tiles = max(1, min(_CHUNK_NUMBERS // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
+        results = [np.empty((*shape.shape, count), self.dtype) for shape in program.result]
+
+        def fill(first: int) -> None:
+            span = slice(first, min(first + tiles * width, count))
+            inputs = jax.tree.map(lambda x: tiled(x[..., span], tiles, width, self.dtype), (vectors, dict(numbers)))
+            with compiling.precision(self.dtype):
+                arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-(span.stop - first) // width)))
+                key = (self.key, quantity, width, tiles, device)
+                compiled = compiling.remembered(key, lambda: _compile(program, width, tiles, device, arguments))
+                for result, part in zip(results, compiled(*arguments), strict=True):
+                    result[..., span] = untiled(np.asarray(part), span.stop - first)
+
+        map_on_threads(fill, range(0, count, tiles * width), threads)
+        return results
+
+
+def _value(loss: Callable[..., Any], point: jax.Array) -> list[jax.Array]:
+    return [loss(point)]
+
+
+def _value_and_gradient(loss: Callable[..., Any], point: jax.Array) -> Tree:
+    return jax.value_and_grad(loss)(point)
+
+
+def _gradient_and_product(loss: Callable[..., Any], point: jax.Array, direction: jax.Array) -> list[jax.Array]:
+    return list(jax.jvp(jax.grad(loss), (point,), (direction,)))
+
+
+def _compile(program: Program, width: int, tiles: int, device: Any, example: Tree) -> Callable[..., Tree]:
+    def evaluate(vectors: Tree, each: Numbers, shared: Numbers, data: Tree, used: jax.Array) -> Tree:
+        def fill(tile: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
+            inputs = jax.tree.map(lambda x: x[tile] if width > 1 else x[tile, ..., 0], (vectors, each))
+            values = lanes.run(program, *inputs, shared, data, on_cpu=device.platform == "cpu")
+            values = lanes.for_each_run(values, program.result, width)
+            return [lax.dynamic_update_index_in_dim(*pair, tile, 0) for pair in zip(results, values, strict=True)]
+
+        return lax.fori_loop(0, used, fill, [jnp.zeros((tiles, *x.shape, width), x.dtype) for x in program.result])
+
+    return compiling.executable(evaluate, device, *example)

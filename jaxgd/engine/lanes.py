@@ -1,0 +1,135 @@
+"""Runs a program for many runs at once, with the run as the last axis of every value.
+
+This is `vmap` applied one operation at a time. Applied to a whole function, `vmap` moves the run to the front,
+and a CPU then works on rows of two or three parameters; with the run last, it fills every vector lane.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgd.engine import vectormath
+from jaxgd.engine.program import Op, Program
+from jaxgd.names import Tree
+
+# A sum of this many terms or fewer is written out, so that it fuses with its neighbours.
+SHORT_SUM = 4
+BROADCASTING = {"add", "add_any", "sub", "mul", "div", "max", "min", "pow", "select_n"}
+BROADCASTING |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
+
+
+def run(program: Program, *args: Tree, on_cpu: bool) -> Tree:
+    """Call the program. An argument with one more axis than it was traced with holds a value for each run."""
+    values = program.constants | dict(zip(program.inputs, jax.tree.leaves(args), strict=True))
+    for op in program.ops:
+        operands = [values[slot] for slot in op.inputs]
+        avals = [program.avals[slot] for slot in (*op.inputs, *op.outputs)]
+        varies = [np.ndim(operand) > aval.ndim for operand, aval in zip(operands, avals, strict=False)]
+        results = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
+        values |= zip(op.outputs, results if op.primitive.multiple_results else [results], strict=True)
+    return jax.tree.structure(program.result).unflatten([values[slot] for slot in program.outputs])
+
+
+def summed_terms(program: Program, op: Op) -> int:
+    """How many terms each result of a sum or product adds up; 0 for any other operation."""
+    if op.primitive.name not in ("reduce_sum", "dot_general"):
+        return 0
+    axes = op.params["axes"] if op.primitive.name == "reduce_sum" else op.params["dimension_numbers"][0][0]
+    return math.prod(program.avals[op.inputs[0]].shape[axis] for axis in axes)
+
+
+def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu: bool) -> Any:
+    name = op.primitive.name
+    bind = partial(op.primitive.bind, **op.primitive.get_bind_params(op.params))
+    is_float = jnp.issubdtype(getattr(result, "dtype", bool), jnp.floating)
+    if on_cpu and is_float and result.dtype == np.float64 and (faster := vectormath.replacement(name)):
+        return faster(*operands)
+    if is_float and all(operand.dtype == result.dtype and operand.size for operand in operands):
+        if name == "reduce_sum":
+            return _sum(operands[0], op.params["axes"], varies[0] and on_cpu)
+        if name == "dot_general" and not op.params["dimension_numbers"][1][0]:
+            return _product(bind, operands, varies, op.params["dimension_numbers"][0], result.shape)
+    if not any(varies):
+        return bind(*operands)
+    runs = operands[varies.index(True)].shape[-1:]
+    if name == "div" and is_float and not varies[1]:
+        bind, operands = lax.mul, [operands[0], 1 / jnp.asarray(operands[1])]
+    if name in BROADCASTING:
+        return bind(*(jnp.broadcast_to(x, result.shape + runs) for x in _with_run_axis(operands, varies)))
+    if name == "broadcast_in_dim":
+        return lax.broadcast_in_dim(operands[0], result.shape + runs, (*op.params["broadcast_dimensions"], result.ndim))
+    if name == "squeeze" or (name == "reshape" and op.params["dimensions"] is None):
+        return operands[0].reshape(result.shape + runs)
+    return _mapped(bind, operands, varies)
+
+
+def _mapped(bind: Callable[..., Any], operands: Sequence[Any], varies: Sequence[bool]) -> Any:
+    return jax.vmap(bind, [-1 if flag else None for flag in varies], -1)(*operands) if any(varies) else bind(*operands)
+
+
+def _with_run_axis(operands: Sequence[Any], varies: Sequence[bool]) -> list[Any]:
+    return [x if flag else jnp.expand_dims(x, -1) for x, flag in zip(operands, varies, strict=True)]
+
+
+def _terms_first(x: Any, axes: Sequence[int]) -> Any:
+    x = jnp.moveaxis(x, axes, range(len(axes)))
+    return x.reshape(-1, *x.shape[len(axes) :])
+
+
+def _sum(x: Any, axes: Sequence[int], as_product: bool) -> Any:
+    if math.prod(x.shape[axis] for axis in axes) <= SHORT_SUM:
+        return reduce(jnp.add, list(_terms_first(x, axes)))
+    if not as_product:
+        return jnp.sum(x, axes)
+    terms = _terms_first(x, axes)
+    # On a CPU, XLA multiplies by a row of ones faster than it sums down columns.
+    return jnp.tensordot(jnp.ones(len(terms), x.dtype), terms, 1)
+
+
+def _product(bind: Callable[..., Any], operands: list[Any], varies: list[bool], axes: Any, shape: Any) -> Any:
+    if math.prod(operands[0].shape[axis] for axis in axes[0]) <= SHORT_SUM:
+        left, right = map(_terms_first, _with_run_axis(operands, varies), axes)
+        left, right = left.reshape(len(left), -1, 1, left.shape[-1]), right.reshape(len(right), 1, -1, right.shape[-1])
+        total = reduce(jnp.add, map(jnp.multiply, left, right))
+        return total.reshape(shape + total.shape[-1:] * any(varies))
+    if varies == [True, False]:
+        # With the operands swapped, the run comes out last and the large one is not transposed.
+        swapped = jnp.tensordot(operands[1], operands[0], (axes[1], axes[0]))
+        free = operands[1].ndim - len(axes[1])
+        return jnp.moveaxis(swapped, range(free), range(len(shape) - free, len(shape)))
+    return _mapped(bind, operands, varies)
+
+
+def for_each_run(values: Tree, shapes: Tree, width: int) -> Tree:
+    """`values` with a run axis on every leaf, including those that all runs share."""
+
+    def widened(value: Any, shape: Any) -> Any:
+        return (
+            value
+            if np.ndim(value) > shape.ndim
+            else jnp.broadcast_to(jnp.expand_dims(value, -1), (*shape.shape, width))
+        )
+
+    return jax.tree.map(widened, values, shapes)
+
+
+def tiled(x: np.ndarray, tiles: int, width: int, dtype: Any = None) -> np.ndarray:
+    """(…, runs) as (tiles, …, width). The last run fills the spare lanes of its tile; later tiles are zero."""
+    result = np.zeros((tiles, *x.shape[:-1], width), dtype or x.dtype)
+    full, rest = divmod(x.shape[-1], width)
+    result[:full] = np.moveaxis(x[..., : full * width].reshape(*x.shape[:-1], full, width), -2, 0)
+    if rest:
+        result[full, ..., :rest] = x[..., -rest:]
+        result[full, ..., rest:] = x[..., -1:]
+    return result
+
+
+def untiled(x: np.ndarray, runs: int) -> np.ndarray:
+    used = x[: -(-runs // x.shape[-1])]
+    return np.moveaxis(used, 0, -2).reshape(*x.shape[1:-1], len(used) * x.shape[-1])[..., :runs]

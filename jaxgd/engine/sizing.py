@@ -1,0 +1,87 @@
+"""How much work a program is, and so how many runs share a tile and how many threads share the tiles."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxgd.engine import lanes
+from jaxgd.engine.program import Program
+
+# Rough nanoseconds for each number. They only pace the work and never change an answer.
+_ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
+_DIVISIONS = {"div", "sqrt", "rsqrt"}
+_FUNCTIONS = {"exp", "log", "log1p", "expm1", "tanh", "logistic", "sin", "cos", "pow", "erf"}
+_LOOPS = {"while", "scan", "cond"}
+_ELEMENTWISE = lanes.BROADCASTING | _DIVISIONS | _FUNCTIONS
+_ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finite", "convert_element_type", "copy"}
+_RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "split", "stack"}
+_RESHAPING |= {"unstack", "stop_gradient", "iota"}
+_WIDEST_TILE = 256
+_TILE_MEMORY = 2**27
+
+
+class Cost(NamedTuple):
+    per_run: float  # nanoseconds
+    per_tile: float  # nanoseconds, however many runs the tile holds
+    widest: int  # the most numbers that one run holds in one value
+    widest_shared: int
+    is_elementwise: bool
+
+    def of_tile(self, width: int) -> float:
+        return self.per_tile + width * self.per_run
+
+
+def cost(program: Program, varies: Sequence[bool]) -> Cost:
+    varying = program.varying(varies)
+    per_run, per_tile, widest_shared, is_elementwise, loops = 0.0, 5.0, 1, True, 0
+    for op in program.ops:
+        name, terms = op.primitive.name, lanes.summed_terms(program, op)
+        each = _FUNCTION if name in _FUNCTIONS else _DIVISION if name in _DIVISIONS else _ARITHMETIC
+        work = sum(map(program.size, op.outputs)) * (terms * _MULTIPLY_ADD or each * (name not in _RESHAPING))
+        if varying.isdisjoint(op.outputs):
+            per_tile += work
+        else:
+            per_run += work
+            shared = max((program.size(slot) for slot in op.inputs if slot not in varying), default=1)
+            widest_shared = max(widest_shared, shared if terms else 1)
+            per_tile += shared * _MEMORY if terms > lanes.SHORT_SUM else 0
+        if not (0 < terms <= lanes.SHORT_SUM or name in _ELEMENTWISE or name in _RESHAPING):
+            is_elementwise, per_tile = False, per_tile + 150
+        loops += name in _LOOPS
+    # An inner loop is opaque; a line search, the usual one, works on the whole of the data several times.
+    hidden = 10 * loops * _FUNCTION * max(map(program.size, program.inputs), default=1)
+    widest = max((program.size(slot) for slot in varying), default=1)
+    return Cost(per_run + hidden, per_tile, widest, widest_shared, is_elementwise)
+
+
+def tile_width(work: Cost, device: Any) -> int:
+    """The number of runs that step together: what fits in the cache, or more if that shares the data's traffic."""
+    if device.platform != "cpu":
+        memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        return power_of_two_below(min(2**20, memory // (8 * 32 * work.widest)))
+    in_cache = _cache_bytes() // (8 * 4 * work.widest)
+    sharing_data = min(4 * work.widest_shared // work.widest, _TILE_MEMORY // (8 * work.widest))
+    width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))
+    return width if width >= 4 else 1  # fewer lanes than a vector register holds are worse than none
+
+
+def power_of_two_below(number: float) -> int:
+    return 1 << max(int(number).bit_length() - 1, 0)
+
+
+def power_of_two_above(number: float) -> int:
+    return 1 << (max(int(number), 1) - 1).bit_length()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _cache_bytes() -> int:
+    try:
+        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K"))
+    except (OSError, ValueError):
+        return 2**20

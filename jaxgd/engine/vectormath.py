@@ -1,0 +1,72 @@
+"""float64 functions rewritten so that a CPU evaluates them several lanes at a time.
+
+The sigmoid and tanh are both ratios of the same two short polynomials, so each needs one division.
+They are right to a few units in the last place.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# ln 2 in two parts, so that k·ln 2 is subtracted without rounding.
+_LN2_HIGH = float.fromhex("0x1.62e42feep-1")
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+# The numerator of the [6/6] Padé approximant of exp, whose error for |r| ≤ ln 2 / 2 is 2e-19.
+_PADE = [math.comb(6, k) / math.perm(12, k) for k in range(7)]
+# Adding this leaves a whole number, with the exponent's bias, in a float's lowest bits.
+_EXPONENT_SHIFT = 2.0**52 + 1023
+_LARGEST_EXPONENT = 1023 * math.log(2)
+
+
+def _split(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """(scale, even, odd) such that exp(x) = scale · (even + odd) / (even − odd)."""
+    k = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    square = r * r
+    even = ((_PADE[6] * square + _PADE[4]) * square + _PADE[2]) * square + 1
+    odd = ((_PADE[5] * square + _PADE[3]) * square + _PADE[1]) * r
+    bits = lax.bitcast_convert_type(k + _EXPONENT_SHIFT, np.int64) << 52
+    return lax.bitcast_convert_type(bits, np.float64), even, odd
+
+
+def _within(x: jax.Array, limit: float) -> jax.Array:
+    # Two selects are two instructions; `clip` spends more on passing NaN through, which these do anyway.
+    x = jnp.where(x > limit, limit, x)
+    return jnp.where(x < -limit, -limit, x)
+
+
+def sigmoid(x: jax.Array) -> jax.Array:
+    # At the limit the scale is 0 on one side, and on the other the quotient is flushed to 0.
+    scale, even, odd = _split(_within(-x, _LARGEST_EXPONENT))
+    return (even - odd) / ((even - odd) + scale * (even + odd))
+
+
+def tanh(x: jax.Array) -> jax.Array:
+    scale, even, odd = _split(_within(2 * x, 50.0))
+    return ((scale - 1) * even + (scale + 1) * odd) / ((scale + 1) * even + (scale - 1) * odd)
+
+
+@cache
+def _has_vector_rsqrt() -> bool:
+    """Only AVX-512 has a float64 reciprocal root; elsewhere XLA falls back to one lane at a time."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX512F", "X86_V4"}.isdisjoint(extensions.get("found", []))
+
+
+def sqrt(x: jax.Array) -> jax.Array:
+    # The select changes no value. It keeps XLA from turning a division by this into an rsqrt.
+    return jnp.where(x == 0, x, lax.sqrt(x))
+
+
+def rsqrt(x: jax.Array) -> jax.Array:
+    return 1 / sqrt(x)
+
+
+def replacement(primitive: str) -> Callable[[jax.Array], jax.Array] | None:
+    roots = {} if _has_vector_rsqrt() else {"sqrt": sqrt, "rsqrt": rsqrt}
+    return {"logistic": sigmoid, "tanh": tanh, **roots}.get(primitive)

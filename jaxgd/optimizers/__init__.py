@@ -1,0 +1,1 @@
+"""Update rules, optax's catalogue, optimizers built from settings, and the adapter that steps any of them."""

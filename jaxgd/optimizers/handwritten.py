@@ -1,0 +1,102 @@
+"""The lessons' update rules, written to optax's interface. To add one, write it here under `@rule`."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxgd.names import Tree
+
+Arguments = ParamSpec("Arguments")
+RULES: dict[str, Callable[..., optax.GradientTransformation]] = {}
+
+
+class Rule(optax.GradientTransformation):
+    """A transformation that remembers how it was made, so that a new step size needs no new compilation."""
+
+    factory: Callable[..., optax.GradientTransformation]
+    settings: dict[str, Any]
+
+
+def rule(make: Callable[Arguments, optax.GradientTransformation]) -> Callable[Arguments, Rule]:
+    signature = inspect.signature(make)
+
+    @wraps(make)
+    def factory(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Rule:
+        made = Rule(*make(*args, **kwargs))
+        made.factory, made.settings = factory, dict(signature.bind(*args, **kwargs).arguments)
+        return made
+
+    RULES[make.__name__] = factory
+    return factory
+
+
+def _rate(learning_rate: optax.ScalarOrSchedule, count: jax.Array) -> Any:
+    return learning_rate(count) if callable(learning_rate) else learning_rate
+
+
+class GdState(NamedTuple):
+    step: jax.Array
+
+
+@rule
+def gd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    """Plain gradient descent: θ ← θ − η·g.
+
+    >>> optimizer = gd(0.25)
+    >>> print(optimizer.update(jnp.array(2.0), optimizer.init(0.0))[0])
+    -0.5
+    """
+
+    def init(params: Tree) -> GdState:
+        return GdState(jnp.zeros((), jnp.int32))
+
+    def update(gradients: Tree, state: GdState, params: Tree = None) -> tuple[Tree, GdState]:
+        rate = _rate(learning_rate, state.step)
+        return jax.tree.map(lambda g: -rate * g, gradients), GdState(optax.safe_increment(state.step))
+
+    return optax.GradientTransformation(init, update)
+
+
+class AdagradState(NamedTuple):
+    step: jax.Array
+    sum_of_squares: Tree
+
+
+@rule
+def adagrad(
+    learning_rate: optax.ScalarOrSchedule,
+    initial_accumulator_value: float = 0.0,
+    eps: float = 0.0,
+    eps_root: float = 0.0,
+) -> optax.GradientTransformation:
+    """Adagrad, per coordinate: G ← G + g², θ ← θ − η·g / (√(G + eps_root) + eps), with no step while G is 0.
+
+    The defaults are the textbook's rule. PyTorch's is `eps=1e-10`, and optax's is
+    `initial_accumulator_value=0.1, eps_root=1e-7`.
+
+    >>> optimizer = adagrad(0.5)
+    >>> print(optimizer.update(jnp.array([-8.0, 0.0]), optimizer.init(jnp.zeros(2)))[0] + 0)
+    [0.5 0. ]
+    """
+
+    def init(params: Tree) -> AdagradState:
+        squares = jax.tree.map(lambda p: jnp.full_like(p, initial_accumulator_value), params)
+        return AdagradState(jnp.zeros((), jnp.int32), squares)
+
+    def scaled(g: jax.Array, squares: jax.Array) -> jax.Array:
+        squares += eps_root
+        # The inner `where` keeps the derivative finite too.
+        return jnp.where(squares == 0, 0, g / (jnp.sqrt(jnp.where(squares == 0, 1, squares)) + eps))
+
+    def update(gradients: Tree, state: AdagradState, params: Tree = None) -> tuple[Tree, AdagradState]:
+        rate = _rate(learning_rate, state.step)
+        squares = jax.tree.map(lambda total, g: total + g * g, state.sum_of_squares, gradients)
+        updates = jax.tree.map(lambda g, total: -rate * scaled(g, total), gradients, squares)
+        return updates, AdagradState(optax.safe_increment(state.step), squares)
+
+    return optax.GradientTransformation(init, update)

@@ -1,0 +1,104 @@
+"""The rule that says how a run ended, as pure functions of NumPy arrays whose last axis is the run."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+STATUSES = ("converged", "slow", "oscillating", "diverged")
+DEFAULT_TOLERANCE = 1e-3
+# A coordinate whose optimum is nearer to 0 than this share of the largest is measured against that share.
+_FLOOR = 1e-3
+_LAST_STEPS = (16, 8, 4, 3, 2, 1, 0)
+_EIGHTHS = (0, 2, 4, 5, 6, 7, 8)
+
+
+class Reason(IntEnum):
+    """Why a run has its status. Results hold the name."""
+
+    at_minimum = 0
+    flat_minimum = 1  # one of many equally good points
+    crawling = 2
+    stalled = 3  # no longer moving
+    saddle = 4
+    no_minimum = 5
+    bouncing = 6
+    growing = 7
+    loss_not_finite = 8
+    overflow = 9
+
+    @property
+    def status(self) -> str:
+        firsts = (Reason.crawling, Reason.bouncing, Reason.growing)
+        return STATUSES[sum(self >= first for first in firsts)]
+
+
+class Nearest(NamedTuple):
+    """The stationary point near each run's parameters; NaN where none is near."""
+
+    point: np.ndarray  # (parameters, runs)
+    scale: np.ndarray  # what each coordinate's error is measured against
+    reason: np.ndarray  # what being there means: at_minimum, flat_minimum or saddle
+
+    def distance(self, params: np.ndarray) -> np.ndarray:
+        """The largest relative error of any coordinate, which `tolerance` bounds."""
+        error = np.abs(params - self.point)
+        return np.max(error / np.maximum(self.scale, np.finfo(error.dtype).tiny), axis=-2)
+
+
+def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray, zero: float) -> np.ndarray:
+    """Each coordinate's own size at the minimum, with a floor for those near 0.
+
+    The floor is the stricter of two: in the parameters' own units, and in their effect on the loss. A minimum
+    within `zero` of the origin, relative to the start, has no size, so the start's is used.
+    """
+    size, start = np.abs(minimum), np.abs(start)
+    at_origin = size.max(axis=0) <= zero * start.max(axis=0)
+    if at_origin.any():
+        size = np.where(at_origin, start, size)
+    effect = np.sqrt(np.abs(curvature))
+    return np.maximum(size, _FLOOR * np.fmin(size.max(axis=0), (size * effect).max(axis=0) / effect))
+
+
+def probe_steps(steps: int) -> np.ndarray:
+    """The steps at which the rule looks at a run: some eighths of the way, then the last few steps."""
+    last = [max(steps - back, steps // 2) for back in _LAST_STEPS]
+    return np.array([steps * eighth // 8 for eighth in _EIGHTHS] + last)
+
+
+def grows_geometrically(probes: np.ndarray) -> np.ndarray:
+    """Whether the distance from the start keeps multiplying, faster than a transient's power of the step."""
+    quarter, half, three_quarters, end = (_length(probes[index] - probes[0]) for index in (1, 2, 4, 6))
+    early, late = np.log(half / quarter), np.log(end / three_quarters)
+    # Any power of the step has late/early = 0.42; a geometric run has 1.
+    return (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
+
+
+def classify(
+    probes: np.ndarray, loss: np.ndarray, nearest: Nearest, blew_up: np.ndarray, has_minimum: bool, tolerance: float
+) -> np.ndarray:
+    """Each run's `Reason`, from its parameters at `probe_steps`, of shape (probes, parameters, runs)."""
+    end, late, last = probes[-1], probes[2 : len(_EIGHTHS)], probes[len(_EIGHTHS) :]
+    rounding = 8 * np.finfo(end.dtype).eps * np.abs(end)
+    is_still = np.all((np.abs(end - probes[-2]) <= rounding) & (np.abs(end - last[0]) <= rounding), axis=0)
+    reason = np.full(loss.shape, Reason.crawling, np.int8)
+    # In rising order of precedence.
+    reason[is_still] = Reason.stalled
+    if not has_minimum:
+        reason[:] = Reason.no_minimum
+    reason[(_doubles_back(last[2:]) | _doubles_back(last) | _doubles_back(late)) & ~is_still] = Reason.bouncing
+    reason = np.where(nearest.distance(end) <= tolerance, nearest.reason, reason)
+    reason[blew_up] = Reason.growing
+    reason[~np.isfinite(loss)] = Reason.loss_not_finite
+    reason[~np.isfinite(end).all(axis=0)] = Reason.overflow
+    return reason
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    # The largest coordinate, since squares would overflow long before the run does.
+    return np.abs(vectors).max(axis=-2)
+
+
+def _doubles_back(path: np.ndarray) -> np.ndarray:
+    """Whether more than half of the ground covered was given up again."""
+    return _length(path[-1] - path[0]) < 0.5 * _length(np.diff(path, axis=0)).sum(axis=0)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxgd.optimizers.handwritten import gd as gd
     from jaxgd.problems import *  # noqa: F403
 
+__version__ = "0.1.0"
 # Each is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "errors": ["InputError"],

@@ -103,16 +103,28 @@ def plan_of(table: "xr.Dataset") -> Plan:
     return plan
 
 
+def variables(plan: Plan) -> dict[str, tuple[str, dict[str, int], Any]]:
+    """For each variable of the table: its column, all its dimensions, and the words that the column numbers, if any."""
+    found: dict[str, tuple[str, dict[str, int], Any]] = {}
+    for name, column in columns(plan).items():
+        spelled = {"status": STATUS_WORDS, "reason": REASON_WORDS} if name == "reason" else {name: None}
+        found |= {variable: (name, plan.space.dims | column.dims, words) for variable, words in spelled.items()}
+    return found
+
+
+def frame(plan: Plan, results: Mapping[str, "xr.Variable"] | None = None) -> "xr.Dataset":
+    """The table's labels and attributes, around any results."""
+    import xarray as xr
+
+    return xr.Dataset(results, coordinates(plan), {"steps": plan.options.steps})
+
+
 def as_dataset(plan: Plan, values: Mapping[str, np.ndarray]) -> "xr.Dataset":
     """The table, from each column's values with the run first."""
     import xarray as xr
 
-    dims, variables = plan.space.dims, {}
-    for name, column in columns(plan).items():
-        all_dims = dims | column.dims
-        shaped = values[name].reshape(tuple(all_dims.values()))
-        if name == "reason":
-            variables["status"] = xr.Variable(dims, STATUS_WORDS[values[name]].reshape(shaped.shape), fastpath=True)
-            shaped = REASON_WORDS[values[name]].reshape(shaped.shape)
-        variables[name] = xr.Variable(all_dims, shaped, fastpath=True)
-    return attach(xr.Dataset(variables, coordinates(plan), {"steps": plan.options.steps}), plan)
+    results = {}
+    for name, (column, dims, words) in variables(plan).items():
+        flat = values[column] if words is None else words[values[column]]
+        results[name] = xr.Variable(dims, flat.reshape(tuple(dims.values())), fastpath=True)
+    return attach(frame(plan, results), plan)

@@ -1,0 +1,32 @@
+"""Puts files on the disk whole, or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxgd.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """A temporary path, with the same suffix, that replaces `path` if the block succeeds. Makes missing folders."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".writing-{os.urandom(6).hex()}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def require_disk(needed: float, path: Path, what: str, mend: str) -> None:
+    folder = next(folder for folder in path.absolute().parents if folder.exists())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(f"{what} needs {needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB is free; {mend}")

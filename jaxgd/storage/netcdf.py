@@ -1,0 +1,136 @@
+"""Labelled results as netCDF-4 files, written piece by piece and read lazily."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.storage.files import PathLike, atomic
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+_VERSION = "jaxgd_format"
+_PIECE = 2**18  # values
+_WORTH_COMPRESSING = 2**10
+_FORBIDDEN = r"^\W|[/%\x00-\x1f\x7f]|\s$"
+
+
+class Stream(NamedTuple):
+    """A variable that need not fit in memory."""
+
+    dims: Mapping[str, int]
+    dtype: np.dtype
+    read: Callable[[slice], np.ndarray]  # a span of the flattened values
+    words: Sequence[str] | None = None  # for text, whose values are positions in this list
+
+
+def write(dataset: "xr.Dataset", path: PathLike, streams: Mapping[str, Stream] | None = None) -> None:
+    """Store a dataset of numbers, booleans and text, with `streams` as further variables."""
+    import h5netcdf
+
+    variables = {str(name): _stream(variable) for name, variable in dataset.variables.items()} | dict(streams or {})
+    sizes = {dim: size for stream in variables.values() for dim, size in stream.dims.items()}
+    # netCDF lists these with spaces between them.
+    labels = {name: _escaped(str(name), r"|\s") for name in dataset.coords if name not in dataset.dims}
+    with atomic(path) as temporary, h5netcdf.File(temporary, "w") as file:
+        file.attrs.update({**dataset.attrs, _VERSION: FORMAT_VERSION})
+        if labels:
+            file.attrs["coordinates"] = " ".join(labels.values())
+        file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
+        for name, stream in variables.items():
+            stored = _store(file, labels.get(name, _escaped(name)), stream)
+            if name in dataset.variables:
+                stored.attrs.update(dataset.variables[name].attrs)
+
+
+def open(path: PathLike) -> "xr.Dataset":
+    """The stored dataset. Values are read when they are used."""
+    import xarray as xr
+
+    from jaxgd.storage.text import decoded
+
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        stored = xr.open_dataset(Path(path), engine="h5netcdf", decode_cf=False, create_default_indexes=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
+    version = stored.attrs.pop(_VERSION, None)
+    if not isinstance(version, np.integer | int) or version > FORMAT_VERSION:
+        stored.close()
+        newer = f"has format version {version}, and this jaxgd reads up to {FORMAT_VERSION}; upgrade jaxgd"
+        raise InputError(f"{path} {'is not a jaxgd result' if version is None else newer}")
+    labels = {*stored.attrs.pop("coordinates", "").split(), *stored.dims}
+    variables: dict[str, Any] = {}
+    coordinates: dict[str, Any] = {}
+    for name, variable in stored.variables.items():
+        variable = decoded(variable) if "_Encoding" in variable.attrs else variable.to_base_variable()
+        if variable.attrs.pop("dtype", None) == "bool":
+            variable = variable.astype(bool)
+        variable.dims, variable.encoding = tuple(unquote(str(dim)) for dim in variable.dims), {}
+        (coordinates if name in labels else variables)[unquote(str(name))] = variable
+    dataset = xr.Dataset(variables, coordinates, stored.attrs)
+    dataset.set_close(stored.close)
+    dataset.encoding["source"] = str(Path(path).absolute())
+    return dataset
+
+
+def _escaped(name: str, also: str = "") -> str:
+    """
+    >>> _escaped("params.dense/w[0]")
+    'params.dense%2Fw[0]'
+    """
+    return re.sub(_FORBIDDEN + also, lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), name)
+
+
+def _stream(variable: "xr.Variable") -> Stream:
+    import pandas as pd
+
+    dims, values = {str(dim): size for dim, size in variable.sizes.items()}, variable.values.ravel()
+    if values.dtype.kind not in "OUT":
+        return Stream(dims, values.dtype, values.__getitem__)
+    codes, words = pd.factorize(values, use_na_sentinel=False)
+    return Stream(dims, codes.dtype, codes.__getitem__, [str(word) for word in words])
+
+
+def _store(file: Any, name: str, stream: Stream) -> Any:
+    dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
+    if stream.words is None:
+        stored = file.create_variable(name, dims, np.int8 if stream.dtype == bool else stream.dtype)
+        if stream.dtype == bool:
+            stored.attrs["dtype"] = "bool"  # xarray's convention
+    else:
+        # Rows of letters compress to almost nothing, which netCDF's own strings cannot.
+        spelled = np.array([word.encode() for word in stream.words], bytes)
+        letters, length = spelled.view("S1").reshape(-1, spelled.itemsize), f"{name}.letters"
+        file.dimensions[length] = spelled.itemsize
+        packing = {"chunks": (*_piece(shape), spelled.itemsize), "compression": "gzip", "compression_opts": 1}
+        stored = file.create_variable(
+            name, (*dims, length), "S1", **packing if math.prod(shape) > _WORTH_COMPRESSING else {}
+        )
+        stored.attrs["_Encoding"] = "utf-8"
+    for where, span in _pieces(shape):
+        values = stream.read(span).reshape([part.stop - part.start for part in where])
+        stored[(*where, ...)] = values.astype(stored.dtype, copy=False) if stream.words is None else letters[values]
+    return stored
+
+
+def _piece(shape: Sequence[int]) -> list[int]:
+    """The shape of a box of values that lie next to each other in the flattened array."""
+    return [min(size, max(1, _PIECE // max(1, math.prod(shape[axis + 1 :])))) for axis, size in enumerate(shape)]
+
+
+def _pieces(shape: Sequence[int]) -> Iterator[tuple[list[slice], slice]]:
+    """Each box, and its span of the flattened array."""
+    piece, first = _piece(shape), 0
+    for corner in np.ndindex(*(math.ceil(size / max(step, 1)) for size, step in zip(shape, piece, strict=True))):
+        where = [slice(n * step, min((n + 1) * step, size)) for n, step, size in zip(corner, piece, shape, strict=True)]
+        span = slice(first, first := first + math.prod(part.stop - part.start for part in where))
+        yield where, span

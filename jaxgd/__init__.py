@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxgd.comparison import compare as compare
+    from jaxgd.analysis import curvature as curvature
+    from jaxgd.analysis import predict as predict
     from jaxgd.engine.descend import Run as Run
     from jaxgd.engine.descend import descend as descend
     from jaxgd.engine.scan import scan as scan
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     from jaxgd.engine.sweep import replay as replay
     from jaxgd.engine.sweep import sweep as sweep
     from jaxgd.errors import InputError as InputError
+    from jaxgd.experiment.blackboard import first_steps as first_steps
     from jaxgd.optimizers.handwritten import adagrad as adagrad
     from jaxgd.optimizers.handwritten import gd as gd
     from jaxgd.problems import *  # noqa: F403
@@ -27,6 +31,9 @@ _HOMES = {
     "engine.sweep": ["sweep", "best", "replay"],
     "engine.surface": ["surface"],
     "engine.scan": ["scan"],
+    "comparison": ["compare"],
+    "experiment.blackboard": ["first_steps"],
+    "analysis": ["curvature", "predict"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -15,6 +15,7 @@ _DENSE_NUMBERS = 2**21
 # An optimum that costs fewer multiplications than this is simply computed, needed or not.
 _CHEAP_SOLUTION = 1e7
 _MOST_ITERATIONS = 300
+_FLAT = 100 * np.finfo(float).eps
 
 
 def is_solvable(problem: Problem, landscape: Landscape) -> bool:
@@ -22,6 +23,18 @@ def is_solvable(problem: Problem, landscape: Landscape) -> bool:
     work = sum(np.size(leaf) for leaf in jax.tree.leaves(landscape.problem.data)) * problem.layout.size
     is_at_hand = "solution" in vars(problem) or work < _CHEAP_SOLUTION
     return problem.solve is not None and not landscape.swept and is_at_hand
+
+
+def unit_diagonal(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Hessian in units that make its diagonal ±1, where "flat" does not depend on the user's; and those units."""
+    diagonal = np.abs(np.einsum("ii...->i...", hessian))
+    units = np.sqrt(np.where(diagonal == 0, 1, diagonal))
+    return hessian / units / units[:, None], units
+
+
+def is_flat(eigenvalues: np.ndarray) -> np.ndarray:
+    """Which eigenvalues of a Hessian with a unit diagonal, along the last axis, are rounding error."""
+    return np.abs(eigenvalues) <= _FLAT * np.abs(eigenvalues).max(axis=-1, keepdims=True)
 
 
 def nearest(

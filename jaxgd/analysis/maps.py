@@ -1,0 +1,112 @@
+"""The predicted radius in every cell of a sweep."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
+from jaxgd.analysis.spectrum import PATIENT, Curvature
+from jaxgd.analysis.valley import Valley
+from jaxgd.engine import table
+from jaxgd.engine.block import starts
+from jaxgd.engine.landscape import Landscape
+from jaxgd.engine.plan import Group, Plan
+from jaxgd.names import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_CHUNK_NUMBERS = 2**17
+_MOST_MODES = 16
+_MOST_WORK = 2e9
+
+
+def radius_map(results: "xr.Dataset") -> "xr.DataArray":
+    """NaN in the cells of an optimizer that has no prediction, unless none has one."""
+    import xarray as xr
+
+    plan, refusals = table.plan_of(results), []
+    values = np.full(plan.space.size, np.nan)
+    for group in plan.groups:
+        try:
+            values[group.runs] = _radii(plan, group)
+        except NoPrediction as refusal:
+            refusals.append(refusal)
+    if len(refusals) == len(plan.groups):
+        raise refusals[0]
+    labels = table.coordinates(plan)
+    coordinates = {name: labels[name] for name in plan.space.axes}
+    whole = xr.DataArray(values.reshape(*plan.space.dims.values()), coordinates, list(plan.space.dims), name="radius")
+    return whole.isel(_selection(plan, whole, results))
+
+
+def _selection(plan: Plan, whole: "xr.DataArray", results: "xr.Dataset") -> dict[str, np.ndarray]:
+    """Where the cells of a table lie in the whole sweep, of which it may be a part."""
+    import pandas as pd
+
+    chosen = {}
+    for dim in plan.space.dims:
+        names = list(plan.space.axes) if plan.space.is_list else [dim]
+        every, kept = (pd.MultiIndex.from_arrays([np.ravel(x[name]) for name in names]) for x in (whole, results))
+        first = np.flatnonzero(~every.duplicated())
+        chosen[dim] = first[every[first].get_indexer(kept)].reshape(results[names[0]].shape)
+    return chosen
+
+
+def modes(curvature: Curvature) -> np.ndarray:
+    """The eigenvalues that set the rate. Along a flat direction there is nothing to converge to."""
+    if np.isnan(curvature.largest) or not curvature.eigenvalues.any():
+        raise NoPrediction("the curvature is zero, is not finite, or takes too long to find")
+    if curvature.smallest < -1e-6 * abs(curvature.largest):
+        raise NoPrediction("no minimum was found, and the loss curves downward here")
+    return curvature.eigenvalues[curvature.eigenvalues > 0]
+
+
+def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
+    # With two slots, the eigenvalues whose radius is below any bound form an interval, so the ends decide.
+    count = min(len(eigenvalues), 2 if len(response.push) <= 2 else _MOST_MODES)
+    some = eigenvalues[np.linspace(0, len(eigenvalues) - 1, count).astype(int)]
+    return np.max([radius(response.change(eigenvalue)) for eigenvalue in some], axis=0)
+
+
+def _radii(plan: Plan, group: Group) -> np.ndarray:
+    if group.batch_size:
+        raise NoPrediction("each minibatch has its own minimum and curvature")
+    runs, layout = np.asarray(group.runs), group.problem.layout
+    each = {name: plan.space.axes[name][plan.space.positions(name, runs)] for name in group.swept}
+    # For many parameters, one coordinate of each array stands for the rest.
+    is_large = layout.size * len(runs) > 16 * _CHUNK_NUMBERS
+    tiny = Layout(layout.structure.unflatten(np.zeros((1,) * len(shape)) for shape in layout.shapes.values()))
+    stepper = Stepper(group.method, tiny if is_large else layout)
+    copies = [span.stop - span.start for span in layout.spans.values()] if is_large else 1
+
+    numbers = group.judged.swept
+    rows = np.column_stack([np.zeros(len(runs)), *(each[f"problem.{name}"] for name in numbers)])
+    distinct, which = np.unique(rows, axis=0, return_inverse=True) if numbers else (rows[:1], rows[:, 0])
+    radii, size = np.empty(len(runs)), max(1, _CHUNK_NUMBERS // stepper.layout.size)
+    for index, row in enumerate(distinct):
+        cells = np.flatnonzero(which == index)
+        problem = group.problem.with_numbers(**dict(zip(numbers, row[1:].tolist(), strict=True)))
+        start = starts(plan, runs[cells[:1]])[:, 0].astype(float)
+        valley = Valley(problem, Landscape(problem.shrunk), start, start, PATIENT / 10)
+        for some in np.array_split(cells, -(-len(cells) // size)):
+            response = stepper.linear({**group.shared, **{name: values[some] for name, values in each.items()}})
+            if response is None:
+                raise NoPrediction("the optimizer adapts or follows a schedule; predict one run, from jaxgd.replay")
+            if valley.minimum is None:
+                raise NoPrediction("the problem has no minimum that could be found")
+            radii[some] = worst_radius(response, _felt(valley, response.gains, copies))
+    return radii
+
+
+def _felt(valley: Valley, gains: np.ndarray, copies: list[int] | int) -> np.ndarray:
+    """The eigenvalues through each setting's gains, as (modes,) or (modes, settings)."""
+    if np.all(gains == 1):
+        return modes(valley.curvature)
+    if np.allclose(gains, gains[:, :1], rtol=1e-12, atol=0):
+        return modes(valley.curvature_at(valley.centre, np.repeat(gains[:, 0], copies)))
+    if valley.hessian is None or len(valley.hessian) ** 3 * gains.shape[1] > _MOST_WORK:
+        raise NoPrediction("with a step size for each group, every cell needs its own eigenvalues; use fewer cells")
+    roots = np.sqrt(np.repeat(gains, copies, axis=0)).T
+    values = np.linalg.eigvalsh(roots[:, None] * valley.hessian * roots[..., None])
+    return values.T[::-1][: len(modes(valley.curvature))]

@@ -1,0 +1,144 @@
+"""A run's rate, its limit of stability and the steps that it still needs, from its optimizer's own step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from jaxgd.analysis.maps import modes, radius_map, worst_radius
+from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
+from jaxgd.analysis.spectrum import PATIENT, Curvature
+from jaxgd.analysis.valley import Valley
+from jaxgd.engine.descend import Run
+from jaxgd.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_TIMES = np.append(0, np.geomspace(1, 1e18, 4000))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the step's Jacobian says. A number that is not known is None."""
+
+    # "linear": the optimizer is the same at every step; "frozen": with its statistics or schedule as they stand.
+    kind: str
+    reason: str | None = None  # why the kind is "none"
+    at_minimum: bool = False  # if not, none was found, and the numbers hold where the run stands
+    radius: float | None = None  # the factor on the error in each step
+    excess: float | None = None  # the step size over its limit
+    limit: float | None = None  # of the learning rate
+    best_learning_rate: float | None = None
+    best_radius: float | None = None
+    steps_needed: int | None = None  # more, to come within the tolerance
+    condition: float | None = None  # through the preconditioner, without flat directions
+    decays: bool = False  # whether it pulls the parameters away from the loss's minimum, as weight decay does
+
+
+@overload
+def predict(result: Run) -> Prediction: ...
+@overload
+def predict(result: "xr.Dataset") -> "xr.DataArray": ...
+def predict(result: Any) -> Any:
+    """A run's `Prediction`, or the radius in each cell of a sweep, where below 1 is stable.
+
+    >>> from jaxgd import descend, gd, quadratic
+    >>> found = predict(descend(quadratic([1, 25]), gd(0.05), steps=10))
+    >>> print(round(found.radius, 6), round(found.limit, 6))
+    0.95 0.08
+    """
+    with np.errstate(all="ignore"):
+        if isinstance(result, Run):
+            return predict_in(Valley.of(result, PATIENT), result)
+        if hasattr(result, "data_vars"):
+            return radius_map(result)
+    raise InputError(f"predict needs a run or a sweep's table, not {result!r:.60}")
+
+
+def predict_in(valley: Valley, run: Run) -> Prediction:
+    try:
+        return _predict(valley, run)
+    except InputError as error:
+        return Prediction("none", getattr(error, "why", "the optimizer's step cannot be differentiated"))
+
+
+def _predict(valley: Valley, run: Run) -> Prediction:
+    group = run.plan.groups[0]
+    if group.batch_size:
+        raise NoPrediction("each minibatch has its own minimum and curvature")
+    stepper, kind = Stepper(group.method, run.problem.layout), "linear"
+    if (response := stepper.linear(group.shared)) is None:
+        if run.reason == "overflow":
+            raise NoPrediction("the optimizer adapts or follows a schedule, and its state overflowed")
+        response, kind = stepper.frozen(group.shared, run.state.iterate), "frozen"
+    gains = response.gains[:, 0]
+    felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
+    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0) or valley.hessian is not None
+
+    # The step is affine in its size, so two sizes give every other.
+    rate = float(group.shared["learning_rate"]) if "learning_rate" in group.shared else None
+    half = stepper.linear({**group.shared, "learning_rate": np.float64(rate / 2)}) if rate else None
+    half = half or response._replace(push=response.push / 2)
+
+    def radius_at(factors: np.ndarray) -> np.ndarray:
+        drift, push = (
+            2 * small - full + 2 * factors * (full - small) for small, full in zip(half[:2], response[:2], strict=True)
+        )
+        return worst_radius(Response(drift, push, gains), eigenvalues)
+
+    margin = _last_stable(radius_at)
+    best = _lowest(radius_at, margin) if margin and knows_slowest else None
+    now = float(worst_radius(response, eigenvalues)[0])
+    decays = bool(abs(np.linalg.det(response.drift[..., 0])) > 1e-14)
+    arrives = valley.minimum is not None and knows_slowest and now < 1 and not decays
+    return Prediction(
+        kind,
+        at_minimum=valley.minimum is not None,
+        radius=now if knows_slowest or now > 1 else None,
+        excess=margin and 1 / margin,
+        limit=rate and margin and rate * margin,
+        best_learning_rate=rate and best and rate * best,
+        best_radius=best and float(radius_at(np.array([best]))[0]),
+        steps_needed=steps_needed(valley, valley.here, response, felt, run.plan.options.bound) if arrives else None,
+        condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
+        decays=decays,
+    )
+
+
+def _last_stable(radius_at: Callable[[np.ndarray], np.ndarray]) -> float | None:
+    factors = np.geomspace(1e-40, 1e40, 161)
+    for _ in range(6):
+        unstable = radius_at(factors) > 1 + 1e-12
+        if unstable[0] or not unstable.any():
+            return None
+        factors = np.linspace(*factors[np.argmax(unstable) - 1 :][:2], 65)
+    # A step that climbs is unstable at every size, though rounding hides it at the smallest.
+    return float(factors[0]) if radius_at(factors[:1] * 4)[0] > 1 + 1e-6 else None
+
+
+def _lowest(radius_at: Callable[[np.ndarray], np.ndarray], margin: float) -> float:
+    factors = np.linspace(0, margin, 65)
+    for _ in range(7):
+        best = int(np.clip(np.argmin(radius_at(factors)), 1, 63))
+        factors = np.linspace(factors[best - 1], factors[best + 1], 65)
+    return float(factors[32])
+
+
+def steps_needed(valley: Valley, point: np.ndarray, response: Response, felt: Curvature, bound: float) -> int | None:
+    """From `point`, with each mode's share of the error shrinking by its own radius."""
+    moving = felt.eigenvalues > 0
+    radii = radius(response.change(felt.eigenvalues[moving]))
+    if valley.hessian is None or felt.eigenvectors is None:
+        distances = valley.distance(point) * radii.max() ** _TIMES
+    else:
+        root, vectors = np.sqrt(response.gains[:, 0]), felt.eigenvectors[:, moving]
+        shares = vectors.T @ np.where(root > 0, (point - valley.centre) / root, 0)
+        errors = (vectors * shares * (root / valley.scale)[:, None]) @ radii[:, None] ** _TIMES
+        distances = np.abs(errors).max(axis=0)
+    outside = np.flatnonzero(~(distances <= bound))
+    if not outside.size:
+        return 0
+    return math.ceil(_TIMES[outside[-1] + 1]) if outside[-1] + 1 < len(_TIMES) else None

@@ -1,0 +1,207 @@
+"""An optimizer's own step, differentiated where the gradient is zero.
+
+A coordinate's *slots* are its parameter and each entry of the optimizer's state that belongs to it. Near a minimum
+the slots z move as z ← z + Az + Bg. Where every coordinate has the same A, and the same B up to a gain, each of the
+Hessian's eigenvectors is a small system of its own, however many parameters there are.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgd.engine import compiling, lanes
+from jaxgd.engine.method import Method
+from jaxgd.engine.program import Program
+from jaxgd.engine.scan import is_key
+from jaxgd.errors import InputError
+from jaxgd.names import Layout, Tree, named_leaves
+from jaxgd.optimizers import adapter
+
+_LATE_STEP = 1_000_002
+
+
+class NoPrediction(InputError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"there is no prediction: {why}")
+        self.why = why
+
+
+class Response(NamedTuple):
+    """The last axis is the setting. Slot 0 is the parameter."""
+
+    drift: np.ndarray  # A: (slots, slots, settings)
+    push: np.ndarray  # B: (slots, settings)
+    gains: np.ndarray  # (parameters, settings), the largest being 1
+
+    def change(self, eigenvalue: Any) -> np.ndarray:
+        """The Jacobian less the identity, along an eigenvector of the Hessian as the gains scale it."""
+        first_column = self.drift[:, 0] + eigenvalue * self.push
+        others = np.broadcast_to(self.drift[:, 1:], (len(self.push), len(self.push) - 1, first_column.shape[-1]))
+        return np.concatenate([first_column[:, None], others], axis=1)
+
+
+def radius(change: np.ndarray) -> np.ndarray:
+    """The spectral radius of the identity plus each matrix."""
+    if len(change) == 1:
+        return np.abs(1 + change[0, 0])
+    if len(change) == 2:  # written out, since LAPACK takes microseconds for each
+        (a, b), (c, d) = change
+        middle, square = 1 + (a + d) / 2, ((a - d) / 2) ** 2 + b * c
+        return np.where(square >= 0, np.abs(middle) + np.sqrt(np.abs(square)), np.sqrt(middle**2 + np.abs(square)))
+    return np.abs(1 + np.linalg.eigvals(np.moveaxis(change, -1, 0))).max(axis=-1)
+
+
+class Stepper:
+    """The step and its derivative, as a function of the slots and, in a last row, the gradient."""
+
+    def __init__(self, method: Method, layout: Layout) -> None:
+        self.method, self.layout = method, layout
+        key = ("response", method.digest, method.traced, layout)
+        with compiling.precision(np.float64):
+            traced = compiling.remembered(key, lambda: compiling.explained("there is no prediction", self._trace))
+        self._program, self._places, self._others = traced
+        self.slots = 1 + max(slot for slot, _ in self._places.values())
+
+    def _trace(self) -> tuple[Program, dict[int, tuple[int, str]], dict[int, Any]]:
+        layout, values = self.layout, dict.fromkeys(self.method.traced, np.float64(0))
+
+        def optimizer(values: Mapping[str, Any]) -> Any:
+            return self.method.build({**values, "seed": np.uint32(0)}, layout)
+
+        def start(values: Mapping[str, Any]) -> adapter.Iterate:
+            return adapter.start(optimizer(values), layout.unflatten(jnp.zeros(layout.size)))
+
+        blank = Program(start, values).result
+        if jax.tree.structure(blank.params) != layout.structure:
+            raise NoPrediction("the optimizer repeats a cycle of different steps")
+        places, leaves = _places(blank, layout), jax.tree.leaves(blank)
+        others = {index: leaf for index, leaf in enumerate(leaves) if index not in places and not is_key(leaf)}
+        slots = 1 + max(slot for slot, _ in places.values())
+
+        def step(rows: jax.Array, rest: dict[int, Any], values: Mapping[str, Any]) -> Tree:
+            given = rest | {
+                index: rows[slot, layout.spans[name]].reshape(layout.shapes[name])
+                for index, (slot, name) in places.items()
+            }
+            fresh = enumerate(jax.tree.leaves(start(values)))
+            iterate = jax.tree.structure(blank).unflatten(given.get(index, leaf) for index, leaf in fresh)
+            # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
+            slope = adapter.Objective(lambda params: jnp.sum(rows[-1] * layout.flatten(params, jnp)) + jnp.nan)
+            after, taken = adapter.step(optimizer(values), iterate, slope)
+            if not isinstance(taken.extra_evaluations, int) or taken.extra_evaluations:
+                raise NoPrediction("the optimizer probes the loss to choose each step")
+            # The update in place of the new parameters, in which a tiny step would round away.
+            moved = jax.tree.leaves(after._replace(params=taken.updates))
+            return _packed(moved, places, layout, jnp), {index: moved[index] for index in others}
+
+        def differentiated(rows: jax.Array, tangent: jax.Array, rest: Tree, values: Tree) -> Tree:
+            return jax.jvp(lambda rows: step(rows, rest, values), (rows,), (tangent,), has_aux=True)
+
+        rows = jax.ShapeDtypeStruct((slots + 1, layout.size), np.float64)
+        return Program(differentiated, rows, rows, others, values), places, others
+
+    def _call(self, rows: Any, tangent: Any, rest: Tree, values: Mapping[str, np.ndarray]) -> Tree:
+        settings, shape = max(map(np.size, values.values()), default=1), (self.slots + 1, self.layout.size)
+        rows, tangent = (np.broadcast_to(np.asarray(x, float), shape) for x in (rows, tangent))
+        arguments = (rows, tangent, rest, {name: np.asarray(values[name], float) for name in self.method.traced})
+
+        def in_lanes(*arguments: Tree) -> Tree:
+            results = lanes.run(self._program, *arguments, on_cpu=False)
+            return lanes.for_each_run(results, self._program.result, settings)
+
+        with compiling.precision(np.float64):
+            key, device = (self._program, compiling.signature(arguments)), jax.local_devices()[0]
+            compiled = compiling.remembered(key, lambda: compiling.executable(in_lanes, device, *arguments))
+            return jax.tree.map(np.asarray, compiled(*arguments))
+
+    def _rest(self, step: int) -> Tree:
+        return {i: np.full(x.shape, step if x.dtype.kind in "iu" else 1, x.dtype) for i, x in self._others.items()}
+
+    def _jacobian(self, rows: Any, rest: Tree, values: Tree) -> np.ndarray:
+        """(slots, slots + 1, parameters, settings), on the assumption that coordinates do not mix."""
+        return np.stack([self._call(rows, row[:, None], rest, values)[1] for row in np.eye(self.slots + 1)], axis=1)
+
+    def linear(self, values: Tree) -> Response | None:
+        """The response of an optimizer that is linear and the same at every step, as gd and momentum are."""
+        rows = 1e6 * np.random.default_rng(0).uniform(1, 2, (self.slots + 1, self.layout.size))
+        late = self._rest(_LATE_STEP)
+        moved, _, later = self._call(rows, 0, late, values)
+        counters = (index for index, leaf in late.items() if leaf.dtype.kind in "iu")
+        if any(np.any((0 < later[index]) & (later[index] < _LATE_STEP)) for index in counters):
+            raise NoPrediction("the optimizer repeats a cycle of different steps")
+        jacobian = self._jacobian(0, self._rest(0), values)
+        is_still = not self._call(0, 0, late, values)[0].any()
+        return _shared(jacobian) if is_still and _agrees(jacobian, rows, moved, 1e-9) else None
+
+    def frozen(self, values: Tree, iterate: adapter.Iterate) -> Response:
+        """The response at rest, with the statistics and the schedule as they stand in `iterate`."""
+        leaves = jax.tree.leaves(iterate)
+        rest = {index: np.asarray(leaves[index], leaf.dtype) for index, leaf in self._others.items()}
+        gradient = np.eye(self.slots + 1)[-1][:, None]
+        # A velocity changes sign with the gradient; a statistic does not.
+        up, down = (self._call(sign * gradient, 0, rest, values)[0][..., 0] for sign in (1, -1))
+        is_velocity = (up * down < 0) & (np.arange(self.slots) > 0)[:, None]
+        held = np.where(is_velocity, 0, _packed(leaves, self._places, self.layout, np))
+        rows = np.vstack([held, np.zeros(self.layout.size)])
+        jacobian, resting = self._jacobian(rows, rest, values), self._call(rows, 0, rest, values)[0]
+        slope = np.abs(jacobian[0, -1, :, 0])
+        nudge = gradient * 1e-7 * (np.abs(resting[0, :, 0]) + 1e-20) / np.where(slope > 0, slope, np.inf)
+        nudge *= np.random.default_rng(0).uniform(1, 2, self.layout.size)
+        if not _agrees(jacobian[:1], nudge, (self._call(rows + nudge, 0, rest, values)[0] - resting)[:1], 1e-2):
+            raise NoPrediction("the optimizer's step is not smooth where the gradient is zero")
+        return _shared(jacobian)
+
+
+def _places(iterate: adapter.Iterate, layout: Layout) -> dict[int, tuple[int, str]]:
+    """The slot and the parameter of each leaf that has a parameter's name and shape."""
+    places, taken = {}, Counter[str]()
+    for index, (path, leaf) in enumerate(named_leaves(iterate).items()):
+        owners = [name for name, shape in layout.shapes.items() if shape == leaf.shape and path.endswith(name)]
+        if owners and jnp.issubdtype(leaf.dtype, jnp.floating):
+            name = max(owners, key=len)
+            places[index] = taken[name], name
+            taken[name] += 1
+    return places
+
+
+def _packed(leaves: list[Any], places: dict[int, tuple[int, str]], layout: Layout, xp: Any) -> Any:
+    held = {place: xp.ravel(leaves[index]) for index, place in places.items()}
+    return xp.stack(
+        [
+            xp.concatenate([held.get((slot, name), xp.zeros(shape).ravel()) for name, shape in layout.shapes.items()])
+            for slot in range(1 + max(held)[0])
+        ]
+    )
+
+
+def _agrees(jacobian: np.ndarray, rows: np.ndarray, moved: np.ndarray, tolerance: float) -> bool:
+    terms = jacobian * rows[..., None]
+    return bool(np.all(np.abs(terms.sum(axis=1) - moved) <= tolerance * np.abs(terms).sum(axis=1)))
+
+
+def _shared(jacobian: np.ndarray) -> Response:
+    """The system that all coordinates share, without the slots that the gradient does not reach."""
+    kept = np.arange(len(jacobian)) == 0
+    links = (jacobian != 0).any(axis=(2, 3))
+    for _ in jacobian:
+        kept |= links[:, np.append(kept, True)].any(axis=1)
+    drift, push = jacobian[kept][:, np.append(kept, False)], jacobian[kept, -1]
+    for slot in range(1, len(drift)):
+        drift[slot, slot] -= 1
+    # Two systems are the same if a kick of the gradient moves their parameters alike.
+    echoes, moving = [push[0]], push
+    for _ in range(2 * len(push) - 1):
+        moving = moving + np.einsum("ij...,j...->i...", drift, moving)
+        echoes.append(moving[0])
+    strength, settings = np.abs(echoes).sum(axis=0), np.arange(push.shape[-1])
+    if not (np.isfinite(drift).all() and np.isfinite(strength).all() and strength.any()):
+        raise NoPrediction("the optimizer's step does not follow the size of a small gradient")
+    lead = strength.argmax(axis=0)
+    gains = np.where(strength.any(axis=0), strength / strength[lead, settings], 1)
+    if not all(np.all(np.abs(echo - gains * echo[lead, settings]) <= 1e-5 * strength) for echo in echoes):
+        raise NoPrediction("the optimizer treats its parameters in different ways")
+    return Response(drift[:, :, lead, settings], push[:, lead, settings], gains)

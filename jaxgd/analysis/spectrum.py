@@ -1,0 +1,149 @@
+"""The Hessian's eigenvalues: all of them for a small problem, and both ends for a large one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxgd.engine.descend import Run
+from jaxgd.engine.landscape import Landscape
+from jaxgd.engine.minimum import DENSE_LIMIT, is_flat, unit_diagonal
+from jaxgd.engine.space import whole
+from jaxgd.errors import InputError
+from jaxgd.names import Tree
+from jaxgd.problems import Problem
+
+# Budgets, in nanoseconds of the engine's cost model, so that no answer depends on the clock.
+BRIEF, PATIENT = 2e9, 1e11
+_LANCZOS_VECTORS = 24
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Eigenvalues in descending order; exactly 0 along a flat direction, and NaN where the solver did not settle.
+
+    Along a run they have a row for each of `steps`, and there are no eigenvectors.
+    """
+
+    eigenvalues: np.ndarray
+    eigenvectors: np.ndarray | None  # columns, over the flat parameters
+    steps: np.ndarray | None = None
+
+    @property
+    def largest(self) -> Any:
+        return self.eigenvalues.T[0]
+
+    @property
+    def smallest(self) -> Any:
+        return self.eigenvalues.T[-1]
+
+    @property
+    def condition(self) -> Any:
+        """The largest over the smallest; infinite unless every direction curves upward."""
+        with np.errstate(all="ignore"):
+            return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
+
+
+def curvature(of: Problem | Run, params: Tree = None, *, along: int | None = None, count: int = 2) -> Curvature:
+    """The curvature at `params`, or by default at a run's end or at a problem's optimum (its start, if none is known).
+
+    `along` asks for that many points of a run's path. Over 1000 parameters, there are the `count` largest
+    eigenvalues and the smallest.
+
+    >>> from jaxgd import quadratic
+    >>> print(curvature(quadratic([1, 25])).condition)
+    25.0
+    """
+    if not isinstance(of, Problem | Run):
+        raise InputError(f"curvature needs a problem or a run, not {of!r:.60}")
+    problem = of if isinstance(of, Problem) else of.problem
+    landscape = Landscape(problem.shrunk) if isinstance(of, Problem) else landscape_of(of)
+    count = whole("count", count, 1, 100)
+    if along is not None:
+        if not isinstance(of, Run) or params is not None:
+            raise InputError("along follows a run's path, so give a run and no params")
+        wanted = np.linspace(0, of.steps, min(whole("along", along, 2), of.steps + 1))
+        rows = np.unique(np.searchsorted(of.path_steps, wanted))
+        path = problem.layout.flatten(of.path)[rows]
+        values = [spectrum(landscape, point, PATIENT, count=count).eigenvalues for point in path]
+        return Curvature(np.array(values), None, of.path_steps[rows])
+    if isinstance(of, Run):
+        default = of.params
+    else:
+        default = problem.optimum.params if params is None and problem.optimum else problem.start()
+    point = problem.layout.flatten(default).astype(float)
+    if params is not None:
+        problem.layout.assign(point, "", params)
+    if not np.isfinite(point).all():
+        raise InputError("the run ended at parameters that are not finite; give params, or use along")
+    return spectrum(landscape, point, PATIENT, count=count)
+
+
+def landscape_of(run: Run) -> Landscape:
+    judged = run.plan.groups[0].judged
+    return judged if judged.dtype == np.float64 else Landscape(judged.problem)
+
+
+def affordable_products(landscape: Landscape, budget: float) -> int:
+    """How many Hessian-vector products, with a solver's work on each, the budget buys."""
+    return int(budget / (4 * landscape.traced()[1].of_tile(1) + 15 * landscape.layout.size + 1e5))
+
+
+def is_dense(landscape: Landscape, budget: float) -> bool:
+    # An iterative solver would need some dozens of products anyway.
+    return landscape.layout.size <= min(DENSE_LIMIT, max(4 * _LANCZOS_VECTORS, affordable_products(landscape, budget)))
+
+
+def hessian(landscape: Landscape, point: np.ndarray) -> np.ndarray:
+    return landscape.hessians(point[:, None])[..., 0]
+
+
+def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any = 1.0, count: int = 1) -> Curvature:
+    """Of √gains·H·√gains, which is what an optimizer with a step size for each coordinate feels."""
+    root = np.broadcast_to(np.sqrt(gains), point.shape)
+    if is_dense(landscape, budget):
+        return decompose(root[:, None] * hessian(landscape, point) * root)
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        return root * landscape.derivatives(point[:, None], (root * vector.ravel())[:, None])[1][:, 0]
+
+    return _ends(product, len(point), count, affordable_products(landscape, budget / 2))
+
+
+def decompose(matrix: np.ndarray) -> Curvature:
+    if not np.isfinite(matrix).all():
+        return Curvature(np.full(len(matrix), np.nan), np.full_like(matrix, np.nan))
+    scaled, units = unit_diagonal(matrix)
+    values, vectors = np.linalg.eigh(scaled)
+    flat = is_flat(values)
+    if np.any(values[~flat] < 0):
+        values, vectors = np.linalg.eigh(matrix)
+        values[np.argsort(np.abs(values))[: flat.sum()]] = 0
+        return Curvature(values[::-1], vectors[:, ::-1])
+    # A square root keeps the small eigenvalues that parameters in very different units would round away.
+    vectors, roots, _ = np.linalg.svd(units[:, None] * vectors * np.sqrt(np.where(flat, 0, values)))
+    return Curvature(np.where(flat[::-1], 0, roots**2), vectors)
+
+
+def _ends(product: Any, size: int, count: int, products: int) -> Curvature:
+    from scipy.sparse import linalg
+
+    values, vectors = np.full(count + 1, np.nan), np.full((size, count + 1), np.nan)
+    first, width = np.random.default_rng(0).normal(size=size), min(size, _LANCZOS_VECTORS + 2 * count)
+    if not np.isfinite(typical := np.linalg.norm(product(first)) / np.linalg.norm(first)):
+        return Curvature(values, vectors)
+    if typical == 0:
+        return Curvature(np.zeros(count + 1), np.eye(size, count + 1))
+    # ARPACK never looks into a null space, and its tolerance has a floor, so shift and scale.
+    shift = 1e-8
+    operator = linalg.LinearOperator((size, size), lambda v: product(v) / typical + shift * v.ravel(), dtype=float)
+    for which, span, wanted in (("LA", slice(count), count), ("SA", slice(count, None), 1)):
+        try:
+            found, directions = linalg.eigsh(
+                operator, wanted, which=which, v0=first, ncv=width, maxiter=max(3, 2 * products // width), tol=1e-3
+            )
+        except linalg.ArpackError:
+            continue
+        values[span] = typical * np.where(np.abs(found - shift) > shift / 100, found - shift, 0)[::-1]
+        vectors[:, span] = directions[:, ::-1]
+    return Curvature(values, vectors)

@@ -1,9 +1,10 @@
 """A sweep whose blocks reach the disk as they finish, so that the same call carries on after any interruption."""
 
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, count
@@ -50,32 +51,41 @@ class Store:
                 require_disk(needed, self.path, what, "make room, store it elsewhere or use fewer values")
 
     def fill(self, map: Map, progress: Progress | None) -> "xr.Dataset":
-        with self._locked():
-            if self._occupant() == self.identity:
-                results = self._open()
-                if progress is not None:
-                    progress(1.0)
-            else:
-                self._run(map, progress)
-                with self._explained():
-                    results = self._finish()
-            shutil.rmtree(self.journal.folder, ignore_errors=True)
+        # A finished sweep needs no lock, and so opens in a folder that is read-only.
+        if (results := self._finished()) is None:
+            with self._locked():
+                if (results := self._finished()) is None:
+                    self._run(map, progress)
+                    with self._explained():
+                        results = self._finish()
+                shutil.rmtree(self.journal.folder, ignore_errors=True)
+        if progress is not None:
+            progress(1.0)
         return results
 
     def _occupant(self) -> str | None:
         """The identity of the sweep that is at the path. Anything else there is refused."""
-        if not self.path.exists():
-            return None
         try:
-            if self.path.is_dir():
-                raise InputError(f"{self.path} is a folder")
-            with storage.open(self.path) as found:
-                if _IDENTITY not in found.attrs:
-                    raise InputError(f"{self.path} is not the file of a sweep")
-                is_whole = {*found.variables} >= {*self.journal.columns} and found["loss"].size == self.plan.space.size
-                return str(found.attrs[_IDENTITY]) if is_whole else "another"
+            if not self.path.exists():
+                return None
+            if (occupant := storage.attributes(self.path).get(_IDENTITY)) is None:
+                raise InputError(f"{self.path} was not written by a sweep")
+            return occupant
         except InputError as error:
             raise InputError(f"{error}. It was left as it is; move it, or store the sweep elsewhere") from error
+
+    def _finished(self) -> "xr.Dataset | None":
+        if self._occupant() != self.identity:
+            return None
+        results = storage.open(self.path)
+        expected = {name: dims for name, (_, dims, _) in table.variables(self.plan).items()}
+        # The table is given without its identity, or a changed copy could pass for the sweep.
+        if results.attrs.pop(_IDENTITY, None) != self.identity or expected != {n: v.sizes for n, v in results.items()}:
+            results.close()
+            return None
+        if self.size <= _HELD_IN_MEMORY:
+            results.load().close()
+        return table.attach(results, self.plan)
 
     def _run(self, map: Map, progress: Progress | None) -> None:
         with self._explained():
@@ -94,21 +104,20 @@ class Store:
 
     def _finish(self) -> "xr.Dataset":
         plan, read, finished = self.plan, self._reader(), self.journal.folder / "result.nc"
+        variables = table.variables(plan)
         streams = {
             name: storage.Stream(dims, self.journal.columns[column].base, partial(read, column), words)
-            for name, (column, dims, words) in table.variables(plan).items()
+            for name, (column, dims, words) in variables.items()
         }
         storage.write(table.frame(plan).assign_attrs({_IDENTITY: self.identity}), finished, streams)
         if self._occupant() is not None:
             names = (self.path.with_stem(f"{self.path.stem}.earlier-{number}") for number in count(1))
             self.path.rename(next(name for name in names if not os.path.lexists(name)))
         finished.rename(self.path)
-        if self.size > _HELD_IN_MEMORY:
-            return self._open()
-        spans = {
-            name: slice(0, plan.space.size * np.prod(d.shape, dtype=int)) for name, d in self.journal.columns.items()
-        }
-        return table.as_dataset(plan, {name: read(name, span).copy() for name, span in spans.items()})
+        if self.size > _HELD_IN_MEMORY and (results := self._finished()) is not None:
+            return results
+        values = {column: read(column, slice(0, math.prod(dims.values()))) for column, dims, _ in variables.values()}
+        return table.as_dataset(plan, {column: flat.copy() for column, flat in values.items()})
 
     def _reader(self) -> Callable[[str, slice], np.ndarray]:
         """Gives a span of a column's flattened values, with the runs in the table's order."""
@@ -116,18 +125,11 @@ class Store:
         rows = range(self.plan.space.size) if len(groups) == 1 else np.argsort(np.concatenate([g.runs for g in groups]))
 
         def read(name: str, span: slice) -> np.ndarray:
-            each = max(1, np.prod(self.journal.columns[name].shape, dtype=int))
+            each = max(1, math.prod(self.journal.columns[name].shape))
             values = self.journal.read(name, rows[span.start // each : -(-span.stop // each)])
             return values[span.start % each :][: span.stop - span.start]
 
         return read
-
-    def _open(self) -> "xr.Dataset":
-        results = storage.open(self.path)
-        del results.attrs[_IDENTITY]  # or a changed copy would pass for the sweep itself
-        if self.size <= _HELD_IN_MEMORY:
-            results.load().close()
-        return table.attach(results, self.plan)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -145,6 +147,8 @@ class Store:
         try:
             yield
         finally:
+            with suppress(OSError):  # filelock starts again if the file that it has just locked is gone
+                os.unlink(lock.lock_file)
             lock.release()
 
     @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxgd.engine.block import Outcome
 from jaxgd.engine.plan import Plan
+from jaxgd.engine.space import identity
 from jaxgd.errors import InputError
 from jaxgd.names import join, under
 from jaxgd.optimizers import catalogue
@@ -68,13 +69,9 @@ def _labels(name: str, axis: np.ndarray) -> np.ndarray:
     names: dict[Any, str] = {}
     for value in axis:
         text = catalogue.name_of(value) if callable(value) or hasattr(value, "update") else str(value)
-        if (key := _identity(value)) not in names:
+        if (key := identity(value)) not in names:
             names[key] = f"{text} ({len(names) + 1})" if text in names.values() else text
-    return np.array([names[_identity(value)] for value in axis], object)
-
-
-def _identity(value: Any) -> Any:
-    return id(value) if callable(value) or hasattr(value, "update") else repr(value)
+    return np.array([names[identity(value)] for value in axis], object)
 
 
 class _Origin:

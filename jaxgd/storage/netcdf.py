@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.storage.files import PathLike, atomic
+from jaxgd.storage.shield import Shield, shielded
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,15 +40,38 @@ def write(dataset: "xr.Dataset", path: PathLike, streams: Mapping[str, Stream] |
     sizes = {dim: size for stream in variables.values() for dim, size in stream.dims.items()}
     # netCDF lists these with spaces between them.
     labels = {name: _escaped(str(name), r"|\s") for name in dataset.coords if name not in dataset.dims}
-    with atomic(path) as temporary, h5netcdf.File(temporary, "w") as file:
-        file.attrs.update({**dataset.attrs, _VERSION: FORMAT_VERSION})
-        if labels:
-            file.attrs["coordinates"] = " ".join(labels.values())
-        file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
-        for name, stream in variables.items():
-            stored = _store(file, labels.get(name, _escaped(name)), stream)
-            if name in dataset.variables:
-                stored.attrs.update(dataset.variables[name].attrs)
+
+    def fill(shield: Shield) -> None:
+        with h5netcdf.File(shield, "w") as file:
+            file.attrs.update({**dataset.attrs, _VERSION: FORMAT_VERSION})
+            if labels:
+                file.attrs["coordinates"] = " ".join(labels.values())
+            file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
+            for name, stream in variables.items():
+                stored = _store(file, labels.get(name, _escaped(name)), stream, shield.check)
+                if name in dataset.variables:
+                    stored.attrs.update(dataset.variables[name].attrs)
+
+    with atomic(path) as temporary:
+        shielded(temporary, fill)
+
+
+def attributes(path: PathLike) -> dict[str, Any]:
+    """A result's own attributes. Anything but a result that this version can read is refused."""
+    import h5netcdf
+
+    if not Path(path).is_file():
+        raise InputError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
+    try:
+        with h5netcdf.File(Path(path), "r") as file:
+            found = dict(file.attrs)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
+    if not isinstance(version := found.pop(_VERSION, None), np.integer | int):
+        raise InputError(f"{path} is not a jaxgd result")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, and this jaxgd reads up to {FORMAT_VERSION}; upgrade jaxgd")
+    return found
 
 
 def open(path: PathLike) -> "xr.Dataset":
@@ -56,17 +80,9 @@ def open(path: PathLike) -> "xr.Dataset":
 
     from jaxgd.storage.text import decoded
 
-    if not Path(path).is_file():
-        raise InputError(f"there is no file {path}")
-    try:
-        stored = xr.open_dataset(Path(path), engine="h5netcdf", decode_cf=False, create_default_indexes=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
-    version = stored.attrs.pop(_VERSION, None)
-    if not isinstance(version, np.integer | int) or version > FORMAT_VERSION:
-        stored.close()
-        newer = f"has format version {version}, and this jaxgd reads up to {FORMAT_VERSION}; upgrade jaxgd"
-        raise InputError(f"{path} {'is not a jaxgd result' if version is None else newer}")
+    attributes(path)
+    stored = xr.open_dataset(Path(path), engine="h5netcdf", decode_cf=False, create_default_indexes=False)
+    del stored.attrs[_VERSION]
     labels = {*stored.attrs.pop("coordinates", "").split(), *stored.dims}
     variables: dict[str, Any] = {}
     coordinates: dict[str, Any] = {}
@@ -100,7 +116,7 @@ def _stream(variable: "xr.Variable") -> Stream:
     return Stream(dims, codes.dtype, codes.__getitem__, [str(word) for word in words])
 
 
-def _store(file: Any, name: str, stream: Stream) -> Any:
+def _store(file: Any, name: str, stream: Stream, check: Callable[[], None]) -> Any:
     dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
     if stream.words is None:
         stored = file.create_variable(name, dims, np.int8 if stream.dtype == bool else stream.dtype)
@@ -119,6 +135,7 @@ def _store(file: Any, name: str, stream: Stream) -> Any:
     for where, span in _pieces(shape):
         values = stream.read(span).reshape([part.stop - part.start for part in where])
         stored[(*where, ...)] = values.astype(stored.dtype, copy=False) if stream.words is None else letters[values]
+        check()
     return stored
 
 

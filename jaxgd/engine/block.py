@@ -9,14 +9,16 @@ import numpy as np
 
 from jaxgd import status
 from jaxgd.engine import compiling, minimum
+from jaxgd.engine.history import History
+from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.lanes import tiled, untiled
 from jaxgd.engine.plan import Block, Plan, merged
 from jaxgd.engine.scan import State
 from jaxgd.names import Tree, under
 
-_CALL_NANOSECONDS = 1e8  # so that Ctrl-C and the progress bar are prompt
-_WORTH_A_LOOK = 1e7  # work that makes an early look for ended runs pay
-_FINITE_STEPS = -2  # among the leaves of a `State`
+# Of estimated work on one core, for an accelerator and for a CPU, so that Ctrl-C and the progress bar are prompt.
+_CALL_NANOSECONDS = (1e11, 1e8)
+_WORTH_A_LOOK = 1e6  # work after which an early look for ended runs costs little
 _BLOW_UP = 10
 
 
@@ -88,59 +90,43 @@ class _Runs:
             )
             for name in self.group.swept
         }
-        self.history = {
-            name: np.empty((len(plan.ticks), *shape.shape, len(runs)), shape.dtype)
-            for name, shape in self.kernel.records.items()
-        }
-        self.steps = np.full(len(runs), self.options.steps)  # taken by the time that each run ended
-        self.last_tick = np.full(len(runs), len(plan.ticks) - 1)
-        self.overflowed = np.zeros(len(runs), bool)
-        self.arrived = np.full(len(runs), -1, np.int8)  # the reason, for a run stopped by the tolerance
+        self.history = History(self.kernel.records, plan.ticks, len(runs))
+        self.extra_evaluations = np.zeros(len(runs), int)
         self.state: list[Any] = self.kernel.blank_state(self.shape)
+        self.reached = 0
 
     def numbers(self, runs: Any = slice(None)) -> dict[str, np.ndarray]:
         return {name: self.each[f"problem.{name}"][runs] for name in self.group.judged.swept}
 
-    def calls(self) -> Iterator[tuple[np.ndarray, int, int]]:
-        """Each call's strides, and the span of the plan's ticks that it passes; a last stride may end between two."""
-        ticks, steps = self.plan.ticks, self.options.steps
+    def calls(self) -> Iterator[tuple[np.ndarray, slice]]:
+        """Each call's strides, and the plan's ticks that it passes; a last stride may end between two."""
+        ticks, steps, length = self.plan.ticks, self.options.steps, self.shape.ticks
         each_step = self.shape.tiles * self.kernel.cost.of_tile(self.shape.width)
-        pace = max(1, int(_CALL_NANOSECONDS / each_step))
-        looks = [steps // 32, steps // 8, steps // 3] if steps * each_step > _WORTH_A_LOOK else []
-        reached, first = 0, 0
+        pace = max(1, int(_CALL_NANOSECONDS[self.device.platform == "cpu"] / each_step))
+        looks = [steps // share for share in (64, 16, 4) if steps * each_step / share > _WORTH_A_LOOK]
+        first = 0
         for pause in merged(self.options.check_steps, np.array([*looks, steps])).tolist():
-            while reached < pause or first == 0:
-                limit = min(pause, reached + pace)
-                stop = min(int(np.searchsorted(ticks, limit, "right")), first + self.shape.ticks)
-                strides = np.zeros(self.shape.ticks, np.int32)
-                strides[: stop - first] = np.diff(ticks[first:stop], prepend=reached)
-                reached = int(ticks[stop - 1]) if stop > first else reached
-                if stop - first < self.shape.ticks:
-                    strides[stop - first], reached = limit - reached, limit
-                self.reached = reached
-                yield strides, first, stop
+            while self.reached < pause or first == 0:
+                limit = min(pause, self.reached + pace)
+                stop = min(int(np.searchsorted(ticks, limit, "right")), first + length)
+                ends = np.full(length + 1, limit, np.int32)
+                ends[0], ends[1 : stop - first + 1] = self.reached, ticks[first:stop]
+                self.reached = int(ends[-1])
+                yield np.diff(ends), slice(first, stop)
                 first = stop
 
     def advance(self) -> Iterator[float]:
         """Take all the steps, and yield the share of them that each call took."""
-        (width, tiles, _), count, kernel = self.shape, len(self.steps), self.kernel
-        live, done, data = np.arange(count), 0.0, self.group.stepped.data_on(self.device)
-        inputs = jax.tree.map(lambda x: tiled(x, tiles, width), (self.start, self.each))
-        for strides, first, stop in self.calls():
-            strides = strides * (np.arange(tiles, dtype=np.int32)[:, None] * width < len(live))
-            arguments = (self.state, *inputs, self.group.shared, data, strides, np.bool_(first == 0))
+        (width, tiles, _), kernel, history = self.shape, self.kernel, self.history
+        live, done, data = np.arange(history.count), 0.0, self.group.stepped.data_on(self.device)
+        inputs = self.inputs(live)
+        for strides, ticks in self.calls():
+            strides = strides * (np.arange(tiles)[:, None] * width < len(live))
+            arguments = (self.state, *inputs, self.group.shared, data, strides, np.bool_(ticks.start == 0))
             self.state, seen = kernel.executable(self.shape, self.device, arguments)(*arguments)
-            for name, history in self.history.items():
-                history[first:stop, ..., live if len(live) < count else slice(None)] = untiled(
-                    np.asarray(seen[name])[:, : stop - first], len(live)
-                )
-
-            finite_steps = untiled(np.asarray(self.state[_FINITE_STEPS]), len(live))
-            ended = finite_steps < self.reached
-            gone = live[ended]
-            self.steps[gone], self.overflowed[gone], self.last_tick[gone] = finite_steps[ended], True, stop - 1
-            if self.options.tolerance and self.reached in self.options.check_steps:
-                ended[~ended] = self.arrive(live[~ended])
+            for name, values in seen.items():
+                history.write(name, ticks, live, untiled(np.asarray(values)[:, : ticks.stop - ticks.start], len(live)))
+            ended = self.find_ended(live)
             share = 1.0 if ended.all() else self.reached / max(self.options.steps, 1)
             yield share - done
             done = share
@@ -153,87 +139,78 @@ class _Runs:
                     for leaf, varies in zip(self.state, kernel.varies, strict=True)
                 ]
                 live = live[~ended]
-                inputs = jax.tree.map(lambda x, live=live: tiled(x[..., live], tiles, width), (self.start, self.each))
+                inputs = self.inputs(live)
+
+    def inputs(self, live: np.ndarray) -> Tree:
+        return jax.tree.map(lambda x: tiled(x[..., live], self.shape.tiles, self.shape.width), (self.start, self.each))
+
+    def find_ended(self, live: np.ndarray) -> np.ndarray:
+        def counter(leaf: Any) -> np.ndarray:
+            return untiled(np.asarray(leaf), len(live)) if leaf.ndim else np.asarray(leaf)
+
+        finite_steps, self.extra_evaluations[live] = map(counter, self.state[-2:])  # the last fields of a State
+        ended = finite_steps < self.reached
+        self.history.steps[live[ended]], self.history.overflowed[live[ended]] = finite_steps[ended], True
+        if self.options.tolerance and self.reached in self.options.check_steps:
+            ended[~ended] = self.arrive(live[~ended])
+        return ended
 
     def nearest(self, params: np.ndarray, runs: Any = slice(None)) -> status.Nearest:
-        group, start = self.group, self.start[:, runs]
-        return minimum.nearest(
-            group.problem, group.judged, params, start, self.numbers(runs), self.options.bound, **self.where
-        )
+        group, start, bound = self.group, self.start[:, runs], self.options.bound
+        return minimum.nearest(group.problem, group.judged, params, start, self.numbers(runs), bound, **self.where)
 
     def arrive(self, runs: np.ndarray) -> np.ndarray:
         """Which runs are within the tolerance. Each is stopped where it came within it to stay."""
-        looks = self.options.tolerance_steps
-        looks = np.searchsorted(self.plan.ticks, looks[looks <= self.reached])
-        here = self.history["params"][looks[-1]][:, runs]
+        history, bound = self.history, self.options.bound
+        looks = np.searchsorted(history.ticks, self.options.looks_until(self.reached))
+        here = history.records["params"][:, looks[-1], runs]
         nearest = self.nearest(here, runs)
-        arrived = (nearest.distance(here) <= self.options.bound) & (nearest.reason <= status.Reason.flat_minimum)
+        arrived = (nearest.distance(here) <= bound) & (nearest.reason <= status.Reason.flat_minimum)
         if arrived.any():
-            runs, nearest, looks = runs[arrived], status.Nearest(*(part[..., arrived] for part in nearest)), looks[-17:]
-            within = nearest.distance(self.history["params"][looks][..., runs]) <= self.options.bound
-            self.last_tick[runs] = looks[len(looks) - np.logical_and.accumulate(within[::-1]).sum(axis=0)]
-            self.steps[runs], self.arrived[runs] = self.plan.ticks[self.last_tick[runs]], nearest.reason
+            runs, nearest = runs[arrived], status.Nearest(*(part[..., arrived] for part in nearest))
+            within = nearest.distance(history.records["params"][:, looks[:, None], runs].swapaxes(0, 1)) <= bound
+            stops = looks[len(looks) - np.logical_and.accumulate(within[::-1]).sum(axis=0)]
+            history.steps[runs], history.arrived[runs] = history.ticks[stops], nearest.reason
+            if "extra_evaluations" in history.records:
+                self.extra_evaluations[runs] = history.records["extra_evaluations"][stops, runs]
         return arrived
 
-    def at(self, name: str, steps: np.ndarray) -> np.ndarray:
-        """A record at some of the ticks. After its end a run stays where it stopped, or is NaN if it overflowed."""
-        ticks, history = self.plan.ticks, self.history[name]
-        rows = (
-            slice(None)
-            if len(steps) == len(ticks) and steps is self.options.kept_steps
-            else np.searchsorted(ticks, steps)
-        )
-        values = history[rows]
-        if (early := np.flatnonzero(self.overflowed | (self.steps < self.options.steps))).size:
-            last = np.moveaxis(history[self.last_tick[early], ..., early], 0, -1)
-            if history.dtype.kind == "f":
-                last = np.where(self.overflowed[early], np.nan, last)
-            is_over = (steps[:, None] >= self.steps[early]).reshape(len(steps), *[1] * (history.ndim - 2), -1)
-            values[..., early] = np.where(is_over, last, values[..., early])
+    def results(self) -> dict[str, np.ndarray]:
+        history, kept = self.history, self.options.kept_steps
+        history.overflowed |= (history.arrived < 0) & ~np.isfinite(history.records["params"][:, -1]).all(axis=0)
+        probes = history.at("params", status.probe_steps(self.options.steps)).swapaxes(0, 1)
+        arrays = {"params": probes[-1], "steps": history.steps, "evaluations": history.steps + self.extra_evaluations}
+        path = history.at("params", kept) if kept.size else probes[-1][:, None]
+        for name, landscape in {"loss": self.group.judged, **self.group.metrics}.items():
+            numbers = {key: np.tile(self.each[f"problem.{key}"], path.shape[1]) for key in landscape.swept}
+            curve = self.where_finite(landscape, path.reshape(len(path), -1), numbers).reshape(path.shape[1:])
+            arrays |= {name: curve[-1]} | ({f"{name}_curve": curve} if kept.size else {})
+        if kept.size and not self.plan.space.axes:
+            for name in history.records:
+                arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else history.at(name, kept), -2, 0)
+        return arrays | {"reason": self.reasons(probes, arrays["loss"])}
+
+    def where_finite(self, landscape: Landscape, points: np.ndarray, numbers: dict[str, np.ndarray]) -> np.ndarray:
+        if not self.history.overflowed.any():
+            return landscape.loss(points, numbers, **self.where)
+        finite, values = np.isfinite(points).all(axis=0), np.full(points.shape[1], np.nan, points.dtype)
+        numbers = {name: each[finite] for name, each in numbers.items()}
+        values[finite] = landscape.loss(np.compress(finite, points, 1), numbers, **self.where)
         return values
 
-    def results(self) -> dict[str, np.ndarray]:
-        options, judged, where = self.options, self.group.judged, self.where
-        self.overflowed |= (self.arrived < 0) & ~np.isfinite(self.history["params"][-1]).all(axis=0)
-        probes = self.at("params", status.probe_steps(options.steps))
-        end = probes[-1]
-        arrays = {"params": end, "steps": self.steps, "evaluations": self.steps.copy()}
-        if "extra_evaluations" in self.history:
-            arrays["evaluations"] += self.at("extra_evaluations", np.array([options.steps]))[0]
-
-        kept = options.kept_steps
-        path = self.at("params", kept) if kept.size else end[None]
-        points = np.moveaxis(path, 0, 1).reshape(len(end), -1)
-        for name, landscape in {"loss": judged, **self.group.metrics}.items():
-            numbers = {key: np.tile(values, len(path)) for key, values in self.numbers().items() if name == "loss"}
-            curve = _where_finite(landscape.loss, points, numbers, where).reshape(len(path), -1)
-            arrays |= {name: curve[-1], f"{name}_curve": curve} if kept.size else {name: curve[-1]}
-        if not self.plan.space.axes:
-            arrays |= {f"path:{name}": path if name == "params" else self.at(name, kept) for name in self.history}
-
+    def reasons(self, probes: np.ndarray, loss: np.ndarray) -> np.ndarray:
+        problem, judged, arrived = self.group.problem, self.group.judged, self.history.arrived
         blew_up = status.grows_geometrically(probes)
         if blew_up.any():
-            first_loss = judged.loss(self.start[:, blew_up], self.numbers(blew_up), **where)
-            blew_up[blew_up] = np.abs(arrays["loss"][blew_up]) > _BLOW_UP * np.abs(first_loss)
-        is_open = (self.arrived < 0) & ~blew_up & np.isfinite(arrays["loss"])
-        nearest = self.nearest(np.where(is_open, end, np.nan))
-        problem = self.group.problem
+            first_loss = judged.loss(self.start[:, blew_up], self.numbers(blew_up), **self.where)
+            blew_up[blew_up] = np.abs(loss[blew_up]) > _BLOW_UP * np.abs(first_loss)
+        nearest = self.nearest(np.where((arrived < 0) & ~blew_up & np.isfinite(loss), probes[-1], np.nan))
         has_minimum = not minimum.is_solvable(problem, judged) or problem.optimum is not None
-        reason = status.classify(probes, arrays["loss"], nearest, blew_up, has_minimum, options.bound)
-        return arrays | {"reason": np.where(self.arrived < 0, reason, self.arrived)}
+        reason = status.classify(probes, loss, nearest, blew_up, has_minimum, self.options.bound)
+        return np.where(arrived < 0, reason, arrived)
 
     def only_state(self) -> Tree:
         pairs = zip(self.state, self.kernel.varies, strict=True)
         return self.kernel.unpack(
             [np.asarray(leaf)[0, ..., 0] if varies else np.asarray(leaf) for leaf, varies in pairs]
         )
-
-
-def _where_finite(
-    function: Callable[..., np.ndarray], points: np.ndarray, numbers: dict[str, np.ndarray], where: Any
-) -> np.ndarray:
-    if (finite := np.isfinite(points).all(axis=0)).all():
-        return function(points, numbers, **where)
-    values = np.full(len(finite), np.nan, points.dtype)
-    values[finite] = function(points[:, finite], {name: x[finite] for name, x in numbers.items()}, **where)
-    return values

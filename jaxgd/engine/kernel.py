@@ -18,6 +18,7 @@ from jaxgd.names import Tree, named_leaves, under
 from jaxgd.optimizers import adapter
 
 RECORDABLE = ("gradients", "state", "step_sizes")
+_UNROLL = 16
 Values = Mapping[str, Any]
 
 
@@ -103,6 +104,7 @@ class Kernel:
             if spread == self.varies:
                 break
             self.varies = spread
+        self._worth_storing = sizing.worth_storing(self._step, self.varies + own)
         self.cost = sizing.cost(self._step, self.varies + own)
         self._is_elementwise = self.cost.is_elementwise and sizing.cost(self._observe, self.varies + own).is_elementwise
 
@@ -118,6 +120,8 @@ class Kernel:
     def _build(self, shape: Shape, device: Any) -> Callable[..., Tree]:
         on_cpu, width = device.platform == "cpu", shape.width
 
+        stored = self._worth_storing if on_cpu and width > 1 else set()
+
         def in_lanes(x: jax.Array) -> jax.Array:
             return x if width > 1 else x[..., 0]
 
@@ -129,12 +133,13 @@ class Kernel:
 
         def loop(state: list[jax.Array], inputs: Tree, strides: jax.Array) -> Tree:
             def step(state: list[jax.Array]) -> list[jax.Array]:
-                return conform(lanes.run(self._step, state, *inputs, on_cpu=on_cpu))
+                return conform(lanes.run(self._step, state, *inputs, on_cpu=on_cpu, stored=stored))
 
             def observe(state: list[jax.Array]) -> Tree:
                 return lanes.for_each_run(lanes.run(self._observe, state, *inputs, on_cpu=on_cpu), self.records, width)
 
-            return advance(step, observe, state, strides)
+            # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
+            return advance(step, observe, state, strides, _UNROLL if self._is_elementwise and not on_cpu else 1)
 
         def call(
             state: list[jax.Array],

@@ -23,6 +23,7 @@ Numbers = Mapping[str, np.ndarray]
 _CHUNK_NUMBERS = 2**16
 _CHUNK_NANOSECONDS = 1e8
 _NEGLIGIBLE_NANOSECONDS = 3e4
+_WORTH_THREADS = 2e6
 
 
 class Landscape:
@@ -155,7 +156,8 @@ class Landscape:
                 for result, part in zip(results, compiled(*arguments), strict=True):
                     result[..., span] = untiled(np.asarray(part), span.stop - first)
 
-        map_on_threads(fill, range(0, count, tiles * width), threads)
+        is_light = count * cost.of_tile(width) / width < _WORTH_THREADS
+        map_on_threads(fill, range(0, count, tiles * width), 1 if is_light else threads)
         return results
 
 

@@ -5,7 +5,7 @@ and a CPU then works on rows of two or three parameters; with the run last, it f
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -24,14 +24,19 @@ BROADCASTING = {"add", "add_any", "sub", "mul", "div", "max", "min", "pow", "sel
 BROADCASTING |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
 
 
-def run(program: Program, *args: Tree, on_cpu: bool) -> Tree:
-    """Call the program. An argument with one more axis than it was traced with holds a value for each run."""
+def run(program: Program, *args: Tree, on_cpu: bool, stored: Container[int] = ()) -> Tree:
+    """Call the program. An argument with one more axis than it was traced with holds a value for each run.
+
+    The `stored` slots are written to memory once, not computed again inside each of their users.
+    """
     values = program.constants | dict(zip(program.inputs, jax.tree.leaves(args), strict=True))
     for op in program.ops:
         operands = [values[slot] for slot in op.inputs]
         avals = [program.avals[slot] for slot in (*op.inputs, *op.outputs)]
         varies = [np.ndim(operand) > aval.ndim for operand, aval in zip(operands, avals, strict=False)]
         results = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
+        if op.outputs and op.outputs[0] in stored:
+            results = lax.optimization_barrier(results)
         values |= zip(op.outputs, results if op.primitive.multiple_results else [results], strict=True)
     return jax.tree.structure(program.result).unflatten([values[slot] for slot in program.outputs])
 

@@ -70,6 +70,10 @@ class Options:
         steps = np.append(np.arange(_LOOKS_PER_DOUBLING), spaced)
         return np.append(steps[steps < self.steps], self.steps)
 
+    def looks_until(self, check: int) -> np.ndarray:
+        """The `tolerance_steps` of the doubling that ends with this check."""
+        return self.tolerance_steps[self.tolerance_steps <= check][-_LOOKS_PER_DOUBLING - 1 :]
+
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names

@@ -38,7 +38,7 @@ class Descent(NamedTuple):
         """The next state, and what led to it."""
         iterate, taken = adapter.step(self.optimizer, state.iterate, self._objective(state.step))
         # A sum of zeros is NaN exactly when a term was not finite, and is cheaper than `all`.
-        zero = sum(jnp.sum(leaf - leaf) for leaf in jax.tree.leaves(state.iterate.params))
+        zero = sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(state.iterate.params))
         extra = state.extra_evaluations
         if not (isinstance(taken.extra_evaluations, int) and taken.extra_evaluations == 0):
             extra += jnp.where(zero == 0, taken.extra_evaluations, 0)
@@ -60,15 +60,25 @@ class Descent(NamedTuple):
 
 
 def advance(
-    step: Callable[[Tree], Tree], observe: Callable[[Tree], Tree], state: Tree, strides: jax.Array | tuple[int, int]
+    step: Callable[[Tree], Tree],
+    observe: Callable[[Tree], Tree],
+    state: Tree,
+    strides: jax.Array | tuple[int, int],
+    unroll: int = 1,
 ) -> tuple[Tree, Tree]:
     """Take each stride of steps in turn, and observe the state after it.
 
     `strides` is an array, whose values need no new compilation, or a fixed (count, stride), which `grad` needs.
     """
 
+    def repeat(times: Any, state: Tree, unroll: bool | None = None) -> Tree:
+        return lax.fori_loop(0, times, lambda _, state: step(state), state, unroll=unroll)
+
     def take(state: Tree, stride: Any) -> tuple[Tree, Tree]:
-        state = lax.fori_loop(0, stride, lambda _, state: step(state), state)
+        if unroll > 1:
+            state = lax.fori_loop(0, stride // unroll, lambda _, state: repeat(unroll, state, unroll=True), state)
+            stride %= unroll
+        state = repeat(stride, state)
         return state, observe(state)
 
     if isinstance(strides, tuple):

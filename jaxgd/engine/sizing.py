@@ -1,13 +1,14 @@
 """How much work a program is, and so how many runs share a tile and how many threads share the tiles."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxgd.engine import lanes
-from jaxgd.engine.program import Program
+from jaxgd.engine.program import Op, Program
 
 # Rough nanoseconds for each number. They only pace the work and never change an answer.
 _ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
@@ -18,6 +19,7 @@ _ELEMENTWISE = lanes.BROADCASTING | _DIVISIONS | _FUNCTIONS
 _ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finite", "convert_element_type", "copy"}
 _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "split", "stack"}
 _RESHAPING |= {"unstack", "stop_gradient", "iota"}
+_WORTH_A_STORE = 4  # operations
 _WIDEST_TILE = 256
 _TILE_MEMORY = 2**27
 
@@ -47,7 +49,7 @@ def cost(program: Program, varies: Sequence[bool]) -> Cost:
             shared = max((program.size(slot) for slot in op.inputs if slot not in varying), default=1)
             widest_shared = max(widest_shared, shared if terms else 1)
             per_tile += shared * _MEMORY if terms > lanes.SHORT_SUM else 0
-        if not (0 < terms <= lanes.SHORT_SUM or name in _ELEMENTWISE or name in _RESHAPING):
+        if not _fuses(program, op):
             is_elementwise, per_tile = False, per_tile + 150
         loops += name in _LOOPS
     # An inner loop is opaque; a line search, the usual one, works on the whole of the data several times.
@@ -56,23 +58,46 @@ def cost(program: Program, varies: Sequence[bool]) -> Cost:
     return Cost(per_run + hidden, per_tile, widest, widest_shared, is_elementwise)
 
 
+def worth_storing(program: Program, varies: Sequence[bool]) -> set[int]:
+    """Values that take some work and feed several results. XLA makes a loop for each result, and would repeat it."""
+    varying, results = program.varying(varies), set(program.outputs)
+    feeds: dict[int, list[frozenset[int]]] = defaultdict(list)
+    for op in reversed(program.ops):
+        fed = frozenset().union(
+            *({slot} if slot in results else frozenset().union(*feeds[slot]) for slot in op.outputs)
+        )
+        for slot in op.inputs:
+            feeds[slot].append(fed)
+    stored, work = set(), defaultdict[int, int](int)
+    for op in program.ops:
+        if op.outputs and (slot := op.outputs[0]) in varying and slot not in results and _fuses(program, op):
+            own = lanes.summed_terms(program, op) or op.primitive.name not in _RESHAPING
+            work[slot] = own + sum(work[operand] for operand in set(op.inputs))
+            if work[slot] >= _WORTH_A_STORE and len(set(feeds[slot])) > 1:
+                stored.add(slot)
+                work[slot] = 0
+    return stored
+
+
+def _fuses(program: Program, op: Op) -> bool:
+    name = op.primitive.name
+    return 0 < lanes.summed_terms(program, op) <= lanes.SHORT_SUM or name in _ELEMENTWISE or name in _RESHAPING
+
+
 def tile_width(work: Cost, device: Any) -> int:
     """The number of runs that step together: what fits in the cache, or more if that shares the data's traffic."""
     if device.platform != "cpu":
         memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
-        return power_of_two_below(min(2**20, memory // (8 * 32 * work.widest)))
+        return power_of_two_below(min(2**18, memory // (8 * 32 * work.widest)))
     in_cache = _cache_bytes() // (8 * 4 * work.widest)
     sharing_data = min(4 * work.widest_shared // work.widest, _TILE_MEMORY // (8 * work.widest))
     width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))
-    return width if width >= 4 else 1  # fewer lanes than a vector register holds are worse than none
+    # A run with values this wide fills the vector lanes by itself.
+    return width if max(in_cache, sharing_data) >= 8 else 1
 
 
 def power_of_two_below(number: float) -> int:
     return 1 << max(int(number).bit_length() - 1, 0)
-
-
-def power_of_two_above(number: float) -> int:
-    return 1 << (max(int(number), 1) - 1).bit_length()
 
 
 def cores() -> int:

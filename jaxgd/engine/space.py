@@ -163,3 +163,8 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return tuple(map(_hashable, value)) if type(value) is list else value
+
+
+def identity(choice: Any) -> Any:
+    """What makes two entries of an axis the same choice."""
+    return id(choice) if callable(choice) or hasattr(choice, "update") else repr(choice)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxgd.engine import compiling, method
 from jaxgd.engine.kernel import Kernel
 from jaxgd.engine.landscape import Landscape
+from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import Options
 from jaxgd.engine.space import Space, identity, whole
 from jaxgd.errors import InputError, unknown
@@ -110,6 +111,7 @@ def _belongs_to_optimizer(name: str) -> bool:
 def _split(space: Space, looped: Sequence[str]) -> Sequence[np.ndarray | range]:
     if not looped:
         return [range(space.size)]
+    require_memory(64 * space.size, f"sorting {space.size:,} runs by {looped[0]}", "sweep one choice at a time")
     runs, code = np.arange(space.size), np.zeros(space.size, int)
     for name in looped:
         seen: dict[Any, int] = {}

@@ -11,7 +11,6 @@ from jaxgd.engine.cutting import cut
 from jaxgd.engine.groups import Group as Group
 from jaxgd.engine.groups import make_groups
 from jaxgd.engine.kernel import Shape
-from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import Options
 from jaxgd.engine.space import Space, whole
 from jaxgd.errors import InputError

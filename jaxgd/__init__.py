@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxgd.comparison import compare as compare
     from jaxgd.analysis import curvature as curvature
+    from jaxgd.analysis import explain as explain
     from jaxgd.analysis import predict as predict
     from jaxgd.engine.descend import Run as Run
     from jaxgd.engine.descend import descend as descend
@@ -33,7 +34,7 @@ _HOMES = {
     "engine.scan": ["scan"],
     "comparison": ["compare"],
     "experiment.blackboard": ["first_steps"],
-    "analysis": ["curvature", "predict"],
+    "analysis": ["curvature", "predict", "explain"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

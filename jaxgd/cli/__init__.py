@@ -1,0 +1,26 @@
+"""The command line: one file for each command. They import what they need when they run, so `--help` is quick."""
+
+import io
+import sys
+
+import typer
+
+from jaxgd.cli import listing, run
+from jaxgd.cli.terminal import guarded
+
+app = typer.Typer(
+    help="A gradient-descent laboratory. Start with: jaxgd run linear_regression",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(guarded(run.command))
+app.command("list")(guarded(listing.command))
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error already does
+    app(prog_name="jaxgd")

@@ -1,0 +1,106 @@
+"""What the commands share: flags, errors, progress and printing."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxgd.errors import InputError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder.  [default: results/NAME]")]
+_SECONDS_BEFORE_BAR = 1.0
+_PIPE_WIDTH = 200
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Bad input and Ctrl-C end in one line and an exit status."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except InputError as error:
+            print(f"jaxgd: {_inert(str(error))}", file=sys.stderr)
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            print("jaxgd: stopped; the same command carries on any unfinished sweep", file=sys.stderr)
+            raise typer.Exit(130) from None
+
+    return run
+
+
+@contextmanager
+def working() -> Iterator[Callable[[str, float], None] | None]:
+    """Gives a progress callback, whose bar appears on long work. What a user's code prints goes to standard error."""
+    with redirect_stdout(sys.stderr):
+        if not sys.stderr.isatty():
+            yield None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        name = progress.TextColumn("{task.description}", markup=False)
+        columns = name, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
+        bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+        task, started = bar.add_task("", total=1), time.monotonic()
+
+        def advance(title: str, share: float) -> None:
+            if bar.tasks[0].description != _inert(title):
+                bar.reset(task, description=_inert(title))
+            bar.update(task, completed=share)
+            if time.monotonic() - started > _SECONDS_BEFORE_BAR:
+                bar.start()
+
+        try:
+            yield advance
+        finally:
+            bar.stop()
+
+
+def _inert(text: str) -> str:
+    """Text whose control characters are shown, not obeyed."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def say(*lines: object) -> None:
+    print(*(_inert(str(line)) for line in lines), sep="\n")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Numbers stand to the right, and every cell is plain text."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows, table = list(rows), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(columns):
+        is_number = all(isinstance(row[index], int | float | None) for row in rows)
+        table.add_column(Text(_inert(name)), justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_inert(cell(value))) for value in row))
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+    print()
+
+
+def cell(value: Any) -> str:
+    """
+    >>> cell(100000), cell(1 / 3), cell(None)
+    ('100,000', '0.3333333', '')
+    """
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return "" if value is None else f"{value:,}" if type(value) is int else str(value)

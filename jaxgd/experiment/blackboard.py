@@ -1,0 +1,65 @@
+"""A run's first steps as a table that can be checked by hand."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from jaxgd.engine import space
+from jaxgd.engine.descend import Run, prepare_run
+from jaxgd.engine.kernel import RECORDABLE
+
+MOST_FIRST_STEPS = 1000
+_MOST_COORDINATES = 8
+
+
+@dataclass(frozen=True)
+class Blackboard:
+    """One row for each step and coordinate: what it was before the step, and the step size then applied."""
+
+    columns: list[str]
+    rows: list[list[Any]]
+    left_out: int  # coordinates
+
+    def __repr__(self) -> str:
+        cells = [self.columns, *([f"{x:.7g}" if isinstance(x, float) else str(x) for x in row] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+        return "\n".join(lines + [f"and {self.left_out:,} more coordinates"] * bool(self.left_out))
+
+
+def first_steps(run: Run, count: int = 3) -> Blackboard:
+    """The start and the next `count` steps. A run that did not record them takes those steps again.
+
+    >>> from jaxgd import adagrad, descend, quadratic
+    >>> first_steps(descend(quadratic([4]), adagrad(0.5), steps=100), 1)
+    step  parameter  value  gradient  sum_of_squares  step size
+       0       w[0]      1         4               0      0.125
+       1       w[0]    0.5         2              16  0.1118034
+    """
+    count, plan = min(space.whole("first_steps", count, 0, MOST_FIRST_STEPS), run.steps), run.plan
+    if not run.history.keys() >= {*RECORDABLE} or run.path_steps[: count + 1].tolist() != [*range(count + 1)]:
+        options = replace(plan.options, steps=count, record=RECORDABLE, tolerance=None, metrics=())
+        run = prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options, 1)(None)
+    layout = plan.problem.layout
+    columns = {"value": layout.flatten(run.path), "gradient": layout.flatten(run.history["gradients"])}
+    for name, values in run.history["state"].items():
+        # Each part of the state that is shaped like a parameter, and named after it, stands beside it.
+        owners = [leaf for leaf, shape in layout.shapes.items() if _is_of(name, leaf) and values.shape[1:] == shape]
+        if owners and values.dtype.kind == "f":
+            leaf = max(owners, key=len)
+            column = columns.setdefault(name.removesuffix(leaf).rstrip("."), np.full_like(columns["value"], np.nan))
+            column[:, layout.spans[leaf]] = values.reshape(len(values), -1)
+    columns["step size"] = layout.flatten(run.history["step_sizes"])
+    names = list(islice(layout.coordinates(), _MOST_COORDINATES))
+    rows = [
+        [step, name, *(float(column[step, index]) for column in columns.values())]
+        for step in range(min(count + 1, len(run.path_steps)))
+        for index, name in enumerate(names)
+    ]
+    return Blackboard(["step", "parameter", *columns], rows, layout.size - len(names))
+
+
+def _is_of(state: str, leaf: str) -> bool:
+    return state.endswith(leaf if leaf[:1] in ("", "[") else f".{leaf}")

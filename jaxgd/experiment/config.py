@@ -1,0 +1,168 @@
+"""Reads a TOML config and applies `--set` to it."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxgd import storage, usercode
+from jaxgd.errors import InputError, unknown
+from jaxgd.experiment import bundled, settings
+from jaxgd.experiment.options import CHOOSING, OPTIONS, READING
+from jaxgd.experiment.settings import Settings, flat, head, located, overlaid
+from jaxgd.names import join, under
+
+MOST_BYTES = 16 * 2**20
+_INTEGERS = range(-(2**63), 2**63)
+_DEEPEST = 32
+
+
+@dataclass
+class Config:
+    """A config's tables as flat settings, in which every file has its full path."""
+
+    name: str
+    source: str  # how messages name it
+    description: str = ""
+    problem: Settings = field(default_factory=dict)
+    defaults: Settings = field(default_factory=dict)
+    # By kind ("runs", "sweeps" or "comparisons"), then by name.
+    sections: dict[str, dict[str, Settings]] = field(default_factory=lambda: {kind: {} for kind in OPTIONS})
+    overridden: set[str] = field(default_factory=set)  # the defaults that came from `--set`
+
+    @property
+    def files(self) -> list[str]:
+        return sorted(set(settings.files([self.problem, self.defaults, self.sections])))
+
+    def resolved(self, kind: str, name: str) -> Settings:
+        """One section's settings over the defaults."""
+        return overlaid(self.defaults, self.sections[kind][name], self.overridden)
+
+
+def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
+    """A bundled experiment or a file, with each `KEY=VALUE` of `overrides` applied."""
+    try:
+        file = bundled.locate(name_or_file)
+        with file.open("rb") as stream:
+            content = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{name_or_file}: cannot read it ({error.strerror}); check the path") from None
+    with located(name_or_file):
+        config = from_tables(_parsed(content), file.stem, str(name_or_file), file.absolute().parent)
+    for override in overrides:
+        with located(f"--set {override:.80}"):
+            _override(config, override)
+    _give_start_to_own_loss(config)
+    return config
+
+
+def _parsed(content: bytes) -> dict[str, Any]:
+    if len(content) > MOST_BYTES:
+        raise InputError(f"a config may hold {MOST_BYTES // 2**20} MB; put the data in a file of its own")
+    try:
+        return _bounded(tomllib.loads(content.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        mend = "; write a Windows path with / or in single quotes" * bool(re.search(r"hex value|'\\'", str(error)))
+        raise InputError(f"it is not valid TOML: {error}{mend}") from None
+
+
+def _bounded(value: Any, depth: int = 0) -> Any:
+    if depth > _DEEPEST:
+        raise InputError(f"tables and lists may be nested {_DEEPEST} deep; flatten them")
+    if isinstance(value, int) and value not in _INTEGERS:
+        raise InputError("a whole number must fit in 64 bits; write a large one as in 1e30")
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _bounded(part, depth + 1)
+    return value
+
+
+def from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -> Config:
+    """A config from parsed TOML, whose files are relative to `folder`."""
+    tables = dict(tables)
+    version = _table("provenance", tables.pop("provenance", {})).get("format_version", 0)
+    if not isinstance(version, int) or version > storage.FORMAT_VERSION:
+        raise InputError(f"its format is version {version}, and this jaxgd reads {storage.FORMAT_VERSION}; upgrade")
+    config = Config(name, source, str(tables.pop("description", "")))
+    config.problem = flat(_table("problem", tables.pop("problem", {})), folder)
+    for kind, sections in config.sections.items():
+        for title, table in _table(kind, tables.pop(kind, {})).items():
+            if not isinstance(table, dict):
+                raise InputError(f"{kind}.{title} must be a table; put settings under a name, as in [{kind}.first]")
+            for contender in _table("optimizers", table.get("optimizers", {})) if kind == "comparisons" else ():
+                if head(contender) != contender:
+                    raise InputError(f'{kind}.{title}: give {contender!r} a plain name, and optimizer = "{contender}"')
+            sections[title] = flat(table, folder)
+    config.defaults = flat(tables, folder)
+    _give_start_to_own_loss(config)
+    return config
+
+
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, as in [{name}{'.first' * (name in OPTIONS)}], not {value!r:.40}")
+    return value
+
+
+def _give_start_to_own_loss(config: Config) -> None:
+    """The first `init` gives a user's parameters their shapes, which a later scalar then fills."""
+    if usercode.is_reference(config.problem.get("kind")) and not settings.within("init", config.problem):
+        for table in (config.defaults, *config.sections["runs"].values()):
+            if names := [name for name in table if head(name) == "init" and not isinstance(table[name], dict)]:
+                config.problem |= {name: table.pop(name) if table is config.defaults else table[name] for name in names}
+                return
+
+
+def _override(config: Config, override: str) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not key or not equals:
+        raise InputError("write KEY=VALUE, as in steps=1000")
+    value, kind = _value(text), head(key)
+    if key == "description":
+        config.description = text
+    elif kind == "problem":
+        changes = flat(_as_table(key, under(kind, key), value), Path.cwd())
+        # New data replaces the old, whichever way that was given.
+        stale = ["x", "y"] if "data" in changes else ["data", *READING, *CHOOSING] * bool({"x", "y"} & changes.keys())
+        config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
+    elif kind in config.sections:
+        sections = config.sections[kind]
+        name, rest = _section(kind, under(kind, key) or "", sections)
+        sections[name] = overlaid(sections.get(name, {}), flat(_as_table(key, rest, value), Path.cwd()))
+    else:
+        changes = flat({key: value}, Path.cwd())
+        config.defaults = overlaid(config.defaults, changes)
+        config.overridden |= changes.keys()
+
+
+def _value(text: str) -> Any:
+    """TOML, or else a number as people type it, such as `.5`, or else text."""
+    try:
+        return _bounded(tomllib.loads(f"value = {text}")["value"])
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        return float(text) if re.fullmatch(r"[-+]?(\d+\.|\.\d+)(e[-+]?\d+)?", text) else text
+
+
+def _as_table(key: str, rest: str | None, value: Any) -> dict[str, Any]:
+    if not rest and not isinstance(value, dict):
+        raise InputError(f"{key} is a table; name one of its keys, as in {join(key, 'KEY')}=VALUE")
+    return {rest: value} if rest else value
+
+
+def _section(kind: str, key: str, sections: dict[str, Settings]) -> tuple[str, str]:
+    """The section that `key` begins with, and the rest. Giving an optimizer or a whole table adds a section."""
+    for name in sorted(sections, key=len, reverse=True):
+        for spelling in (name, f'"{name}"'):
+            if key == spelling or key.startswith(f"{spelling}."):
+                return name, key[len(spelling) + 1 :]
+    name, _, rest = key.partition(".")
+    if not name or rest not in ("", "optimizer"):
+        raise unknown(kind.removesuffix("s"), name, sections)
+    return name, rest

@@ -1,0 +1,66 @@
+"""A problem's rows: inline as x and y, or from a file, in which no value may be missing."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.experiment.options import CHOOSING, DATA, READING, checked
+from jaxgd.experiment.settings import Settings
+from jaxgd.names import as_numbers
+
+if TYPE_CHECKING:
+    from jaxgd.tables import Design
+
+Rows = tuple[Any, Any]
+
+
+def rows(table: Settings, kind: str) -> tuple[Rows | None, "Design | None"]:
+    inline = [key for key in ("x", "y") if key in table]
+    if "data" not in table:
+        for key in (key for key in table if key in READING or key in CHOOSING):
+            raise InputError(f'{key} is for data from a file; give data = "FILE", or leave {key} out')
+        if len(inline) == 1:
+            raise InputError(f"{inline[0]} is given alone; give both x and y")
+        return (table["x"], table["y"]) if inline else None, None
+    if inline:
+        raise InputError("give either data, or x and y, not both")
+
+    from jaxgd import tables
+
+    model = kind if kind in ("logistic", "softmax") else "softmax" if table.get("classify") else "least_squares"
+    source = tables.read(checked(table, DATA)["data"], **checked(table, READING))
+    design = _complete(tables.design, source, **{"model": model} | checked(table, CHOOSING))
+    return (_features(design.x), design.y), design
+
+
+def held_out(file: str, reading: Settings, design: "Design") -> Rows:
+    """Another file's rows, with the features and classes of `design`."""
+    from jaxgd import tables
+
+    source = tables.read(file, **reading)
+    only_target = design.recipe | {"inputs": {design.target: design.classes or None}, "formula": None}
+    x, y = (_complete(tables.apply_recipe, recipe, source).x for recipe in (design.recipe, only_target))
+    # Classes come as one 0/1 column for each but the first.
+    return _features(x), y @ np.arange(1.0, y.shape[1] + 1)
+
+
+def as_arrays(x: Any, y: Any) -> Rows:
+    """Rows for a user's loss. Class indices stay integers."""
+    is_classes = isinstance(y, np.ndarray) and y.dtype.kind == "i"
+    x, y = as_numbers(x, "x"), y if is_classes else as_numbers(y, "y")
+    if x.shape[:1] != y.shape[:1] or not x.ndim:
+        raise InputError(f"x and y must be lists of the same length, but have shapes {x.shape} and {y.shape}")
+    return x, y
+
+
+def _complete(make: Any, *arguments: Any, **options: Any) -> Any:
+    try:
+        return make(*arguments, missing="error", **options)
+    except InputError as error:  # a config has no `missing` to set
+        raise InputError(str(error).replace('set missing to "drop"', "delete the row")) from None
+
+
+def _features(x: np.ndarray) -> np.ndarray:
+    """One feature has one scalar weight."""
+    return x[:, 0] if x.shape[1] == 1 else x

@@ -1,0 +1,140 @@
+"""The output folder. `resolved.toml` says whose results it holds, and nobody else's are ever written there."""
+
+import hashlib
+import itertools
+import json
+import os
+import platform
+import re
+import sys
+import tomllib
+from collections.abc import Collection, Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tomli_w
+
+from jaxgd import storage
+from jaxgd.engine.landscape import Landscape
+from jaxgd.errors import InputError
+from jaxgd.experiment.config import Config
+from jaxgd.experiment.sections import Section
+from jaxgd.experiment.settings import head
+from jaxgd.problems import Problem
+
+RECORD = "resolved.toml"
+_LIBRARIES = ("jaxgd", "jax", "jaxlib", "optax", "numpy")
+_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
+
+
+def file_name(name: str, siblings: Collection[str] = ()) -> str:
+    """A name that is one file of its own on every system, whatever text it comes from.
+
+    >>> file_name("gd_1e-6"), file_name("../up")[:3]
+    ('gd_1e-6', 'up-')
+    """
+    if _PLAIN.fullmatch(name) and all(other == name or other.lower() != name.lower() for other in siblings):
+        return name
+    words = "_".join(re.findall(r"\w+", name, re.ASCII))[:48] or "unnamed"
+    return f"{words}-{_hash(ascii(name).encode())[:8]}"
+
+
+def files_of(section: Section, config: Config) -> dict[str, Path]:
+    """Where in the folder a section's numbers go: under "", or under each optimizer of a comparison."""
+    stem = Path(section.kind, file_name(section.name, config.sections[section.kind]))
+    if section.kind != "comparisons":
+        return {"": Path(f"{stem}.nc")}
+    return {name: stem / f"{file_name(name, section.contenders)}.nc" for name in section.contenders}
+
+
+def record(config: Config, sections: Iterable[Section], problem: Problem) -> dict[str, Any]:
+    """A config that repeats the experiment, with what its numbers depend on under `provenance`."""
+    tables: dict[str, Any] = {"problem": config.problem}
+    for section in sections:
+        own = dict(section.settings)
+        if section.kind == "sweeps":  # in a sweep's own table, a start that is a vector would be read as an axis
+            vectors = [key for key in sorted(section.inherited) if head(key) == "init" and type(own[key]) is list]
+            tables |= {key: own.pop(key) for key in vectors}
+        tables.setdefault(section.kind, {})[section.name] = own
+    hashes = {file: _file_hash(file) for file in _with_imported_neighbours(config.files)}
+    leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(problem.data)]
+    facts = {
+        "format_version": storage.FORMAT_VERSION,
+        "versions": {name: found.version for name in _LIBRARIES for found in _installed(name)},
+        **({"data_sha256": _hash(*(leaf.data for leaf in leaves))} if leaves else {}),
+        # A user's loss may read files of its own, and what it traces to shows that.
+        **({"loss_sha256": Landscape(problem).digest} if problem.kind == "custom" else {}),
+    }
+    identity = json.dumps([tables, facts, sorted(hashes.values())], default=str)
+    for file, digest in hashes.items():  # so that moving a project changes nothing
+        identity = identity.replace(json.dumps(file)[1:-1], digest)
+    provenance = {"fingerprint": _hash(identity.encode()), "python": platform.python_version(), "files": hashes}
+    return {"description": config.description, **tables, "provenance": facts | provenance}
+
+
+def _installed(name: str) -> list[metadata.Distribution]:
+    """Nothing for a checkout that is used where it lies."""
+    return list(itertools.islice(metadata.distributions(name=name), 1))
+
+
+def _with_imported_neighbours(files: list[str]) -> list[str]:
+    folders = {os.path.dirname(os.path.realpath(file)) for file in files if file.endswith(".py")}
+    imported = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()) if folders)
+    return sorted({*files, *(file for file in imported if file and os.path.dirname(file) in folders)})
+
+
+def _hash(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def _file_hash(file: str) -> str:
+    if not os.path.isfile(file):
+        return "missing"  # which whatever needs the file reports
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def choose(name: str, out: str | Path | None, record: dict[str, Any], files: Collection[Path]) -> Path:
+    """`out`, or else the first of results/NAME, results/NAME-2, … where nothing would be lost. Writes nothing."""
+    if out is not None:
+        if obstacle := _obstacle(Path(out), record, files):
+            raise InputError(f"{out} {obstacle}; choose another folder with --out")
+        return Path(out)
+    stem = Path("results", file_name(name))
+    folders = itertools.chain([stem], (Path(f"{stem}-{number}") for number in itertools.count(2)))
+    return next(folder for folder in folders if not _obstacle(folder, record, files))
+
+
+def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> str | None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        return "is not a folder"
+    if not os.path.lexists(folder / RECORD):
+        return next((f"already holds a file {file}" for file in files if os.path.lexists(folder / file)), None)
+    try:
+        earlier = tomllib.loads((folder / RECORD).read_text("utf-8", "surrogateescape"))["provenance"]["fingerprint"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return f"already holds a file {RECORD}"
+    is_same = earlier == record["provenance"]["fingerprint"]
+    return None if is_same else "holds the results of other settings, data, code or library versions"
+
+
+def claim(folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
+    """Mark the folder as this experiment's, before any result goes into it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / RECORD).touch(exist_ok=False)  # of two processes, only one gets to create it
+    except FileExistsError:
+        choose("", folder, record, files)
+    else:
+        try:
+            with storage.atomic(folder / RECORD) as temporary:
+                temporary.write_text(tomli_w.dumps(record), "utf-8", "surrogateescape")
+        except BaseException:
+            (folder / RECORD).unlink()
+            raise

@@ -1,0 +1,144 @@
+"""The `[problem]` table as a `Problem`, with the starts and metrics that belong to it."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgd import usercode
+from jaxgd.engine.compiling import explained
+from jaxgd.errors import InputError, unknown
+from jaxgd.experiment import data
+from jaxgd.experiment.options import ARGUMENTS, CHOOSING, DATA, READING, checked
+from jaxgd.experiment.settings import Settings, head, located, within
+from jaxgd.names import Tree, as_numbers
+from jaxgd.problems import KINDS, Problem
+
+if TYPE_CHECKING:
+    from jaxgd.tables import Design
+
+Load = Callable[[str], Callable[..., Any]]
+_FILE_KEYS = [*DATA, *READING, *CHOOSING]
+
+
+@dataclass(frozen=True)
+class Setup:
+    problem: Problem
+    design: "Design | None"  # of data from a file
+    reading: Settings
+    load: Load
+
+    def started_by(self, reference: str) -> Problem:
+        """The problem with the user's `init(key)` as its start."""
+        own = self.problem
+        solve, shrink = (step and partial(_as_if_started_at, own.init, step) for step in (own.solve, own.shrink))
+        started = replace(own, init=self.load(reference), solve=solve, shrink=shrink)
+        if explained("init(key) failed", lambda: started.layout) != own.layout:
+            raise InputError(f"init gives parameters {started.layout.shapes}; expected {own.layout.shapes}")
+        return started
+
+    def metrics(self, settings: Settings) -> dict[str, Any]:
+        """What is under `metrics`, as `descend` takes it."""
+        listed = settings.get("") or []
+        listed = [listed] if isinstance(listed, str) else listed
+        if not isinstance(listed, list) or not all(isinstance(metric, str) for metric in listed):
+            raise InputError(f"metrics must be a list of names or a table, not {listed!r:.60}")
+        tables = {metric.rpartition(":")[2]: {"": metric} for metric in listed}
+        tables |= {head(name): within(head(name), settings) for name in settings if head(name)}
+        found = {}
+        for name, table in tables.items():
+            with located(f"metrics.{name}"):
+                found[name] = self._metric(table)
+        return found
+
+    def _metric(self, table: Settings) -> Any:
+        if isinstance(metric := table.get(""), str) and len(table) == 1:
+            return self.load(metric) if usercode.is_reference(metric) else metric
+        if "" in table or "data" not in table:
+            raise InputError('give a name, "file.py:function", or a held-out file as in {data = "test.csv"}')
+        for key in (key for key in table if key not in ("data", "measure", *READING)):
+            raise unknown("key", key, ["data", "measure", *READING])
+        if self.design is None:
+            raise InputError("a held-out file needs the problem's own data in a file too; set problem.data")
+        shared = {key: value for key, value in self.reading.items() if key != "sheet"}
+        rows = data.held_out(checked(table, DATA)["data"], shared | checked(table, READING), self.design)
+        # A penalty belongs to training, not to the score.
+        numbers = self.problem.numbers if self.problem.kind == "custom" else {}
+        held_out = replace(self.problem, data=rows, numbers=numbers, solve=None, shrink=None)
+        if (measure := str(table.get("measure", "loss"))) == "loss":
+            return held_out
+        if not usercode.is_reference(measure) and measure not in held_out.metrics:
+            raise unknown("measure", measure, ["loss", *held_out.metrics])
+        return replace(held_out, loss=held_out.metrics.get(measure) or self.load(measure), numbers={})
+
+
+def _as_if_started_at(init: Tree, step: Callable[[Problem], Any], problem: Problem) -> Any:
+    return step(replace(problem, init=init))
+
+
+def build(table: Settings, load: Load) -> Setup:
+    kind = table.get("kind")
+    if not isinstance(kind, str):
+        raise InputError(f'kind must be "file.py:function" or one of {", ".join(KINDS)}')
+    is_own = usercode.is_reference(kind)
+    if not is_own and kind not in KINDS:
+        raise unknown("kind", kind, KINDS)
+    takes = {} if is_own else inspect.signature(KINDS[kind]).parameters
+    data_keys = ["x", "y", *_FILE_KEYS] if is_own or "x" in takes else []
+    keys = ["kind", *takes, *data_keys, *["init"] * is_own]
+    others = {
+        name: value for name, value in table.items() if name not in keys and not (is_own and head(name) == "init")
+    }
+    if data_keys and not is_own:
+        _refuse_unknown(others, keys)
+
+    arguments = {name: value for name, value in table.items() if name in takes}
+    checked(arguments, {name: ARGUMENTS[p.annotation] for name, p in takes.items() if p.annotation in ARGUMENTS})
+    if not math.isfinite(arguments.get("l2", 0)):
+        raise InputError(f"l2 must be finite, but is {arguments['l2']}")
+    rows, design = data.rows(table, kind) if data_keys else (None, None)
+    if is_own:
+        problem = Problem(load(kind), _start(within("init", table), load), rows and data.as_arrays(*rows))
+        explained("init(key) failed", lambda: problem.layout)
+    else:
+        if data_keys and rows is None:
+            raise InputError(f'{kind} needs data; give data = "FILE", or x and y')
+        arguments |= {"x": rows[0], "y": rows[1]} if rows else {}
+        arguments |= {"intercept": False} if design and not design.intercept and "intercept" in takes else {}
+        for name in (name for name, p in takes.items() if p.default is p.empty and name not in arguments):
+            raise InputError(f"{kind} needs a value for {name}")
+        problem = explained(f"{kind} cannot be made", lambda: KINDS[kind](**arguments))
+
+    keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
+    if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):
+        _refuse_unknown(others, [*keys, *(keyword.name for keyword in keywords)])
+    if not is_own:
+        checked(others, dict.fromkeys(others, ARGUMENTS[float]))
+        others = {name: float(as_numbers(value, name)) for name, value in others.items()}
+    return Setup(problem.with_numbers(**others), design, checked(table, READING), load)
+
+
+def _refuse_unknown(settings: Settings, valid: list[str]) -> None:
+    for name in (name for name in settings if name not in valid):
+        raise unknown("key", name, dict.fromkeys(valid))
+
+
+def _start(parts: Settings, load: Load) -> Tree:
+    """The pytree that flat settings spell out."""
+    if not parts:
+        raise InputError('your own loss needs a start, as in init = {x = 0.0} or init = "file.py:function"')
+    if "" not in parts:
+        if indexed := [name for name in parts if "[" in name]:
+            raise InputError(f"init.{indexed[0]} needs a shape; give all of it as a list")
+        return {key: _start(within(key, parts), load) for key in dict.fromkeys(map(head, parts)) if key}
+    if len(parts) > 1:
+        raise InputError("init gives the parameters their shapes, so give each of them once")
+    if usercode.is_reference(value := parts[""]):
+        return load(value)
+    if isinstance(value, list) and any(isinstance(part, dict) for part in value):
+        return [_start(part if isinstance(part, dict) else {"": part}, load) for part in value]
+    return _start(value, load) if isinstance(value, dict) else np.array(as_numbers(value, "init"))

@@ -1,0 +1,128 @@
+"""What an experiment found, and its forms for a file and for JSON."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgd.comparison import Comparison
+from jaxgd.engine.descend import Run
+from jaxgd.experiment.blackboard import Blackboard
+from jaxgd.experiment.config import Config
+from jaxgd.names import Tree, join, named_leaves
+from jaxgd.problems import Problem
+from jaxgd.status import STATUSES
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from jaxgd.tables import Design
+
+_CELLS_AT_ONCE = 2**20
+
+
+@dataclass(eq=False)
+class Results:
+    """Everything under the names that the config gave it, in the config's order."""
+
+    config: Config
+    problem: Problem
+    design: "Design | None"  # the columns and classes of data from a file
+    folder: Path
+    runs: dict[str, Run] = field(default_factory=dict)
+    sweeps: "dict[str, xr.Dataset]" = field(default_factory=dict)
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
+    blackboards: dict[str, Blackboard] = field(default_factory=dict)
+    # By kind and name: the file under "", or one for each optimizer of a comparison.
+    files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        """The results as strict JSON holds them."""
+        optimum = self.problem.optimum
+        return plain(
+            {
+                "runs": {name: self._run(name) for name in self.runs},
+                "sweeps": {
+                    name: {"counts": status_counts(table), "file": self.files["sweeps", name][""]}
+                    for name, table in self.sweeps.items()
+                },
+                "comparisons": {name: self._comparison(name) for name in self.comparisons},
+                "optimum": optimum and {"loss": optimum.loss, "params": optimum.params},
+                "notes": self.design.notes if self.design else [],
+                "folder": self.folder,
+            }
+        )
+
+    def _run(self, name: str) -> dict[str, Any]:
+        fields = ("status", "reason", "steps", "evaluations", "loss", "params", "metrics")
+        found = {key: getattr(self.runs[name], key) for key in fields} | {"file": self.files["runs", name][""]}
+        if board := self.blackboards.get(name):
+            found["first_steps"] = [dict(zip(board.columns, row, strict=True)) for row in board.rows]
+        return found
+
+    def _comparison(self, name: str) -> dict[str, Any]:
+        comparison, files = self.comparisons[name], self.files["comparisons", name]
+        fields = ("settings", "median", "scores", "failures", "evaluations", "tuning_evaluations", "trials", "edges")
+        standings = {
+            one.name: {key: getattr(one, key) for key in fields} | {"file": files[one.name]}
+            for one in comparison.standings
+        }
+        winner = comparison.winner and comparison.winner.name
+        return {"by": comparison.by, "winner": winner, "optimizers": standings, "notes": comparison.notes}
+
+
+def plain(value: Tree) -> Any:
+    """`value` in JSON's own types, with None for a number that is not finite.
+
+    >>> plain({"w": np.array([1.0, np.nan])})
+    {'w': [1.0, None]}
+    """
+    if isinstance(value, Mapping):
+        return {str(key): plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(part) for part in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Path):
+        return str(value.absolute())
+    leaves = named_leaves(value)  # a model of a class of its own
+    return getattr(value, "__name__", str(value)) if "" in leaves else plain(leaves)
+
+
+def slabs(table: "xr.Dataset") -> "list[xr.Dataset]":
+    """A sweep in pieces that fit in memory."""
+    if not (sizes := table["loss"].sizes):
+        return [table]
+    longest = max(sizes, key=lambda dim: sizes[dim])
+    width = max(1, _CELLS_AT_ONCE * sizes[longest] // table["loss"].size)
+    return [table.isel({longest: slice(first, first + width)}) for first in range(0, sizes[longest], width)]
+
+
+def status_counts(table: "xr.Dataset") -> dict[str, int]:
+    counts = dict.fromkeys(STATUSES, 0)
+    for words in (slab["status"].values for slab in slabs(table)):
+        counts = {status: count + int(np.sum(words == status)) for status, count in counts.items()}
+    return counts
+
+
+def as_dataset(run: Run) -> "xr.Dataset":
+    """A run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
+    import xarray as xr
+
+    ends = {key: getattr(run, key) for key in ("loss", "status", "reason", "steps", "evaluations")} | dict(run.metrics)
+    variables: dict[str, Any] = {name: ((), value) for name, value in ends.items()}
+    along = {"path": run.path, "loss_curve": run.losses}
+    along |= {f"{name}_curve" if name in run.metrics else name: tree for name, tree in run.history.items()}
+    for prefix, tree in {"params": run.params, **along}.items():
+        for leaf, values in named_leaves(tree).items():
+            leading, owner = ("step",) * (prefix != "params"), join("state" if prefix == "state" else "params", leaf)
+            axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
+            variables[join(prefix, leaf)] = ((*leading, *axes), values)
+    return xr.Dataset(variables, {"step": run.path_steps}, {"label": run.label})

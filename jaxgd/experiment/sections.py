@@ -1,0 +1,118 @@
+"""One run, sweep or comparison of a config, as checked work for the layers below."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxgd import usercode
+from jaxgd.comparison import prepare_comparison
+from jaxgd.engine import space
+from jaxgd.engine.descend import prepare_run
+from jaxgd.engine.execute import Progress
+from jaxgd.engine.options import Options
+from jaxgd.engine.sweep import prepare_sweep
+from jaxgd.errors import InputError, unknown
+from jaxgd.experiment.blackboard import MOST_FIRST_STEPS
+from jaxgd.experiment.config import Config
+from jaxgd.experiment.options import OPTIONS, checked
+from jaxgd.experiment.problem import Load, Setup
+from jaxgd.experiment.settings import Settings, head, within
+from jaxgd.optimizers import catalogue
+
+_SHARED = ("init", "metrics", "problem", "chain")
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: str
+    name: str
+    settings: Settings  # its own, and the defaults that it takes
+    inherited: frozenset[str]
+    keys: list[str]  # all that it could take
+
+    @property
+    def contenders(self) -> list[str]:
+        return list(dict.fromkeys(map(head, within("optimizers", self.settings))))
+
+
+def resolve(config: Config, kind: str, name: str, load: Load) -> Section:
+    own, settings = config.sections[kind][name], config.resolved(kind, name)
+    keys, takes_any = [*OPTIONS[kind], *_SHARED, "optimizers" if kind == "comparisons" else "optimizer"], False
+    named = [] if kind == "comparisons" else _optimizers(settings)
+    for optimizer in named:
+        found = load(optimizer) if usercode.is_reference(optimizer) else optimizer
+        takes = catalogue.parameters(catalogue.find("optimizer", found, catalogue.optimizers()))
+        keys += takes
+        takes_any |= any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    for key in (key for key in own if head(key) not in keys and not takes_any):
+        if homes := [other for other, options in OPTIONS.items() if key in options]:
+            raise InputError(f"{key} is for {' and '.join(homes)}; leave it out here")
+        raise unknown("key", head(key), dict.fromkeys(reversed(keys)))
+    if not named and kind != "comparisons":
+        raise InputError('it has no optimizer; add one, as in optimizer = "gd"')
+    is_option = {key for options in OPTIONS.values() for key in options}
+    taken = {key: value for key, value in settings.items() if head(key) in keys or (takes_any and key not in is_option)}
+    return Section(kind, name, taken, frozenset(taken.keys() - own.keys()), keys)
+
+
+def _optimizers(settings: Settings) -> list[Any]:
+    points = settings.get("points")
+    tables = [settings, *(point for point in points if isinstance(point, dict))] if type(points) is list else [settings]
+    values = [table["optimizer"] for table in tables if "optimizer" in table]
+    return [name for value in values for name in (value if isinstance(value, list) else [value])]
+
+
+def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any) -> Callable[[Progress | None], Any]:
+    """`files` are where a sweep, under "", or each optimizer of a comparison is stored."""
+    kind, settings, problem = section.kind, dict(section.settings), setup.problem
+    axes = [key for key in ("seed", "batch_size") if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
+    options = checked({key: settings.pop(key) for key in OPTIONS[kind] if key in settings.keys() - axes}, OPTIONS[kind])
+    for key in (key for key in settings if head(key) in OPTIONS[kind] and key not in axes):
+        raise InputError(f"{head(key)} takes one value, so there is no {key}")
+    if "steps" not in options:
+        raise InputError("it has no steps; add a count, as in steps = 1000")
+    options["metrics"] = setup.metrics(within("metrics", settings))
+    if usercode.is_reference(settings.get("init")):
+        problem = setup.started_by(settings.pop("init"))
+
+    # In a sweep's own table a list is an axis; anywhere else it is a vector to start from.
+    starts = {
+        key: value
+        for key, value in sorted(settings.items(), key=lambda item: len(item[0]))
+        if head(key) == "init" and (kind != "sweeps" or (key in section.inherited and not isinstance(value, dict)))
+    }
+    if kind == "sweeps":  # a start that is more particular than an axis must still win over it
+        swept = [key for key in settings if head(key) == "init" and key not in starts]
+        starts = {key: value for key, value in starts.items() if not any(within(axis, {key: 0}) for axis in swept)}
+    options["init"] = within("init", starts) or None
+    settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
+    settings = _loaded(settings, setup.load)
+
+    if kind == "runs":
+        if isinstance(optimizer := settings.pop("optimizer"), list):
+            raise InputError("optimizer is a list, but a single run takes one; use a sweep")
+        space.whole("first_steps", options.pop("first_steps", 0), 0, MOST_FIRST_STEPS)
+        every = options.pop("every", None)
+        return prepare_run(problem, optimizer, settings, Options(**options), every)
+    if kind == "sweeps":
+        options = options | {"points": _loaded(options.get("points"), setup.load)}
+        return prepare_sweep(
+            problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
+        )
+    shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
+    if not all(section.contenders or [""]):
+        raise InputError("it has no optimizers; add some, as in optimizers.gd = {learning_rate = {log = [0.01, 1]}}")
+    optimizers = {name: shared | within(f"optimizers.{name}", settings) for name in section.contenders}
+    for name, own in optimizers.items():
+        if own.pop("", {}) != {}:
+            raise InputError(f"optimizers.{name} must be a table, as in {{learning_rate = {{log = [0.01, 1]}}}}")
+    return prepare_comparison(problem, optimizers, stores=files, client=client, **options)
+
+
+def _loaded(value: Any, load: Load) -> Any:
+    if isinstance(value, dict):
+        return {key: _loaded(part, load) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_loaded(part, load) for part in value]
+    return load(value) if usercode.is_reference(value) else value

@@ -1,0 +1,100 @@
+"""A table of a config as flat settings under dotted names, and how one layer of them lies over another."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxgd import usercode
+from jaxgd.engine import space
+from jaxgd.errors import InputError
+from jaxgd.names import under
+
+Settings = dict[str, Any]
+# A part of these refines the whole, as `init.b` does `init`. A part of any other setting replaces it.
+_LAYERED = ("init", "metrics")
+_DATA_KEY = re.compile(r"(metrics\.\w+\.)?data")
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Say where any bad input came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def head(name: str) -> str:
+    """
+    >>> head("init.w[0]"), head("init[0]")
+    ('init', 'init')
+    """
+    return re.split(r"[.\[]", name)[0]
+
+
+def within(prefix: str, settings: Mapping[str, Any]) -> Settings:
+    return {rest: value for name, value in settings.items() if (rest := under(prefix, name)) is not None}
+
+
+def flat(table: Mapping[str, Any], folder: Path) -> Settings:
+    """The table under dotted names, with the files that it names found from `folder`."""
+
+    def anchored(value: Any, is_file: bool = False) -> Any:
+        if isinstance(value, list):
+            return [anchored(part) for part in value]
+        if isinstance(value, dict):
+            return {key: anchored(part) for key, part in value.items()}
+        if isinstance(value, str) and "\0" in value:
+            raise InputError(f"{value!r} holds a NUL character; remove it")
+        if isinstance(value, str) and (is_file or usercode.is_reference(value)):
+            return str(folder / os.path.expanduser(value))
+        return value
+
+    return {
+        name.removesuffix("."): {} if value is None else anchored(value, bool(_DATA_KEY.fullmatch(name)))
+        for name, value in space.flatten(table).items()
+    }
+
+
+def files(value: Any, name: str = "") -> Iterator[str]:
+    """Every file of data or code that settings name."""
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else (("", part) for part in value):
+            yield from files(part, key)
+    elif usercode.is_reference(value):
+        yield value.rpartition(":")[0]
+    elif isinstance(value, str) and _DATA_KEY.fullmatch(name):
+        yield value
+
+
+def overlaid(below: Settings, above: Settings, firm: Collection[str] = ()) -> Settings:
+    """Both layers, less what `above` replaces. A `firm` part of `init` stands against a whole that is above it.
+
+    >>> overlaid({"init.b": 1, "rate": {"log": [1, 9], "num": 3}}, {"init": 0, "rate.num": 5})
+    {'rate': {'log': [1, 9], 'num': 5}, 'init': 0}
+    """
+    merged = dict(below)
+    for name, value in above.items():
+        is_layered, is_placed = head(name) in _LAYERED, False
+        for old in [old for old in below if old in merged and old != name]:
+            if (part := under(old, name)) and (edited := _edited(merged[old], part, value, is_layered)) is not None:
+                merged[old], is_placed = edited, True
+            elif (part and not is_layered) or (under(name, old) and not (is_layered and old in firm)):
+                del merged[old]
+        if not is_placed:
+            merged[name] = value
+    return merged
+
+
+def _edited(whole: Any, part: str, value: Any, is_layered: bool) -> Any:
+    """A range or list with one entry changed, if `part` names one."""
+    if isinstance(whole, dict) and whole and part in ("num", "log", "linear"):
+        return {key: old for key, old in whole.items() if "num" in (key, part)} | {part: value}
+    if isinstance(whole, list) and not is_layered and (index := re.fullmatch(r"\[([0-9]{1,9})\]", part)):
+        if (position := int(index[1])) >= len(whole):
+            raise InputError(f"{part} is past the end of a list of {len(whole)}; count from 0")
+        return [*whole[:position], value, *whole[position + 1 :]]
+    return None

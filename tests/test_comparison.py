@@ -1,0 +1,52 @@
+import chex
+import numpy as np
+import pytest
+
+import jaxgd
+
+BOWL = jaxgd.quadratic([1, 25])
+
+
+def test_the_tuned_step_is_the_best_by_the_closed_form():
+    rates = np.geomspace(1e-3, 1, 16)
+    losses = ((1 - rates) ** 60 + 25 * (1 - 25 * rates) ** 60) / 2
+    found = jaxgd.compare(BOWL, {"gd": {"learning_rate": {"log": [1e-3, 1]}}}, steps=30, budget=16, seeds=2).winner
+    actual = found.settings["learning_rate"], found.median
+    chex.assert_trees_all_close(actual, (rates[losses.argmin()], losses.min()), rtol=1e-9)
+    assert (found.edges, found.trials, found.evaluations, found.tuning_evaluations) == ({}, 16, 30, 16 * 2 * 30)
+
+
+def test_edges_and_failures_are_said_and_a_diverged_optimizer_never_wins():
+    ranges = {"wild": [10, 100], "timid": [1e-5, 1e-3], "bold": [0.079, 0.2]}
+    optimizers = {name: {"optimizer": "gd", "learning_rate": {"log": ends}} for name, ends in ranges.items()}
+    found = jaxgd.compare(BOWL, optimizers, steps=500, budget=4, seeds=1)
+    assert [(one.name, one.edges.get("learning_rate")) for one in found.standings] == [
+        ("bold", "low"),
+        ("timid", "high"),
+        ("wild", None),
+    ]
+    assert "wild failed on 1 of 1 seeds even at its best." in found.notes
+    assert jaxgd.compare(BOWL, {"wild": optimizers["wild"]}, steps=500, budget=4, seeds=1).winner is None
+
+
+def test_each_seed_is_the_run_that_descend_gives():
+    problem = jaxgd.least_squares(np.arange(8.0), np.arange(8.0) ** 2)
+    ranges = {"learning_rate": {"log": [1e-3, 1e-2]}, "momentum": {"linear": [0, 0.9]}}
+    found = jaxgd.compare(problem, {"sgd": ranges}, steps=20, budget=5, seeds=3, batch_size=2).winner
+    runs = [jaxgd.descend(problem, "sgd", found.settings, steps=20, batch_size=2, seed=seed) for seed in range(3)]
+    chex.assert_trees_all_close(found.scores, np.array([run.loss for run in runs]), rtol=1e-9)
+    assert (found.trials, len(set(found.scores))) == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "words"),
+    [
+        ({"learning_rate": {"log": [1, 2], "num": 9}}, {}, "leave num out"),
+        ({"learning_rate": 1, "seed": 2}, {}, "same for every optimizer"),
+        ({"learning_rate": 1}, {"by": "los"}, "did you mean 'loss'"),
+        ({"learning_rate": 1}, {"by": "evaluations"}, "tolerance"),
+    ],
+)
+def test_an_unfair_or_unclear_request_is_refused(settings, options, words):
+    with pytest.raises(jaxgd.InputError, match=words):
+        jaxgd.compare(BOWL, {"gd": settings}, steps=5, **options)

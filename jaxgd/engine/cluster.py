@@ -1,13 +1,11 @@
 """Runs a plan's blocks on Dask workers. Dask does all the scheduling."""
 
+import asyncio
 import logging
-import site
-import sys
-import sysconfig
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -24,8 +22,9 @@ from jaxgd.engine.plan import Block, Plan
 from jaxgd.errors import InputError
 
 try:
-    import cloudpickle
     import distributed
+
+    from jaxgd.engine.packing import pack, unpack
 except ImportError as error:
     raise InputError("running on a cluster needs Dask; install it with: pip install 'jaxgd[cluster]'") from error
 
@@ -69,11 +68,19 @@ def on_cluster(client: Any) -> Map:
     return map
 
 
+async def _greet(address: str) -> None:
+    """A client's timeout does not cover a server that accepts the connection and then says nothing."""
+    connecting = distributed.comm.connect(address, **distributed.Security().get_connection_args("client"))
+    await (await asyncio.wait_for(connecting, _CONNECT_SECONDS)).close()
+
+
 @contextmanager
 def _connected(client: Any) -> Iterator[distributed.Client]:
     with ExitStack() as stack:
         if isinstance(client, str):
             try:
+                with ThreadPoolExecutor(1) as pool:  # a notebook's own thread already runs an event loop
+                    pool.submit(asyncio.run, _greet(client)).result()
                 client = stack.enter_context(distributed.Client(client, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise InputError(
@@ -93,10 +100,7 @@ def _connected(client: Any) -> Iterator[distributed.Client]:
 @contextmanager
 def _delivered(client: distributed.Client, cargo: "_Cargo", name: str) -> Iterator[None]:
     try:
-        try:
-            client.register_plugin(cargo, name)
-        except ImportError as error:
-            raise InputError(f"a worker cannot start ({error}); install jaxgd on every worker") from error
+        compiling.explained("every worker needs jaxgd, and one failed", lambda: client.register_plugin(cargo, name))
         yield
     finally:
         # The scheduler may be gone, or may never have had it.
@@ -110,11 +114,9 @@ class _Cargo(distributed.WorkerPlugin):
 
     def __init__(self, plan: Plan) -> None:
         self.releases = _releases()
-        with _own_modules_by_value():
-            self.packed = compiling.explained(
-                "the problem or optimizer cannot be sent to the workers",
-                lambda: cloudpickle.dumps(replace(plan, blocks=[])),
-            )
+        self.packed = compiling.explained(
+            "the sweep cannot be sent to the workers", lambda: pack(replace(plan, blocks=[]))
+        )
 
     def setup(self, worker: Any) -> None:
         self.stop, self.lock = threading.Event(), threading.Lock()
@@ -126,11 +128,9 @@ class _Cargo(distributed.WorkerPlugin):
     def unpacked(self) -> Plan:
         if self.releases != _releases():
             raise InputError(f"a worker has {_releases()}; install {self.releases} there, as here")
-        with self.lock, jax.enable_x64():  # or float64 JAX arrays in the user's code would be rounded
+        with self.lock:
             if self.plan is None:
-                self.plan = compiling.explained(
-                    "a worker cannot load the problem", lambda: cloudpickle.loads(self.packed)
-                )
+                self.plan = compiling.explained("a worker cannot load the problem", lambda: unpack(self.packed))
                 self.packed = b""
             return self.plan
 
@@ -143,25 +143,3 @@ def _work(name: str, number: int, block: Block) -> Outcome:
 
 def _releases() -> str:
     return f"jaxgd {__version__}, jax {jax.__version__} and optax {optax.__version__}"
-
-
-@contextmanager
-def _own_modules_by_value() -> Iterator[None]:
-    """Have code from modules that are not installed travel whole: a worker may lack them, or hold an older copy."""
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    skipped = {"jaxgd", *cloudpickle.list_registry_pickle_by_value()}
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if skipped.isdisjoint((name, name.partition(".")[0]))
-        and (file := getattr(module, "__dict__", {}).get("__file__") or "").endswith(".py")
-        and not file.startswith(installed)
-        and module.__name__ == name
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)

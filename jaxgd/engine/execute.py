@@ -31,14 +31,17 @@ def execute(
 
     def advanced(runs: float) -> None:
         nonlocal done
-        if progress is not None:
-            with lock:
-                done += runs
+        with lock:
+            done += runs
+            if progress is not None:
                 progress(min(done / plan.space.size, 1.0))
 
-    with closing(map(plan, blocks, advanced)) as outcomes:
-        for outcome in outcomes:
-            sink(outcome)
+    try:
+        with closing(map(plan, blocks, advanced)) as outcomes:
+            for outcome in outcomes:
+                sink(outcome)
+    finally:
+        progress = None  # after a failure, other threads take a moment to stop
 
 
 def local_workers() -> int:

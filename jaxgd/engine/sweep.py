@@ -1,9 +1,7 @@
-"""Many runs at once, and the way back from a cell of the result to a full run."""
+"""Many runs at once."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -12,13 +10,15 @@ import numpy as np
 
 from jaxgd.engine import space, table
 from jaxgd.engine.block import Outcome
-from jaxgd.engine.descend import Run, prepare_run
+from jaxgd.engine.cells import best as best
+from jaxgd.engine.cells import replay as replay
+from jaxgd.engine.cells import settings_of as settings_of
 from jaxgd.engine.execute import Map, Progress, execute, local_workers, on_threads
 from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import Options, thinned
 from jaxgd.engine.plan import Plan, make_plan
 from jaxgd.engine.store import Store
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError
 from jaxgd.names import Tree
 from jaxgd.problems import Problem
 
@@ -142,40 +142,3 @@ def _in_memory(plan: Plan, map: Map, progress: Progress | None) -> "xr.Dataset":
 
     execute(plan, map, keep, progress)
     return table.as_dataset(plan, values)
-
-
-def best(results: "xr.Dataset", by: str = "loss", *, highest: bool = False) -> "xr.Dataset":
-    """The cell with the lowest `by`, among runs that did not diverge. By steps or evaluations, among converged ones."""
-    candidates = [
-        str(name)
-        for name in results.data_vars
-        if results[name].dims == results["loss"].dims and results[name].dtype.kind in "fi"
-    ]
-    if by not in candidates:
-        raise unknown("result", by, candidates)
-    status, score = results["status"].values, results[by].values * (-1 if highest else 1)
-    by_effort = by in ("steps", "evaluations")
-    score = np.where((status == "converged" if by_effort else status != "diverged") & ~np.isnan(score), score, math.inf)
-    if np.min(score) == math.inf:
-        raise InputError(
-            "there is no best run: " + ("none converged" if by_effort else "every one diverged; try smaller step sizes")
-        )
-    return results.isel(dict(zip(results["loss"].dims, np.unravel_index(np.argmin(score), score.shape), strict=True)))
-
-
-def settings_of(cell: "xr.Dataset") -> dict[str, Any]:
-    """All the settings of one cell, as `descend` takes them."""
-    plan = table.plan_of(cell)
-    if cell["loss"].size != 1:
-        raise InputError(f"choose one cell with sel, isel or jaxgd.best; this table has {cell['loss'].size:,}")
-    labels, chosen = table.coordinates(plan), {}
-    for name, axis in plan.space.axes.items():
-        position = np.flatnonzero(labels[name][1] == cell[name].values.item())[0]
-        chosen[name] = axis[position : position + 1].tolist()[0]
-    return plan.space.fixed | chosen
-
-
-def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> Run:
-    """One cell of a sweep as a full run. `changes` replace options, such as `steps` or `record`."""
-    plan = table.plan_of(cell)
-    return prepare_run(plan.problem, plan.optimizer, settings_of(cell), replace(plan.options, **changes), every)(None)

@@ -46,7 +46,7 @@ def rows(plan: Plan, outcome: Outcome) -> dict[str, np.ndarray]:
     """A block's part of each column, with the run first."""
     layout, arrays = plan.problem.layout, outcome.arrays
     params = {
-        join("params", leaf): arrays["params"][span].T.reshape(-1, *layout.shapes[leaf])
+        join("params", leaf): arrays["params"][span].T.reshape(len(arrays["loss"]), *layout.shapes[leaf])
         for leaf, span in layout.spans.items()
     }
     return {name: params[name] if name in params else arrays[name].T for name in columns(plan)}

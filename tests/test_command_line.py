@@ -154,7 +154,7 @@ RANGE = "sweeps.step_sizes.learning_rate"
 )
 def test_bad_input_gets_one_message_and_writes_nothing(name, override, words):
     Path("gap.csv").write_text("x,y\n1,2\n2,NaN\n3,5\n4,9\n")
-    Path("mine.py").write_text("def vector(p, data): return p['w'] * data[0]")
+    Path("mine.py").write_text("def vector(p, data, reduction): return p['w'] * data[0]")
     Path("broken.py").write_text("import absent")
     result = jaxgd("run", name, "--set", override, "--json")
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)

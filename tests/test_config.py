@@ -124,7 +124,9 @@ def test_sweeps_take_points_samples_curves_and_a_default_vector_start():
     assert found.runs["one"].history["gradients"]["w"].shape == (2, 2)
     assert found.runs["one"].params["w"].dtype == np.float32
     assert found.sweeps["drawn"]["loss_curve"].sizes == {"point": 3, "step": 4}
-    close(found.sweeps["listed"]["loss_curve"].values[:, 0], np.array([47.5, 60.5]))
+    close(
+        found.sweeps["listed"]["loss_curve"].values[:, 0], (3**2 + 1**2 + 10**2 + 8**2) / 4 + np.array([0, 2**2 + 3**2])
+    )
     again = experiment.prepare(experiment.load(found.folder / "resolved.toml"))()
     assert again.sweeps["listed"].equals(found.sweeps["listed"])
 
@@ -137,6 +139,11 @@ def test_settings_lie_over_defaults():
     assert "learning_rate" not in second
     assert (third["optimizer"], third["init.b"]) == ("adagrad", 1)
     assert loaded("\ufeff" + text.replace("\n", "\r\n")) == loaded(text)
+
+
+def test_a_step_size_in_a_name_is_met_with_its_mend():
+    with pytest.raises(InputError, match=r'trial.toml: .* \[runs."gd_0.1"\]'):
+        results(f'[problem]\nkind = "beale"\n[runs.gd_0.1]\n{GD}')
 
 
 def test_the_blackboard_shows_the_first_adagrad_step_of_lesson_one():

@@ -48,6 +48,8 @@ def resolve(config: Config, kind: str, name: str, load: Load) -> Section:
     for key in (key for key in own if head(key) not in keys and not takes_any):
         if homes := [other for other, options in OPTIONS.items() if key in options]:
             raise InputError(f"{key} is for {' and '.join(homes)}; leave it out here")
+        if key[:1].isdigit():
+            raise InputError(f'a name with a dot needs quotes, as in [{kind}."{name}.{head(key)}"]')
         raise unknown("key", head(key), dict.fromkeys(reversed(keys)))
     if not named and kind != "comparisons":
         raise InputError('it has no optimizer; add one, as in optimizer = "gd"')

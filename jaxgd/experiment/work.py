@@ -74,9 +74,9 @@ def _sections(config: Config, load: problem.Load) -> list[Section]:
     for key in config.defaults:
         is_taken = any(key in part.settings for part in parts)
         if head(key) not in valid and not is_taken:
-            error = unknown("key", head(key), dict.fromkeys([*valid, "init", "metrics", "learning_rate"]))
-            if (parts and not failure) or "did you mean" in str(error).replace(f"did you mean {head(key)!r}", ""):
-                raise error
+            typo = unknown("key", head(key), dict.fromkeys([*valid, "init", "metrics", "learning_rate"]))
+            if (parts and not failure) or "did you mean" in str(typo).replace(f"did you mean {head(key)!r}", ""):
+                raise typo
     if failure:
         raise failure
     if not parts:

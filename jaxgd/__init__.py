@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from jaxgd.analysis import curvature as curvature
     from jaxgd.analysis import explain as explain
     from jaxgd.analysis import predict as predict
+    from jaxgd.engine.cells import best as best
+    from jaxgd.engine.cells import replay as replay
     from jaxgd.engine.descend import Run as Run
     from jaxgd.engine.descend import descend as descend
     from jaxgd.engine.scan import scan as scan
     from jaxgd.engine.surface import surface as surface
-    from jaxgd.engine.sweep import best as best
-    from jaxgd.engine.sweep import replay as replay
     from jaxgd.engine.sweep import sweep as sweep
     from jaxgd.errors import InputError as InputError
     from jaxgd.experiment.blackboard import first_steps as first_steps
@@ -29,7 +29,8 @@ _HOMES = {
     "problems.functions": ["rosenbrock", "beale", "himmelblau", "rastrigin", "saddle"],
     "optimizers.handwritten": ["gd", "adagrad"],
     "engine.descend": ["descend", "Run"],
-    "engine.sweep": ["sweep", "best", "replay"],
+    "engine.sweep": ["sweep"],
+    "engine.cells": ["best", "replay"],
     "engine.surface": ["surface"],
     "engine.scan": ["scan"],
     "comparison": ["compare"],

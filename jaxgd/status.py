@@ -9,6 +9,7 @@ STATUSES = ("converged", "slow", "oscillating", "diverged")
 DEFAULT_TOLERANCE = 1e-3
 # A coordinate whose optimum is nearer to 0 than this share of the largest is measured against that share.
 _FLOOR = 1e-3
+_ORIGIN = 4 * np.finfo(float).eps
 _LAST_STEPS = (16, 8, 4, 3, 2, 1, 0)
 _EIGHTHS = (0, 2, 4, 5, 6, 7, 8)
 
@@ -46,14 +47,14 @@ class Nearest(NamedTuple):
         return np.max(error / np.maximum(self.scale, np.finfo(error.dtype).tiny), axis=-2)
 
 
-def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray, zero: float) -> np.ndarray:
+def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """Each coordinate's own size at the minimum, with a floor for those near 0.
 
     The floor is the stricter of two: in the parameters' own units, and in their effect on the loss. A minimum
-    within `zero` of the origin, relative to the start, has no size, so the start's is used.
+    at the origin, to within the start's rounding, has no size, so the start's is used.
     """
     size, start = np.abs(minimum), np.abs(start)
-    at_origin = size.max(axis=0) <= zero * start.max(axis=0)
+    at_origin = size.max(axis=0) <= _ORIGIN * start.max(axis=0)
     if at_origin.any():
         size = np.where(at_origin, start, size)
     effect = np.sqrt(np.abs(curvature))
@@ -71,7 +72,14 @@ def grows_geometrically(probes: np.ndarray) -> np.ndarray:
     quarter, half, three_quarters, end = (_length(probes[index] - probes[0]) for index in (1, 2, 4, 6))
     early, late = np.log(half / quarter), np.log(end / three_quarters)
     # Any power of the step has late/early = 0.42; a geometric run has 1.
-    return (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
+    grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
+    # Slow beats, seen only now and then, can look the same. From one step to the next they bend the other way.
+    lengths = _length(probes[..., grows] - probes[0][:, grows])
+    before, last, end = lengths[-5::2]
+    bends_up = (last > before) & (end - last >= last - before - 16 * np.finfo(end.dtype).eps * end)
+    rises = np.all(np.diff(lengths[[-7, -6, -5]], axis=0) >= 0, axis=0) & (end >= lengths.max(axis=0))
+    grows[grows] = (bends_up & rises) | (end > 100 * lengths[:4].max(axis=0))
+    return grows
 
 
 def classify(

@@ -55,10 +55,10 @@ def _selection(plan: Plan, whole: "xr.DataArray", results: "xr.Dataset") -> dict
 
 def modes(curvature: Curvature) -> np.ndarray:
     """The eigenvalues that set the rate. Along a flat direction there is nothing to converge to."""
-    if np.isnan(curvature.largest) or not curvature.eigenvalues.any():
-        raise NoPrediction("the curvature is zero, is not finite, or takes too long to find")
-    if curvature.smallest < -1e-6 * abs(curvature.largest):
-        raise NoPrediction("no minimum was found, and the loss curves downward here")
+    if np.isnan(curvature.largest):
+        raise NoPrediction("the curvature is not finite, or takes too long to find")
+    if curvature.largest <= 0:
+        raise NoPrediction("the loss does not curve upward here")
     return curvature.eigenvalues[curvature.eigenvalues > 0]
 
 
@@ -93,7 +93,7 @@ def _radii(plan: Plan, group: Group) -> np.ndarray:
             response = stepper.linear({**group.shared, **{name: values[some] for name, values in each.items()}})
             if response is None:
                 raise NoPrediction("the optimizer adapts or follows a schedule; predict one run, from jaxgd.replay")
-            if valley.minimum is None:
+            if valley.minimum is None or valley.curves_down:
                 raise NoPrediction("the problem has no minimum that could be found")
             radii[some] = worst_radius(response, _felt(valley, response.gains, copies))
     return radii

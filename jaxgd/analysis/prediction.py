@@ -76,7 +76,8 @@ def _predict(valley: Valley, run: Run) -> Prediction:
         response, kind = stepper.frozen(group.shared, run.state.iterate), "frozen"
     gains = response.gains[:, 0]
     felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
-    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0) or valley.hessian is not None
+    is_dense = valley.hessian is not None
+    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0 or (felt.smallest == 0 and is_dense))
 
     # The step is affine in its size, so two sizes give every other.
     rate = float(group.shared["learning_rate"]) if "learning_rate" in group.shared else None

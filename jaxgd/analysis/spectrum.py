@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxgd.engine.descend import Run
 from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.minimum import DENSE_LIMIT, is_flat, unit_diagonal
+from jaxgd.engine.minimum import in_float64
+from jaxgd.engine.newton import DENSE_LIMIT, affordable_products, is_flat, unit_diagonal
 from jaxgd.engine.space import whole
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
@@ -80,13 +81,7 @@ def curvature(of: Problem | Run, params: Tree = None, *, along: int | None = Non
 
 
 def landscape_of(run: Run) -> Landscape:
-    judged = run.plan.groups[0].judged
-    return judged if judged.dtype == np.float64 else Landscape(judged.problem)
-
-
-def affordable_products(landscape: Landscape, budget: float) -> int:
-    """How many Hessian-vector products, with a solver's work on each, the budget buys."""
-    return int(budget / (4 * landscape.traced()[1].of_tile(1) + 15 * landscape.layout.size + 1e5))
+    return in_float64(run.plan.groups[0].judged)
 
 
 def is_dense(landscape: Landscape, budget: float) -> bool:
@@ -94,8 +89,13 @@ def is_dense(landscape: Landscape, budget: float) -> bool:
     return landscape.layout.size <= min(DENSE_LIMIT, max(4 * _LANCZOS_VECTORS, affordable_products(landscape, budget)))
 
 
+def slopes(landscape: Landscape, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
+    """The gradient, and the Hessian times `direction`."""
+    return [part[:, 0] for part in landscape.derivatives(point[:, None], direction.reshape(-1, 1))]
+
+
 def hessian(landscape: Landscape, point: np.ndarray) -> np.ndarray:
-    return landscape.hessians(point[:, None])[..., 0]
+    return landscape.hessians(point[:, None])[..., 0].astype(float)
 
 
 def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any = 1.0, count: int = 1) -> Curvature:
@@ -105,7 +105,7 @@ def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any 
         return decompose(root[:, None] * hessian(landscape, point) * root)
 
     def product(vector: np.ndarray) -> np.ndarray:
-        return root * landscape.derivatives(point[:, None], (root * vector.ravel())[:, None])[1][:, 0]
+        return root * slopes(landscape, point, root * vector.ravel())[1]
 
     return _ends(product, len(point), count, affordable_products(landscape, budget / 2))
 

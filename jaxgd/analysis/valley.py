@@ -7,16 +7,13 @@ import jax
 import numpy as np
 
 from jaxgd import status
-from jaxgd.analysis import spectrum
+from jaxgd.analysis import search, spectrum
 from jaxgd.analysis.spectrum import BRIEF, Curvature
 from jaxgd.engine.descend import Run
 from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.minimum import unit_diagonal
 from jaxgd.problems import Problem
 
-_MOST_NEWTON_STEPS = 60
 _AFFORDABLE_SOLUTION = 2e9  # multiplications
-_SHARES = 0.5 ** np.arange(40)
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,11 @@ class Valley:
 
     @property
     def degeneracy(self) -> str | None:
-        return self.problem.solution.degeneracy if self.is_solved else None
+        return self.problem.solution.degeneracy if self.is_solved else "endless" if self._found.is_endless else None
+
+    @cached_property
+    def _found(self) -> search.Found:
+        return search.minimise(self.landscape, self.here, self.start, self.budget)
 
     @cached_property
     def minimum(self) -> np.ndarray | None:
@@ -55,7 +56,15 @@ class Valley:
             return None
         if self.is_solved and optimum and not self.degeneracy:
             return self.problem.layout.flatten(optimum.params)
-        return self._newton()
+        found = self._found.minimum
+        if found is None or not spectrum.is_dense(self.landscape, self.budget):
+            return found
+        # Of a straight valley of minima, descent reaches the nearest.
+        there = spectrum.decompose(spectrum.hessian(self.landscape, found))
+        flat = np.asarray(there.eigenvectors)[:, there.eigenvalues == 0]
+        nearest = found + flat @ (flat.T @ (self.here - found))
+        low, other, high = self.landscape.loss(np.column_stack([found, nearest, self.here]))
+        return nearest if other - low <= 1e-9 * (high - low) else found
 
     @property
     def centre(self) -> np.ndarray:
@@ -64,6 +73,10 @@ class Valley:
     @cached_property
     def curvature(self) -> Curvature:
         return self.curvature_at(self.centre)
+
+    @property
+    def curves_down(self) -> bool:
+        return bool(self.curvature.smallest < -1e-6 * abs(self.curvature.largest))
 
     def curvature_at(self, point: np.ndarray, gains: np.ndarray | float = 1.0) -> Curvature:
         return spectrum.spectrum(self.landscape, point, self.budget, gains)
@@ -86,50 +99,14 @@ class Valley:
         """What each coordinate's error is measured against, as in the status rule."""
         diagonal = np.ones_like(self.here) if self.hessian is None else np.diag(self.hessian)
         columns = (vector[:, None] for vector in (self.centre, self.start, diagonal))
-        return np.maximum(status.error_scale(*columns, zero=1e-12)[:, 0], np.finfo(float).tiny)
+        return np.maximum(status.error_scale(*columns)[:, 0], np.finfo(float).tiny)
+
+    def farthest(self, point: np.ndarray) -> int:
+        """The coordinate with the largest error."""
+        return int(np.argmax(np.abs(point - self.centre) / self.scale))
 
     def distance(self, point: np.ndarray) -> float:
         return float(np.max(np.abs(point - self.centre) / self.scale))
 
     def slopes(self, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
-        """The gradient, and the Hessian times `direction`."""
-        return [part[:, 0] for part in self.landscape.derivatives(point[:, None], direction[:, None])]
-
-    def _newton(self) -> np.ndarray | None:
-        point, size = self.here, len(self.here)
-        products = spectrum.affordable_products(self.landscape, self.budget)
-        steps = int(np.clip(products // (size + size**2 // 100), 4, _MOST_NEWTON_STEPS))
-        for _ in range(steps):
-            if (step := self._newton_step(point, products // 2)) is None:
-                return None
-            reach = np.maximum(np.abs(point), 1e-6 * np.abs(np.stack([point, self.start])).max())
-            if np.all(np.abs(step) <= 1e-6 * reach):
-                return point - step
-            # The longest share of the step that does not raise the loss beyond its rounding.
-            loss = self.landscape.loss(point[:, None])[0]
-            trials = (point - share * step for share in _SHARES)
-            lower = (trial for trial in trials if self.landscape.loss(trial[:, None])[0] <= loss + 1e-13 * abs(loss))
-            if (point := next(lower, None)) is None:  # type: ignore[assignment]
-                return None
-        return None
-
-    def _newton_step(self, point: np.ndarray, products: int) -> np.ndarray | None:
-        """Downhill even where the loss curves down; None at a saddle, on a slope with no end, or beyond the budget."""
-        gradient = self.slopes(point, point)[0]
-        if not spectrum.is_dense(self.landscape, self.budget):
-            from scipy.sparse import linalg
-
-            shape = (len(point),) * 2
-            hessian = linalg.LinearOperator(shape, lambda v: self.slopes(point, v.ravel())[1], dtype=float)
-            step, unfinished = linalg.cg(hessian, gradient, rtol=1e-8, maxiter=max(products, 1))
-            return None if unfinished or not step @ gradient >= 0 else step
-        scaled, units = unit_diagonal(spectrum.hessian(self.landscape, point))
-        if not np.isfinite(scaled).all() or not scaled.any():
-            return None
-        found = spectrum.decompose(scaled)
-        assert found.eigenvectors is not None
-        parts, flat = found.eigenvectors.T @ (gradient / units), found.eigenvalues == 0
-        step = found.eigenvectors[:, ~flat] @ (parts / np.abs(found.eigenvalues))[~flat]
-        size = np.linalg.norm(point * units)
-        is_saddle = found.smallest < -1e-6 and np.linalg.norm(step) <= 1e-5 * size
-        return None if is_saddle or np.linalg.norm(parts[flat]) > 1e-8 * size else step / units
+        return spectrum.slopes(self.landscape, point, direction)

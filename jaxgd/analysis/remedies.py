@@ -1,0 +1,226 @@
+"""What to change about a run, with values computed from the loss's curvature."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jaxgd.analysis import spectrum
+from jaxgd.analysis.advice import Advice, moments
+from jaxgd.analysis.prediction import Prediction
+from jaxgd.analysis.valley import Valley
+from jaxgd.analysis.wording import coordinate, count, number, rounded
+from jaxgd.engine.descend import Run
+from jaxgd.engine.landscape import Landscape
+from jaxgd.engine.options import MOST_STEPS
+from jaxgd.names import join
+
+_LINEAR_MODELS = ("least_squares", "logistic", "softmax")
+_ILL_CONDITIONED = 30
+_SAMPLED_BATCHES = 16
+_ADAGRAD_REHEARSAL = 200
+
+
+class Remedies:
+    """Each remedy gives its advice only where it applies."""
+
+    def __init__(self, run: Run, valley: Valley, prediction: Prediction) -> None:
+        self.run, self.valley, self.prediction, self.group = run, valley, prediction, run.plan.groups[0]
+        self.rate = float(self.group.shared.get("learning_rate", 0))
+        # Only on a convex loss does the minimum's neighbourhood speak for the whole way there.
+        self.is_convex = run.problem.kind in _LINEAR_MODELS or valley.is_quadratic
+
+    def __iter__(self) -> Iterator[Advice]:
+        remedies = [self.penalty]
+        if self.run.reason == "saddle":
+            remedies += [self.nudge]
+        elif self.run.status != "converged" and 0 < self.steepest < math.inf:
+            remedies += [self.float64, self.step_size, self.safe_step, self.decay]
+            if self.valley.minimum is not None and self.is_convex and self.shallowest > 0:
+                remedies += [self.standardise, self.momentum, self.adagrad, self.more_steps]
+            else:
+                remedies += [self.carry_on]
+        for advice in (advice for remedy in remedies for advice in remedy() if advice.steps <= MOST_STEPS):
+            drops_batches = advice.batch_size != self.group.batch_size
+            yield replace(advice, text=f"{advice.text[:-1]}, without minibatches.") if drops_batches else advice
+
+    @cached_property
+    def steepest(self) -> float:
+        """The most curvature that a run may meet. A classifier has its most at 0."""
+        valley, points = self.valley, []
+        if not valley.is_quadratic:
+            points = [0 * valley.start] if self.is_convex else [valley.start, valley.here]
+        others = (valley.curvature_at(point) for point in points if point is not valley.centre)
+        # Softmax's bound is up to half the number of classes times its curvature at 0.
+        classes = 1 + np.size(self.run.params["w"][0]) if self.run.problem.kind == "softmax" else 2
+        return float(np.max([found.largest for found in (valley.curvature, *others)])) * classes / 2
+
+    @cached_property
+    def shallowest(self) -> float:
+        values = self.valley.curvature.eigenvalues
+        return float(values[values > 0].min(initial=math.inf) if self.valley.hessian is not None else values[-1])
+
+    @cached_property
+    def is_stuck(self) -> bool:
+        """Whether rounding holds the worst coordinate still, though the optimizer would move it."""
+        if not self.prediction.excess or self.run.status == "diverged" or not self.run.steps:
+            return False
+        rows = [len(self.run.path_steps) // 2 - 1, -1]
+        earlier, end = self.run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], self.run.path))
+        index = self.valley.farthest(end)
+        return bool(
+            earlier[index] == end[index] and self.valley.slopes(end, end)[0][index] and self.run.status == "slow"
+        )
+
+    def _steps(self, gain: float, distance: float | None = None) -> int:
+        """Enough steps from the start, when each removes this share of the slowest error."""
+        valley, error = self.valley, self.valley.start - self.valley.centre
+        distance = np.linalg.norm(error) / valley.scale.min() if distance is None else distance
+        steps = math.log(max(distance / self.run.plan.options.bound, 3)) / gain
+        if not valley.is_quadratic:  # far out, the slope may be gentler than the minimum's curvature suggests
+            secant = error @ valley.slopes(valley.start, error)[0]
+            steps *= 2 * np.fmax(1, error @ valley.slopes(valley.centre, error)[1] / secant)
+        return int(rounded(np.fmin(steps + 10, 1e30), up=True))
+
+    def _changed(self, action: str, text: str, **settings: float | str) -> Advice:
+        return Advice(action, text, "lower_loss", self.run.steps, None, settings, self.group.batch_size)
+
+    def penalty(self) -> Iterator[Advice]:
+        if self.valley.degeneracy and self.run.problem.kind in _LINEAR_MODELS and self.steepest > 0:
+            l2 = rounded(1e-4 * self.steepest)
+            advice = self._changed("penalty", f"Add a penalty, such as l2 = {number(l2)}, to make one answer best.")
+            yield replace(advice, expects="single_minimum", settings={"problem.l2": l2})
+
+    def nudge(self) -> Iterator[Advice]:
+        vectors, start = self.valley.curvature.eigenvectors, self.valley.start
+        if vectors is not None and self.valley.curvature.smallest < 0:
+            index = int(np.argmax(np.abs(vectors[:, -1])))
+            name = join("init", coordinate(self.run.problem.layout, index))
+            value = float(f"{start[index] + 0.01 * (abs(start[index]) or np.abs(start).max() or 1):.4g}")
+            yield self._changed("nudge", f"Start off the ridge, with {name} = {number(value, 4)}.", **{name: value})
+
+    def float64(self) -> Iterator[Advice]:
+        if self.is_stuck and self.run.plan.options.dtype != np.float64:
+            yield self._changed("float64", "Use float64, which keeps such small steps.")
+
+    def step_size(self) -> Iterator[Advice]:
+        """For an optimizer whose limit is known."""
+        if self.prediction.kind != "linear" or not self.prediction.limit or self.prediction.decays:
+            return
+        share = 0.5 if self.valley.is_quadratic else 0.25 * self.valley.curvature.largest / self.steepest
+        rate = rounded(share * self.prediction.limit)
+        is_too_large = self.run.status != "slow" or (self.prediction.excess or 0) >= 1
+        if is_too_large and self.rate > rate:
+            yield self._changed("lower_step", f"Lower the step size to {number(rate)}.", learning_rate=rate)
+        elif self.run.status == "slow" and self.run.steps and self.is_convex and 2 * self.rate < rate:
+            yield self._changed("raise_step", f"Raise the step size to {number(rate)}.", learning_rate=rate)
+
+    def safe_step(self) -> Iterator[Advice]:
+        """For a run that blew up under any other optimizer."""
+        if self.run.status != "diverged" or (self.prediction.kind == "linear" and self.prediction.limit):
+            return
+        if self.valley.minimum is not None or not self.run.loss < self.run.losses[0]:
+            steepest = self._steepest_batch() if self.group.batch_size else self.steepest
+            if 0 < steepest < math.inf:
+                rate = rounded(0.25 / steepest)
+                text = f"Try gd with a step size of {number(rate)}, which suits a curvature of {number(steepest)}."
+                yield replace(self._changed("safe_step", text, learning_rate=rate), optimizer="gd")
+
+    def _steepest_batch(self) -> float:
+        problem, random, largest = self.run.problem, np.random.default_rng(0), []
+        for _ in range(_SAMPLED_BATCHES if self.valley.hessian is not None else 1):
+            rows = random.choice(problem.rows, self.group.batch_size, replace=False)
+            batch = replace(problem, data=jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], problem.data))
+            budget = self.valley.budget / _SAMPLED_BATCHES
+            largest.append(spectrum.spectrum(Landscape(batch), self.valley.start, budget).largest)
+        return float(np.max(largest))
+
+    def decay(self) -> Iterator[Advice]:
+        if self.run.status == "oscillating" and self.prediction.kind != "linear" and self.rate > 0:
+            schedule = {"schedule": "cosine_decay_schedule", "init_value": self.rate, "decay_steps": self.run.steps}
+            text = "Let the step size decay to 0, as with cosine_decay_schedule."
+            yield self._changed("decay", text, **{f"learning_rate.{key}": value for key, value in schedule.items()})  # type: ignore[arg-type]
+
+    def standardise(self) -> Iterator[Advice]:
+        problem, hessian = self.run.problem, self.valley.hessian
+        is_plain = problem.kind in _LINEAR_MODELS[:2] and "b" in problem.init and not problem.numbers.get("l2")
+        if not is_plain or hessian is None or self.valley.degeneracy:
+            return
+        mean, spread = map(np.ravel, moments(problem.data[0]))
+        change = np.diag(np.append(1, 1 / spread))  # from the new (b, w) to the old
+        change[0, 1:] = -mean / spread
+        steep = hessian if self.valley.is_quadratic else spectrum.hessian(self.valley.landscape, 0 * self.valley.start)
+        after, at_most = (spectrum.decompose(change.T @ matrix @ change) for matrix in (hessian, steep))
+        if 10 * after.condition < self.valley.curvature.condition:
+            rate = rounded(1 / at_most.largest)
+            steps = self._steps(rate * after.smallest, distance=1e3 * math.sqrt(len(hessian)))
+            text = (
+                f"Standardise x, which cuts the condition number to {number(after.condition, 2)}: "
+                f"gd at {number(rate)} then needs at most {count(steps)} from 0."
+            )
+            yield Advice("standardise", text, "converged", steps, "gd", {"learning_rate": rate})
+
+    def momentum(self) -> Iterator[Advice]:
+        """Polyak's values on a quadratic. Elsewhere his method can cycle, so Nesterov's."""
+        steepest = 1.05 * self.steepest
+        root = math.sqrt(steepest / self.shallowest)
+        if root**2 < _ILL_CONDITIONED:
+            if self.prediction.kind != "linear" or self.prediction.decays:
+                rate = rounded(1 / steepest)
+                steps = self._steps(rate * self.shallowest)
+                text = f"Use gd with a step size of {number(rate)}: at most {count(steps)}."
+                yield Advice("gd", text, "converged", steps, "gd", {"learning_rate": rate})
+            return
+        is_polyak = self.valley.is_quadratic
+        rate = rounded(4 / (steepest * (1 + 1 / root) ** 2) if is_polyak else 1 / steepest)
+        gain = math.sqrt(rate * self.shallowest)
+        momentum = round(1 - rounded(gain * (2 - gain) if is_polyak else 2 * gain / (1 + gain)), 15)
+        # At a repeated eigenvalue the error first grows in proportion to the step number.
+        error = np.linalg.norm(self.valley.start - self.valley.centre) / self.valley.scale.min()
+        steps = self._steps(0.9 * gain, distance=20 * root * error)
+        name, extra = ("momentum", {}) if is_polyak else ("Nesterov's momentum", {"nesterov": True})
+        text = f"Use {name} (optax.sgd) of {momentum} with a step size of {number(rate)}: at most {count(steps)}."
+        settings = {"learning_rate": rate, "momentum": momentum, **extra}
+        yield Advice("momentum", text, "converged", steps, "optax.sgd", settings)
+
+    def adagrad(self) -> Iterator[Advice]:
+        """Where the trouble is the parameters' units. Its sums of squares settle early, so rehearse that part."""
+        valley, hessian = self.valley, self.valley.hessian
+        if hessian is None or not valley.is_quadratic or self.run.settings["optimizer"] == "adagrad":
+            return
+        error, squares = valley.start - valley.centre, np.zeros(len(hessian))
+        if valley.curvature.condition < 10 * _ILL_CONDITIONED or not error.any():
+            return
+        rate = rounded(np.abs(error).max())
+        for _ in range(_ADAGRAD_REHEARSAL):
+            squares += (gradient := hessian @ error) ** 2
+            error = error - (gains := rate / np.sqrt(squares)) * gradient
+        # The sums go on growing, at worst until the steepest direction has had all its say.
+        felt = spectrum.decompose(np.sqrt(gains)[:, None] * hessian * np.sqrt(gains))
+        gain = felt.smallest / max(felt.largest, 2)
+        if gain * valley.curvature.condition > 30:
+            steps = self._steps(gain)
+            text = f"Use adagrad at {number(rate)}, which scales each parameter's step: at most {count(steps)}."
+            yield Advice("adagrad", text, "converged", steps, "adagrad", {"learning_rate": rate})
+
+    def carry_on(self) -> Iterator[Advice]:
+        """Where theory gives no count, but the loss was still falling at every look in the run's second half."""
+        run, looks = self.run, np.searchsorted(self.run.path_steps, np.linspace(0.5, 1, 9) * self.run.steps)
+        if run.reason == "crawling" and not self.group.batch_size and np.all(np.diff(run.losses[np.unique(looks)]) < 0):
+            text = f"The loss is still falling: take {count(4 * run.steps)}."
+            yield replace(self._changed("carry_on", text), steps=4 * run.steps)
+
+    def more_steps(self) -> Iterator[Advice]:
+        found, is_moving = self.prediction, self.run.reason != "stalled" and self.run.plan.options.dtype == np.float64
+        is_safe = self.valley.is_quadratic or (found.excess or 1) * self.steepest < self.valley.curvature.largest
+        if found.kind == "linear" and found.steps_needed and found.radius and is_moving and is_safe:
+            # The margin covers a repeated eigenvalue, a flat valley, and a run caught as it swings through the minimum.
+            is_simple = self.run.settings["optimizer"] == "gd" and self.valley.curvature.smallest > 0
+            swing = 0 if is_simple else 5 / (1 - found.radius)
+            needed = self.run.steps + 1.1 * found.steps_needed + swing
+            steps = int(rounded(needed, up=True)) if self.valley.is_quadratic else self._steps(1 - found.radius)
+            if steps > self.run.steps:
+                yield Advice("more_steps", f"Keep the settings and take {count(steps)}.", "converged", steps)

@@ -1,0 +1,109 @@
+"""Explanations say what happened, and their advice works when it is followed."""
+
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxgd
+from jaxgd import Problem, descend, explain, gd
+from jaxgd.analysis import follow
+
+LESSON = jaxgd.least_squares(
+    [338, 333, 328, 207, 226, 25, 179, 60, 208, 606], [640, 633, 619, 393, 428, 27, 193, 66, 226, 1591], "sum"
+)
+START = {"b": -120, "w": -4}
+X = np.random.default_rng(0).normal(size=(40, 2))
+MARKED = np.column_stack([X[:, 0], np.arange(40) < 8])
+PARTLY = np.maximum(MARKED[:, 1], X[:, 1] > 0)
+
+
+def own_logistic(x, y):
+    return Problem(lambda w: jnp.sum(jnp.logaddexp(0, (1 - 2 * y) * (x @ w))), np.zeros(2))
+
+
+def followed(run, most_steps=2e6):
+    """The actions advised, each of which must do what it says."""
+    explanation = explain(run)
+    assert json.loads(json.dumps(explanation.as_dict(), allow_nan=False))["text"] == str(explanation)
+    for advice in (advice for advice in explanation.advice if advice.steps <= most_steps):
+        after = follow(run, advice)
+        if advice.expects == "converged":
+            assert after.status == "converged", advice
+        elif advice.expects == "lower_loss":
+            assert after.loss < np.nan_to_num(run.loss, nan=np.inf), advice
+        else:
+            assert after.problem.solution.degeneracy is None, advice
+    return {advice.action for advice in explanation.advice}
+
+
+@pytest.mark.parametrize(
+    ("rate", "phrases"),
+    [
+        (1e-7, ["condition number is 3.1e5", "about 1.1e7 more steps", "b at -123.7"]),
+        (1e-6, ["zig-zags across the valley", "w goes from -4 to 7.31"]),
+        (1e-5, ["1e-5 is 8.7 times the limit of 1.145e-6"]),
+    ],
+)
+def test_lesson_one(rate, phrases):
+    run = descend(LESSON, gd(rate), steps=100_000, init=START)
+    assert [phrase for phrase in phrases if phrase not in str(explain(run))] == []
+    assert followed(run) >= {"standardise", "momentum", "adagrad"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_advice_works_on_random_problems(seed):
+    random = np.random.default_rng(seed)
+    white = random.normal(size=(50, 3))
+    x, signal = (white + random.normal(size=3)) * 10 ** random.uniform(-1, 1.5, 3), white.sum(axis=1)
+    y = signal + 2 * random.logistic(size=50)
+    problem = jaxgd.logistic(x, y > 0) if seed % 2 else jaxgd.least_squares(x, y * 10 ** random.uniform(-4, 4))
+    rate = [0.01, 1.0, 30.0][seed % 3] / jaxgd.curvature(problem).largest
+    assert followed(descend(problem, gd(rate), steps=100), 2e5)
+
+
+@pytest.mark.parametrize(
+    ("problem", "degeneracy", "phrase"),
+    [
+        (jaxgd.logistic(X, X[:, 0] > 0), "separable", "are separable"),
+        (jaxgd.logistic(MARKED, PARTLY), "partly_separable", "partly separable"),
+        (jaxgd.least_squares(X[:, [0, 0]], X[:, 1]), "collinear", "collinear"),
+        (jaxgd.least_squares(X[:2], [1, 2]), "underdetermined", "more columns than rows"),
+        (Problem(lambda p: (p[0] + p[1] - 1) ** 2, np.zeros(2)), "flat", "equally good"),
+        (own_logistic(X, 1.0 * (X[:, 0] > 0)), "endless", "no finite optimum"),
+        (own_logistic(MARKED @ [[1, 1], [-1, 1]], PARTLY), "endless", "no finite optimum"),
+    ],
+)
+def test_no_single_answer_is_named(problem, degeneracy, phrase):
+    run = descend(problem, gd(0.02), steps=100)
+    assert explain(run).degeneracy == degeneracy
+    assert phrase in str(explain(run))
+    assert ("penalty" in followed(run)) == (problem.kind != "custom")
+
+
+@pytest.mark.parametrize(
+    ("problem", "optimizer", "options", "phrase", "action"),
+    [
+        (jaxgd.saddle(), gd(0.1), {"init": {"y": 0}}, "at a saddle", "nudge"),
+        (jaxgd.saddle(), gd(0.1), {}, "curvature is -2", None),
+        (LESSON, gd(1e-9), {"init": {"b": -120, "w": 2.4724}, "dtype": "float32"}, "float32 rounding", "float64"),
+        (LESSON, gd(1e-6), {"batch_size": 2}, "minibatch of 2", "decay"),
+        (LESSON, gd(1e-4), {"batch_size": 2}, "its own curvature", "safe_step"),
+        (LESSON, gd(-1e-7), {}, "of this sign", "safe_step"),
+        (jaxgd.quadratic([1, 2]), optax.adamw(0.01), {"init": 9}, "shrinks the parameters", "gd"),
+        (jaxgd.rosenbrock(), gd(0.01), {}, "5 times the limit", "lower_step"),
+        (jaxgd.quadratic([1, 2]), optax.sign_sgd(0.3), {}, "no prediction", "decay"),
+        (Problem(lambda p: p**4, 1.0), gd(0.1), {}, "curvature vanishes", "carry_on"),
+        (Problem(lambda p: jnp.maximum(p, 0), -1.0), gd(0.1), {}, "plateau", None),
+        (Problem(jnp.log, -1.0), gd(0.1), {}, "at the start", None),
+        (Problem(jnp.sqrt, 1.0), gd(0.1), {}, "not defined", None),
+        (jaxgd.himmelblau(), gd(0.01), {}, "local", None),
+    ],
+)
+def test_other_endings(problem, optimizer, options, phrase, action):
+    run = descend(problem, optimizer, steps=400, **options)
+    assert phrase in str(explain(run))
+    actions = followed(run, 1000)
+    assert action in actions if action else not actions

@@ -1,0 +1,136 @@
+"""The status rule, against minima that NumPy and SciPy find."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import optimize, special
+
+import jaxgd
+from jaxgd import Problem, descend, gd
+
+CENTRE = np.array([1.0, 2.0, 3.0])
+
+
+def rotation(size, seed=0):
+    return np.linalg.qr(np.random.default_rng(seed).normal(size=(size, size))).Q
+
+
+def bowl(eigenvalues, centre):
+    axes = rotation(len(centre))
+    data = (axes @ np.diag(eigenvalues) @ axes.T, centre)
+    return Problem(lambda p, data: (p - data[1]) @ data[0] @ (p - data[1]) / 2, centre + 1, data)
+
+
+def cross_entropy(w, data):
+    x, y, scale = data
+    return scale * jnp.sum(jnp.logaddexp(0, (1 - 2 * y) * (x @ w)))
+
+
+def check_converged_is_true(problem, optimum, steepest, dtype="float64"):
+    """From starts at every distance, so that many runs end near the rule's edge."""
+    random = np.random.default_rng(0)
+    starts = optimum * (1 + np.geomspace(1e-6, 1, 24)[:, None] * random.normal(size=(24, len(optimum))))
+    settings = {"learning_rate": np.array([0.1, 1]) / steepest, "momentum": [0.0, 0.99], "init": list(starts)}
+    table = jaxgd.sweep(problem, optax.sgd, settings, steps=200, dtype=dtype)
+    params = next(table[name] for name in table if name.startswith("params")).values
+    errors = np.max(np.abs(params - optimum) / np.maximum(np.abs(optimum), 1e-3 * np.abs(optimum).max()), axis=-1)
+    converged = table["status"].values == "converged"
+    assert errors[converged].max() < 1.05e-3
+    assert converged[errors < 1e-5].all()
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1.0, 1e8])
+@pytest.mark.parametrize("condition", [1.0, 1e4, 1e8])
+def test_converged_is_true_on_quadratics(condition, scale):
+    eigenvalues = scale * np.geomspace(1, condition, 3)
+    check_converged_is_true(jaxgd.quadratic(eigenvalues, optimum=CENTRE, rotation_seed=1), CENTRE, eigenvalues[-1])
+    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE, eigenvalues[-1])
+    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE, eigenvalues[-1], "float32")
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e8])
+@pytest.mark.parametrize("condition", [1.0, 1e4, 1e8])
+def test_converged_is_true_on_logistic_problems(condition, scale):
+    random = np.random.default_rng(1)
+    white, mixing = random.normal(size=(80, 3)), np.geomspace(1, condition**0.5, 3)[:, None] * rotation(3)
+    x, y = white @ mixing, 1.0 * (white.sum(axis=1) + random.logistic(size=80) > 0)
+    fitted = optimize.root(lambda w: white.T @ (special.expit(white @ w) - y), np.zeros(3), tol=1e-13).x
+    optimum, steepest = np.linalg.solve(mixing, fitted), np.linalg.norm(x, 2) ** 2 / 4
+    check_converged_is_true(jaxgd.logistic(x, y, "sum", intercept=False), optimum, steepest)
+    check_converged_is_true(Problem(cross_entropy, np.zeros(3), (x, y, np.float64(scale))), optimum, scale * steepest)
+
+
+@pytest.mark.parametrize(
+    ("loss", "start", "rate", "steps", "reason"),
+    [
+        (lambda p: p**2 / 2, 1.0, 0.5, 12, "at_minimum"),
+        (lambda p: p**2 / 2, 1.0, 0.5, 9, "crawling"),
+        (lambda p: p**2 / 2, 0.0, 0.5, 0, "at_minimum"),
+        (lambda p: jnp.exp(p) - p, 1.0, 0.5, 12, "at_minimum"),
+        (lambda p: (p - 0.1) ** 2 + (p - 0.2) ** 2 + (p + 0.3) ** 2, 1.0, 0.1, 200, "at_minimum"),
+        (lambda p: (p - 1e-13) ** 2 / 2, 1.0, 0.5, 12, "crawling"),
+        (lambda p: (p - 1) ** 4, 1.002, 0.1, 12, "crawling"),
+        (lambda p: (p - 1) ** 4, 1.0002, 0.1, 12, "at_minimum"),
+        (lambda p: (p - 1) ** 3, 1.0005, 0.1, 12, "crawling"),
+        (lambda p: jnp.exp(2000 - p), 2001.0, 0.1, 12, "crawling"),
+        (lambda p: (p[0] * p[1] - 1) ** 2, [2.0, 1.0], 0.05, 300, "flat_minimum"),
+        (lambda p: (p[0] - 1) ** 2 + 1e-30 * p[1], [2.0, 1.0], 0.5, 50, "stalled"),
+        (lambda p: p[0] ** 2 - p[1] ** 2, [1.0, 0.0], 0.1, 200, "saddle"),
+        (lambda p: p**2, 1.0, 1e-20, 50, "stalled"),
+        (lambda p: p**2, 1.0, 1.0, 50, "bouncing"),
+        (lambda p: p**2, 1.0, 1.1, 50, "growing"),
+        (lambda p: p**2, 1.0, 1e9, 50, "overflow"),
+        (jnp.log, -1.0, 0.1, 5, "loss_not_finite"),
+    ],
+)
+def test_reasons(loss, start, rate, steps, reason):
+    assert descend(Problem(loss, np.array(start)), gd(rate), steps=steps).reason == reason
+
+
+def test_float32_does_not_pass_off_a_long_valley_as_flat():
+    assert descend(bowl([1, 0.5, 1e-6], CENTRE), gd(1.0), steps=200, dtype="float32").status == "slow"
+
+
+@pytest.mark.parametrize("axes", [np.eye(3), rotation(3)])
+def test_a_slope_to_infinity_is_no_flat_minimum(axes):
+    random = np.random.default_rng(0)
+    x = np.column_stack([random.normal(size=(60, 2)), np.arange(60) < 10])
+    y = np.maximum(x[:, 2], x[:, 0] + random.normal(size=60) > 0)
+    problem = Problem(cross_entropy, np.zeros(3), (x @ axes, y, np.float64(1)))
+    for far in (50, 1e4):
+        assert descend(problem, gd(0.05), steps=500, init=axes.T @ [0, 0, far]).status == "slow"
+
+
+@pytest.mark.parametrize("condition", [1e4, 1e8])
+def test_a_stable_run_is_not_called_diverged(condition):
+    rates, momenta = np.linspace(0.01, 4, 80) / condition, 1 - np.geomspace(1e-4, 1, 80)
+    is_stable = rates[:, None] * condition < 2 + 2 * momenta
+    problem = jaxgd.quadratic([1, condition], rotation_seed=1)
+    for steps in (5, 9, 20, 500, 2000):
+        table = jaxgd.sweep(problem, optax.sgd, {"learning_rate": rates, "momentum": momenta}, steps=steps)
+        assert not np.any((table["status"] == "diverged") & is_stable)
+    assert np.mean((table["status"] == "diverged") == ~is_stable) > 0.999
+
+
+def test_tuned_momentum_survives_its_transient():
+    tuned = {"learning_rate": 4 / 10_001**2, "momentum": (9_999 / 10_001) ** 2}
+    runs = [descend(jaxgd.quadratic([1, 1e8]), optax.sgd, tuned, steps=steps) for steps in (100, 5000, 150_000)]
+    assert runs[1].loss > 1e7 * runs[1].losses[0]
+    assert [run.status for run in runs] == ["oscillating", "oscillating", "converged"]
+
+
+@pytest.mark.parametrize(
+    ("first", "start", "steepest", "steps", "reason"),
+    [
+        (1, 0, 2000, 30_000, "at_minimum"),
+        (1, 0, 2000, 3000, "crawling"),
+        (-1, 1, 5, 100, "saddle"),
+        (0, 0, 5, 100, "flat_minimum"),
+        (1e-24, 0, 1, 20, "crawling"),
+    ],
+)
+def test_over_a_thousand_parameters(first, start, steepest, steps, reason):
+    eigenvalues = np.append(first, np.geomspace(1, steepest, 1200))
+    problem = Problem(lambda p, data: jnp.sum(data * (p - 1) ** 2) / 2, np.append(start, np.zeros(1200)), eigenvalues)
+    assert descend(problem, gd(0.9 / steepest), steps=steps, every=steps).reason == reason

@@ -1,0 +1,254 @@
+"""The loss as ground, with paths over it: from above, in three dimensions, side on, and as a race."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.figures import checks, planes, shading, style
+from jaxgd.figures.registry import figure
+from jaxgd.figures.scenes import Content
+from jaxgd.figures.tracks import Track, paced, shared_problem, tracks
+
+if TYPE_CHECKING:
+    from jaxgd.problems import Problem
+
+_MARKED_STEPS = 30
+_OPERATIONS = 4e8  # a grid's worth of products of a parameter and a row
+
+
+def _subject(results: Any) -> tuple["Problem", list[Track]]:
+    from jaxgd.problems import Problem
+
+    if isinstance(results, Problem):
+        return results, []
+    followed = tracks(results)
+    return shared_problem(followed), followed
+
+
+def _ground(problem: "Problem", plane: planes.Plane, limits: np.ndarray, resolution: int | None) -> np.ndarray:
+    import jax
+
+    from jaxgd.engine.space import whole
+    from jaxgd.engine.surface import loss_on_grid
+
+    if resolution is None:
+        rows = max((len(leaf) for leaf in jax.tree.leaves(problem.shrunk.data) if np.ndim(leaf)), default=1)
+        resolution = int(np.clip(np.sqrt(_OPERATIONS / (rows * (problem.layout.size + 20))), 24, 240))
+    axes = [np.linspace(*ends, whole("resolution", resolution, 2, 2000)) for ends in limits]
+    losses = loss_on_grid(problem, plane.origin, plane.directions, axes)
+    if not np.isfinite(losses).any():
+        raise InputError("the loss is not finite anywhere in the window; give a window where it is")
+    return np.where(np.isfinite(losses), losses, np.nan)
+
+
+def _path(each: Track, plane: planes.Plane, limits: np.ndarray) -> Content:
+    places = planes.drawable(plane.project(each.points), limits)
+    return {"label": each.caption, "places": places, "steps": each.steps, "has_end": not each.has_diverged}
+
+
+def relief(
+    problem: "Problem",
+    plane: planes.Plane,
+    limits: np.ndarray,
+    levels: int | None = None,
+    scale: str | None = None,
+    resolution: int | None = None,
+    per_row: bool = False,
+    label: str | None = None,
+) -> Content:
+    """The ground in a window, and the minima on it."""
+    from jaxgd.engine.space import whole
+
+    rows = problem.rows if per_row else 1
+    losses, label = _ground(problem, plane, limits, resolution).T / rows, label or "loss" + f" / {rows}" * per_row
+    low, middle, high = np.nanquantile(losses, [0, 0.5, 1])
+    # Even levels would spend most of their colours on the walls of a valley.
+    is_log = shading.wants_log(losses, scale) if scale else levels is None and middle - low < 0.3 * (high - low)
+    if is_log:
+        known = problem.optimum
+        floor = low if known is None else min(low, known.loss / rows)
+        is_negligible = 0 <= floor < np.nanquantile(losses, 0.01) - floor
+        losses, label = shading.above(losses, 0 if is_negligible else floor, label)
+    return {
+        "ground": shading.shade(losses, str(label), bool(is_log), (0.01 * is_log, 1)),
+        "levels": 20 if levels is None else whole("levels", levels, 2, 250),
+        "limits": limits,
+        "minima": plane.project(planes.minima(problem)),
+        "minimum": "optimum" + (", projected" * (not plane.is_whole_space)),
+    }
+
+
+def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, minima: np.ndarray, minimum: str) -> Any:
+    """Returns the legend's entries."""
+    shades, edges = style.ramp(style.TERRAIN).resampled(levels), np.linspace(*ground["limits"], levels + 1)
+    across, up = (np.linspace(*ends, count) for ends, count in zip(limits, ground["values"].shape[::-1], strict=True))
+    # Rasterised, or a vector file shows hairlines between the bands.
+    bands = ax.contourf(across, up, ground["values"], edges, colors=shades(np.arange(levels)))
+    bands.set(rasterized=True, in_layout=False)
+    shading.bar(ax, shades, ground)
+    ax.set(xlim=limits[0], ylim=limits[1])
+    return [(ax.plot(*minima.T, **style.STAR)[0], minimum)] if len(minima) else []
+
+
+def path_lines(ax: Any, pen: dict[str, Any]) -> list[Any]:
+    """The empty artists of one path: its line, its start and its end."""
+    nowhere, dot = ([[]] * 3, "") if ax.name == "3d" else ([[]] * 2, "o")
+    marker = {"marker": "o", "ls": "", "color": pen["color"]}
+    return [
+        *ax.plot(*nowhere, **{"lw": 1.3} | pen, marker=dot, ms=2.8, markevery=slice(_MARKED_STEPS), zorder=4),
+        *ax.plot(*nowhere, **marker, ms=6.5, mfc="white", mew=1.4, zorder=5),
+        *ax.plot(*nowhere, **marker, ms=6, mec="white", mew=0.8, zorder=7),
+    ]
+
+
+def trace(lines: list[Any], places: np.ndarray, has_end: bool) -> None:
+    for line, part in zip(lines, (places, places[:1], places[-1:] if has_end else places[:0]), strict=True):
+        (line.set_data_3d if places.shape[1] == 3 else line.set_data)(*part.T)
+
+
+def _paint_paths(ax: Any, paths: list[Content], others: list[Any]) -> list[list[Any]]:
+    count = len(paths)
+    drawn = [path_lines(ax, style.pen(index, count) | {"lw": style.width(index, count)}) for index in range(count)]
+    for lines, path in zip(drawn, paths, strict=True):
+        trace(lines, path["places"], path["has_end"])
+    entries = [(lines[0], path["label"]) for lines, path in zip(drawn, paths, strict=True)]
+    style.legend(ax, entries + [(lines[1], "start") for lines in drawn[:1]] + others)
+    return drawn
+
+
+def _paint_contour(ax: Any, paths: list[Content], **ground: Any) -> list[list[Any]]:
+    return _paint_paths(ax, paths, paint_relief(ax, **ground))
+
+
+@figure(_paint_contour)
+def contour(
+    results: Any,
+    *,
+    plane: Any = None,
+    at: Any = None,
+    window: Any = None,
+    levels: int | None = None,
+    scale: str | None = None,
+    resolution: int | None = None,
+    per_row: bool = False,
+    label: str | None = None,
+    seed: int = 0,
+) -> Content:
+    """Filled contours of the loss under the paths of runs, or of a problem alone.
+
+    `plane` is two coordinates, "path", "hessian" or "random". `per_row` divides the loss by the number of rows.
+    """
+    problem, followed = _subject(results)
+    if plane is None and isinstance(window, dict) and len(window) == 2:
+        plane = sorted(window, key=problem.layout.index)
+    chosen = planes.choose(problem, followed, plane, at, seed)
+    limits = planes.frame(problem, chosen, followed, window)
+    return relief(problem, chosen, limits, levels, scale, resolution, per_row, label) | {
+        "paths": [_path(each, chosen, limits) for each in followed],
+        "note": planes.caveat(chosen, followed, planes.centre(problem, followed, at)),
+        "xlabel": chosen.names[0],
+        "ylabel": chosen.names[1],
+    }
+
+
+def _paint_surface(ax: Any, ground: Content, limits: np.ndarray, view: list[float], **content: Any) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    values, ends = ground["values"], ground["limits"]
+    grid = np.meshgrid(*(np.linspace(*pair, count) for pair, count in zip(limits, values.shape[::-1], strict=True)))
+    ax.computed_zorder = False
+    look = {"cmap": style.ramp(style.TERRAIN), "edgecolor": "#00000018", "lw": 0.2, "rasterized": True}
+    ax.plot_surface(*grid, values, rcount=48, ccount=48, vmin=ends[0], vmax=ends[1], **look)
+    minima = content["minima"]
+    _paint_paths(
+        ax, content["paths"], [(ax.plot(*minima.T, **style.STAR)[0], content["minimum"])] if len(minima) else []
+    )
+    for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        axis.set_pane_color("white")
+        axis.set_major_locator(MaxNLocator(4))
+    if ground["is_log"]:
+        heights = style.round_values(10 ** ends[0], 10 ** ends[1], 5)
+        style.ticks(ax.zaxis, np.log10(heights), style.power_labels(heights))
+    else:
+        ax.zaxis.set_major_formatter(lambda value, _: style.number(value, 8))
+    ax.set_zlabel(ground["label"], labelpad=8, **style.typed(ground["label"]))
+    ax.set(xlim=limits[0], ylim=limits[1], zlim=ends)
+    ax.set_box_aspect((4, 4, 2.2))
+    ax.view_init(*view)
+
+
+@figure(_paint_surface, projection="3d", options_of=contour)
+def surface(results: Any, *, view: Any = (45, -35), **options: Any) -> Content:
+    """The ground of `contour` in three dimensions, seen from `view`, an elevation and an azimuth in degrees."""
+    from scipy.ndimage import map_coordinates
+
+    from jaxgd.names import as_numbers
+
+    if (view := as_numbers(view, "view")).shape != (2,):
+        raise InputError("view must be two angles in degrees, [elevation, azimuth]")
+    content = contour.compose(results, **{"resolution": 97} | options)
+    values, limits = content["ground"]["values"], content["limits"]
+
+    def draped(places: np.ndarray) -> np.ndarray:
+        shares = (places - limits[:, 0]) / np.ptp(limits, axis=1)
+        cells = (np.nan_to_num(shares, nan=-1) * (len(values) - 1)).T[::-1]
+        return np.column_stack([places, map_coordinates(values, cells, order=1, cval=np.nan)])
+
+    for path in content["paths"]:
+        # Long steps are cut into pieces that follow the ground, and that stop at the window's edge.
+        places = path["places"]
+        lengths = np.nan_to_num(np.abs(np.diff(places, axis=0) / np.ptp(limits, axis=1)).max(axis=1))
+        pieces = np.where(lengths < 20, 1 + 40 * lengths, 1).astype(int)
+        times = np.append(0, np.cumsum(np.repeat(1 / pieces, pieces))).round(9)
+        path["places"] = draped(np.column_stack([np.interp(times, np.arange(len(places)), part) for part in places.T]))
+    return content | {"minima": draped(content["minima"]), "view": view.tolist()}
+
+
+def _paint_profile(ax: Any, curve: np.ndarray, paths: list[Content], minima: np.ndarray) -> None:
+    style.ruled(ax)
+    ax.plot(*curve.T, color=style.COLOURS[-1], lw=2.2)
+    ax.set(xlim=curve[[0, -1], 0], ylim=shading.extent(curve[:, 1], False))
+    _paint_paths(ax, paths, [(ax.plot(*minima.T, **style.STAR)[0], "optimum")] if len(minima) else [])
+
+
+@figure(_paint_profile)
+def profile(results: Any, *, along: str | None = None, at: Any = None, window: Any = None) -> Content:
+    """The loss along one coordinate, with each step of the runs at its own loss."""
+    problem, followed = _subject(results)
+    point = planes.centre(problem, followed, at)
+    line = planes.along(problem, point, checks.names("along", along or next(problem.layout.coordinates()), 1))
+    limits = planes.frame(problem, line, followed, window if window is None or isinstance(window, dict) else [window])
+    curve = np.column_stack([np.linspace(*limits[0], 400), _ground(problem, line, limits, 400)])
+    box, known = np.array([limits[0], shading.extent(curve[:, 1], False)]), line.project(planes.minima(problem))
+    paths = [
+        _path(each, line, limits)
+        | {"places": planes.drawable(np.column_stack([line.project(each.points), each.losses]), box)}
+        for each in followed
+    ]
+    return {
+        "curve": curve,
+        "paths": paths,
+        "minima": np.column_stack([known, np.full(len(known), problem.optimum.loss if problem.optimum else 0)]),
+        "note": planes.caveat(line, followed, point),
+        "xlabel": line.names[0] or "parameter",
+        "ylabel": "loss",
+    }
+
+
+def _paint_race(ax: Any, frames: np.ndarray, paths: list[Content], **ground: Any) -> list[Any]:
+    drawn, counter = _paint_contour(ax, paths, **ground), style.step_counter(ax)
+
+    def show(step: int) -> list[Any]:
+        for lines, path in zip(drawn, paths, strict=True):
+            trace(lines, path["places"][path["steps"] <= step], True)
+        return [*(line for lines in drawn for line in lines), counter(step)]
+
+    return [partial(show, step) for step in frames]
+
+
+@figure(_paint_race, is_animation=True, options_of=contour)
+def race(results: Any, *, frames: int = 70, **options: Any) -> Content:
+    """An animation of `contour`: the first ten steps one by one, then ever faster."""
+    return {"frames": paced(tracks(results), frames)} | contour.compose(results, **options)

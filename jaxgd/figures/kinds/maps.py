@@ -1,0 +1,198 @@
+"""Sweeps over two axes, cell by cell: phase diagrams, basins, and any one value."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.figures import planes, shading, sheets, style
+from jaxgd.figures.registry import figure
+from jaxgd.figures.scenes import Content
+
+# Darker is quicker, in the hue of the status.
+_SPEEDS = {"converged": ("#08306b", "#2a7ab9", "#b5d7ee"), "slow": ("#c98a0b", "#f0d264", "#fdf6d3")}
+_BASIN_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#d55e00", "#6f6496", "#8c6d31", "#a6d8b9", "#bbbbbb")
+_SAME_END = 0.02  # of the spread of the starts, or of the ends if that is wider
+
+
+def _flat_colours(codes: np.ndarray, colours: list[str]) -> np.ndarray:
+    from matplotlib.colors import to_rgba_array
+
+    return (255 * to_rgba_array(colours)).round().astype(np.uint8)[codes]
+
+
+def _statuses(status: np.ndarray) -> tuple[np.ndarray, list[Content]]:
+    """Each cell's place in a list of regions."""
+    codes, regions = np.zeros(status.shape, np.uint8), []
+    for code, (name, colour) in enumerate(style.STATUS_COLOURS.items()):
+        codes[status == name] = code
+        regions.append({"label": name, "colour": colour})
+    return codes, regions
+
+
+def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: list[Content], **over: Any) -> None:
+    picture, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
+    for place, (status, shaded) in enumerate(speeds.items()):
+        sheets.paint_layer(picture, shades := style.ramp(_SPEEDS[status]), shaded)
+        shading.bar(ax, shades, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
+    sheets.paint_cells(ax, picture, rulers)
+    entries = [(style.swatch(regions[code]["colour"]), regions[code]["label"]) for code in np.unique(codes)]
+    if (border := over.get("border")) is not None:
+        from matplotlib.patheffects import withStroke
+
+        halo = [withStroke(linewidth=3.2, foreground="white")]
+        entries.append((ax.plot(*border.T, color="#d55e00", lw=1.6, path_effects=halo)[0], "predicted border"))
+    for label, places in over.get("stars", []):
+        entries.append((ax.plot(*places.T, **style.STAR)[0], label))
+    style.legend(ax, entries)
+
+
+def _known_problem(table: Any) -> Any:
+    """The problem, if the table still knows it and every cell shares it."""
+    from jaxgd.engine.table import plan_of
+
+    with suppress(InputError):
+        plan = plan_of(table)
+        return None if any(name.startswith("problem.") for name in plan.space.axes) else plan.groups[0].problem
+    return None
+
+
+def _speeds(table: Any, names: list[str], status: np.ndarray) -> Content:
+    problem, steps = _known_problem(table), sheets.cells(table["steps"], names)
+    losses, label, speeds = sheets.cells(table["loss"], names), "final loss", {}
+    if problem is not None and problem.optimum is not None:
+        losses, label = shading.above(losses, problem.optimum.loss, label)
+        label = "final gap" if problem.optimum.loss else label
+    for name in _SPEEDS:
+        if (inside := status == name).any():
+            # Runs that a tolerance stopped all end at about the same loss.
+            values, words = (steps, "steps taken") if np.ptp(steps[inside]) else (losses, label)
+            values = np.where(inside, values, np.nan)
+            speeds[name] = shading.shade(values, f"{name}:\n{words}", shading.wants_log(values, None, 10), (0.002, 1))
+    return speeds
+
+
+def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
+    """Where the predicted radius is 1, and where it is least."""
+    from contourpy import contour_generator
+
+    from jaxgd.analysis import predict
+
+    radius = sheets.cells(predict(table), names)
+    if not np.isfinite(radius).any():
+        raise InputError("there is no prediction for any cell")
+    axes = [ruler["centres"] for ruler in rulers] + [np.array([-1.0, 1.0])]
+    row, column = np.unravel_index(np.nanargmin(radius), radius.shape)
+    best = np.array([[axes[0][column], axes[1][row] if len(names) == 2 else 0]])
+    is_telling = np.nanmin(radius) < min(1, np.nanmax(radius))
+    label = ", ".join(
+        sheets.text_of(table[name].values.tolist()[at]) for name, at in zip(names, (column, row), strict=False)
+    )
+    found: Content = {"stars": [[f"predicted best ({label})", best]] * bool(is_telling)}
+    field = np.ma.masked_invalid(np.repeat(radius, 2, 0) if len(names) == 1 else radius)
+    if min(field.shape) > 1:
+        # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
+        lines = contour_generator(*axes[:2], (field > 1).astype(float), line_type="Separate").lines(0.5)
+        if len(lines):
+            found["border"] = np.vstack([np.vstack([line, [np.nan] * 2]) for line in lines])
+    return found
+
+
+@figure(_paint_regions, "sweep")
+def phase(
+    table: Any, *, x: str | None = None, y: str | None = None, select: Any = None, theory: bool | None = None
+) -> Content:
+    """Each cell's status and speed, under the predicted border of stability and the predicted best setting.
+
+    The prediction is shown wherever there is one, unless `theory` is false; if it is true, having none is an error.
+    """
+    table = sheets.selected(table, select)
+    table = sheets.ordered(table, names := sheets.map_axes(table["status"], x, y))
+    status, content = sheets.cells(table["status"], names), sheets.sheet(table, names)
+    codes, regions = _statuses(status)
+    if theory is not False:
+        with suppress(*[] if theory else [InputError]):
+            content |= _theory(table, names, content["rulers"])
+    speeds = _speeds(table, names, status)
+    return content | {"codes": codes, "regions": regions, "speeds": speeds, "note": sheets.cut_at(table["status"])}
+
+
+def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The commonest end points, and each end's place among them; `most` for any other."""
+    places, centres = np.full(len(ends), most), []
+    while len(centres) < most and (left := np.flatnonzero(places == most)).size:
+        sample = ends[left[:: 1 + len(left) // 2000]]
+        _, firsts, counts = np.unique(np.round(sample / radius), axis=0, return_index=True, return_counts=True)
+        near = left[np.all(np.abs(ends[left] - sample[firsts[counts.argmax()]]) <= radius, axis=1)]
+        places[near] = len(centres)
+        centres.append(np.median(ends[near], axis=0))
+    return places, centres
+
+
+@figure(_paint_regions, "sweep")
+def basins(table: Any, *, x: str | None = None, y: str | None = None, select: Any = None) -> Content:
+    """Which minimum each run converged to, usually over a sweep of starts. Other runs show their status."""
+    table = sheets.selected(table, select)
+    table = sheets.ordered(table, names := sheets.map_axes(table["status"], x, y))
+    status, content = sheets.cells(table["status"], names), sheets.sheet(table, names)
+    (codes, regions), arrived = _statuses(status), status == "converged"
+    leaves = [table[name] for name in table.data_vars if str(name).startswith("params")]
+    ends = np.hstack([leaf.transpose(*names[::-1], ...).values.reshape(status.size, -1) for leaf in leaves])
+    ends, problem = ends[arrived.ravel()], _known_problem(table)
+    if len(ends):
+        starts = [np.ptp(table[name].values) for name in names if name.startswith("init")]
+        size = np.abs(ends).max(axis=0)
+        radius = np.maximum(_SAME_END * max([np.ptp(ends, axis=0).max(), *starts]), 3e-3 * size + 1e-12)
+        places, centres = _clusters(ends, radius, len(_BASIN_COLOURS) - 1)
+        codes[arrived] = len(regions) + places
+        for centre, colour in zip(centres, _BASIN_COLOURS, strict=False):
+            place = ", ".join(map(style.number, np.where(np.abs(centre) < radius / 100, 0, centre)[:3]))
+            regions.append({"label": f"to ({place}{', …' * (len(centre) > 3)})", "colour": colour})
+        regions.append({"label": "to another minimum", "colour": _BASIN_COLOURS[-1]})
+    is_measured = len(names) == 2 and all("marks" not in ruler for ruler in content["rulers"])
+    if is_measured and problem is not None and all(name.startswith("init.") for name in names):
+        with suppress(InputError):  # an axis may fill several coordinates at once
+            known = planes.minima(problem)[:, [problem.layout.index(name.removeprefix("init.")) for name in names]]
+            content["stars"] = [["optimum", known]] * bool(len(known))
+    return content | {"codes": codes, "regions": regions, "note": sheets.cut_at(table["status"])}
+
+
+def _paint_heatmap(ax: Any, shaded: Content, rulers: list[Content], blank: str) -> None:
+    from matplotlib import colormaps
+
+    picture = _flat_colours(np.zeros(shaded["values"].shape, int), [style.RULE])
+    sheets.paint_layer(picture, colormaps["viridis"], shaded)
+    sheets.paint_cells(ax, picture, rulers)
+    shading.bar(ax, colormaps["viridis"], shaded)
+    style.legend(ax, [(style.swatch(style.RULE), blank)] * bool(np.isnan(shaded["values"]).any()))
+
+
+@figure(_paint_heatmap, "sweep")
+def heatmap(
+    table: Any,
+    *,
+    value: str = "loss",
+    x: str | None = None,
+    y: str | None = None,
+    select: Any = None,
+    scale: str | None = None,
+    limits: Any = None,
+    label: str | None = None,
+) -> Content:
+    """One result of a sweep, or any `DataArray`, over two axes. Diverged runs are blank unless `limits` are given."""
+    array, blank = table, "not finite"
+    if not hasattr(table, "dtype") or not hasattr(table, "coords"):
+        table = sheets.selected(table, select)
+        array = sheets.column(table, value)
+        if limits is None and value not in ("steps", "evaluations"):
+            array, blank = array.where(table["status"] != "diverged"), "diverged"
+    elif select is not None or array.dtype.kind not in "fiub":
+        raise InputError("a heatmap of an array takes numbers, and no select; use the array's own sel")
+    else:
+        value = str(array.name or "value")
+    array = sheets.ordered(array, names := sheets.map_axes(array, x, y))
+    values = sheets.cells(array, names).astype(float)
+    values = np.where(np.isfinite(values), values, np.nan)
+    shaded = shading.shade(values, str(label or value), shading.wants_log(values, scale), limits=limits)
+    return sheets.sheet(array, names) | {"shaded": shaded, "blank": blank, "note": sheets.cut_at(array)}

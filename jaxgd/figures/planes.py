@@ -1,0 +1,172 @@
+"""The plane through parameter space that a picture shows, and the window on it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.errors import InputError, unknown
+from jaxgd.figures import checks
+from jaxgd.figures.tracks import Track, lowest
+
+if TYPE_CHECKING:
+    from jaxgd.problems import Problem
+
+PLANES = ("path", "hessian", "random")
+_MARGIN = 0.12
+_FAR = 1e5  # in windows; matplotlib cannot clip a line that is much longer
+
+
+class Plane(NamedTuple):
+    """The points origin + u·directions[0] + v·directions[1]. The directions are orthogonal."""
+
+    origin: np.ndarray
+    directions: np.ndarray
+    names: list[str]
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return (points - self.origin) @ self.directions.T / np.sum(self.directions**2, axis=1)
+
+    def lift(self, places: np.ndarray) -> np.ndarray:
+        return self.origin + places @ self.directions
+
+    @property
+    def is_whole_space(self) -> bool:
+        return len(self.directions) == len(self.origin)
+
+
+def minima(problem: "Problem") -> np.ndarray:
+    known = problem.minima or ([] if problem.optimum is None else [problem.optimum.params])
+    return np.array([problem.layout.flatten(params) for params in known], float).reshape(-1, problem.layout.size)
+
+
+def centre(problem: "Problem", followed: list[Track], at: Any) -> np.ndarray:
+    """What a slice passes through: the end of the best run, with any changes in `at`."""
+    from jaxgd.engine import compiling
+
+    if followed:
+        best = lowest(followed)
+        point = best.points[0 if best.has_diverged else -1].copy()
+    else:
+        with compiling.precision(float):
+            point = np.vstack([minima(problem), problem.layout.flatten(problem.start())])[0]
+    if at is not None:
+        problem.layout.assign(point, "", at)
+    return point
+
+
+def along(problem: "Problem", point: np.ndarray, names: list[str]) -> Plane:
+    """The slice through `point` along named coordinates."""
+    indices = [problem.layout.index(name) for name in names]
+    if len(set(indices)) < len(indices):
+        raise InputError(f"{' and '.join(names)} name the same parameter; a plane needs two")
+    directions = (np.arange(len(point)) == np.array(indices)[:, None]).astype(float)
+    return Plane(point * (1 - directions.sum(axis=0)), directions, names)
+
+
+def choose(problem: "Problem", followed: list[Track], plane: Any, at: Any, seed: int) -> Plane:
+    if problem.layout.size < 2:
+        raise InputError("a plane needs two parameters, and this problem has one; use the figure `profile`")
+    point = centre(problem, followed, at)
+    if plane is None:
+        is_plain = problem.layout.size == 2 or not followed
+        plane = [name for name, _ in zip(problem.layout.coordinates(), "xy", strict=False)] if is_plain else "path"
+    if not isinstance(plane, str):
+        return along(problem, point, checks.names("plane", plane, 2))
+    if checks.choice("plane", plane, PLANES) == "random":
+        return Plane(point, _filter_normalised(problem, point, seed), ["random direction 1", "random direction 2"])
+    if plane == "hessian":
+        from jaxgd.analysis import curvature
+
+        steepest = np.asarray(curvature(problem, problem.layout.unflatten(point)).eigenvectors)[:, :2].T
+        return Plane(point, steepest, ["Hessian eigenvector 1", "Hessian eigenvector 2"])
+    if not followed:
+        raise InputError("the plane 'path' needs a run; give one, or name two coordinates")
+    return Plane(point, _principal(_offsets(followed, point)), ["principal direction 1", "principal direction 2"])
+
+
+def _offsets(followed: list[Track], point: np.ndarray) -> np.ndarray:
+    return np.vstack([each.points[each.sane] for each in followed]) - point
+
+
+def _principal(offsets: np.ndarray) -> np.ndarray:
+    # Some hundred points settle a plane. The two rows of zeros give a plane even to a path of one point.
+    sample = np.vstack([offsets[:: 1 + len(offsets) // 400 | 1], np.zeros((2, offsets.shape[1]))])
+    directions = np.linalg.svd(sample, full_matrices=False).Vh[:2]
+    # The start lies to the left of the end and below it, whichever signs LAPACK chose.
+    return directions * np.where(directions @ offsets[0] > 0, -1, 1)[:, None]
+
+
+def _filter_normalised(problem: "Problem", point: np.ndarray, seed: int) -> np.ndarray:
+    """Random directions in which each unit's incoming weights are as long as they are at `point`."""
+    from jaxgd.engine.space import whole
+
+    directions = np.random.default_rng(whole("seed", seed)).normal(size=(2, len(point)))
+    for name, span in problem.layout.spans.items():
+        shape = problem.layout.shapes[name]
+        units = shape[-1] if len(shape) > 1 else 1
+        lengths, drawn = np.linalg.norm(point[span].reshape(-1, units), axis=0), directions[:, span]
+        drawn = drawn.reshape(2, -1, units)
+        drawn = drawn / np.linalg.norm(drawn, axis=1, keepdims=True) * np.where(lengths > 0, lengths, 1)
+        directions[:, span] = drawn.reshape(2, -1)
+    first, second = directions
+    across = second - first * (first @ second) / (first @ first)
+    if np.linalg.norm(across) < 1e-9 * np.linalg.norm(second):
+        raise InputError("these random directions are parallel; choose another seed")
+    return np.array([first, across * np.linalg.norm(second) / np.linalg.norm(across)])
+
+
+def caveat(plane: Plane, followed: list[Track], point: np.ndarray) -> str:
+    """How far to trust the ground under a projected path."""
+    if plane.is_whole_space or not followed:
+        return "" if plane.is_whole_space else "A slice through the parameters."
+    offsets = _offsets(followed, point)
+    outside = offsets + point - plane.lift(plane.project(offsets + point))
+    share = np.sum(outside**2) / (np.sum(offsets**2) or 1)
+    return f"Paths are projected: {share:.1%} of their squared spread is outside this slice."
+
+
+def frame(problem: "Problem", plane: Plane, followed: list[Track], window: Any) -> np.ndarray:
+    """The window, of shape (directions, 2): the starts, ends and minima, and as much of the paths as is near them."""
+    ends = [each.points[[0] if each.has_diverged else [0, -1]] for each in followed]
+    anchors = plane.project(np.vstack([*ends, minima(problem), *([] if followed else [centre(problem, [], None)])]))
+    visited = np.vstack([anchors, *(plane.project(each.points[each.sane]) for each in followed)])
+    low, high = anchors.min(axis=0), anchors.max(axis=0)
+    # A coordinate that ends where it began may still have swung widely on the way.
+    reach = np.where(high - low > 1e-3 * np.ptp(visited, axis=0), 1.5 * (high - low), np.inf)
+    low, high = np.maximum(visited.min(axis=0), low - reach), np.minimum(visited.max(axis=0), high + reach)
+    span = high - low
+    margin = np.where(span > 1e-9 * np.maximum(np.abs(high), span.max()), _MARGIN * span, span.max() / 2 or 1)
+    limits = np.column_stack([low - margin, high + margin])
+    for row, name in enumerate(plane.names):
+        usual = (-1, 1) if name.startswith("random direction") else problem.window.get(name)
+        if usual is not None:
+            is_inside = usual[0] <= anchors[:, row].min() and anchors[:, row].max() <= usual[1]
+            limits[row] = usual if is_inside else (min(usual[0], limits[row, 0]), max(usual[1], limits[row, 1]))
+    return overridden(limits, plane.names, window)
+
+
+def overridden(limits: np.ndarray, names: list[str], window: Any) -> np.ndarray:
+    """`window` maps some names to their ranges, or lists a range for each."""
+    if window is not None and not isinstance(window, Mapping):
+        if not isinstance(window, list | tuple | np.ndarray) or len(window) != len(names):
+            raise InputError(f"window must give [low, high] for each of {', '.join(names)}, not {window!r:.60}")
+        window = dict(zip(names, window, strict=True))
+    for name, ends in (window or {}).items():
+        if name not in names:
+            raise InputError(f"window: {unknown('axis', name, names)}")
+        limits[names.index(name)] = checks.interval(f"window.{name}", ends)
+    return limits
+
+
+def drawable(places: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """A path up to where it is hopelessly far out. That last step is shortened, but keeps its direction."""
+    span = np.ptp(limits, axis=1)
+    with np.errstate(all="ignore"):
+        is_near = np.all(np.abs(places - limits[:, 0]) < _FAR * span, axis=1)
+        shown = np.where(is_near[:, None], places, np.nan)
+        leaves = np.flatnonzero(is_near[:-1] & ~is_near[1:])
+        step = places[leaves + 1] - places[leaves]
+        shown[leaves + 1] = places[leaves] + step / np.abs(step / span).max(axis=1, keepdims=True) * _FAR
+    return shown

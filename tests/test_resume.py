@@ -162,7 +162,7 @@ def test_a_finished_sweep_is_opened_and_a_different_one_is_set_aside(path, ran):
 
 def test_a_part_saved_over_the_result_does_not_pass_for_it(path):
     whole = sweep(store=path)
-    xr.load_dataset(path).isel(learning_rate=slice(5)).to_netcdf(path, engine="h5netcdf")
+    xr.load_dataset(path).isel(learning_rate=slice(5)).drop_encoding().to_netcdf(path, engine="h5netcdf")
     xr.testing.assert_identical(sweep(store=path), whole)
 
 

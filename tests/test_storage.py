@@ -1,5 +1,7 @@
 """The stored format."""
 
+import signal
+import threading
 from pathlib import Path
 
 import chex
@@ -98,3 +100,14 @@ def test_many_statuses_are_small_and_read_in_part(tmp_path):
             assert found["status"][[599, 3], 7::100].values.tolist() == status[[599, 3], 7::100].tolist()
             assert found["status"][0, 0] == "converged"
             assert (found["status"] == "slow").sum() == (status == "slow").sum()
+
+
+def test_ctrl_c_while_writing_leaves_nothing(tmp_path):
+    def read(span):
+        if span.start == 0:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return np.zeros(span.stop - span.start, np.int8)
+
+    with pytest.raises(KeyboardInterrupt):
+        storage.write(xr.Dataset(), tmp_path / "x.nc", {"x": storage.Stream({"x": 10**8}, np.dtype(np.int8), read)})
+    assert not list(tmp_path.iterdir())

@@ -16,7 +16,7 @@ import optax
 
 from jaxgd import __version__
 from jaxgd.engine import compiling
-from jaxgd.engine.block import Outcome, run_block
+from jaxgd.engine.block import Interrupted, Outcome, run_block
 from jaxgd.engine.execute import Map
 from jaxgd.engine.plan import Block, Plan
 from jaxgd.errors import InputError
@@ -138,7 +138,10 @@ class _Cargo(distributed.WorkerPlugin):
 def _work(name: str, number: int, block: Block) -> Outcome:
     cargo: Any = distributed.get_worker().plugins[name]
     devices = jax.local_devices()
-    return run_block(cargo.unpacked(), block, devices[number % len(devices)], cargo.stop)
+    try:
+        return run_block(cargo.unpacked(), block, devices[number % len(devices)], cargo.stop)
+    except Interrupted:
+        raise distributed.Reschedule from None  # this worker is closing, and the sweep may still want the block
 
 
 def _releases() -> str:

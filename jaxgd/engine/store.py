@@ -52,7 +52,7 @@ class Store:
 
     def fill(self, map: Map, progress: Progress | None) -> "xr.Dataset":
         # A finished sweep needs no lock, and so opens in a folder that is read-only.
-        if (results := self._finished()) is None:
+        if self.journal.folder.exists() or (results := self._finished()) is None:
             with self._locked():
                 if (results := self._finished()) is None:
                     self._run(map, progress)

@@ -41,6 +41,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "figures":
+        return import_module("jaxgd.figures")
     for home, names in _HOMES.items():
         if name in names:
             return globals().setdefault(name, getattr(import_module(f"jaxgd.{home}"), name))

@@ -24,7 +24,7 @@ def choice(name: str, value: Any, valid: Sequence[str]) -> Any:
 
 def names(option: str, given: Any, count: int | None = None) -> list[str]:
     """A list of texts, from one or several."""
-    listed = [given] if isinstance(given, str) else given
-    if not np.iterable(listed) or len(listed) == 0 or count not in (None, len(listed)):
+    listed: Any = [given] if isinstance(given, str) else given
+    if not hasattr(listed, "__len__") or len(listed) == 0 or count not in (None, len(listed)):
         raise InputError(f"{option} must list {count or 'some'} name{'s' * (count != 1)}, not {given!r:.60}")
     return [str(name) for name in listed]

@@ -41,7 +41,8 @@ class Explorer:
         **options: Any,
     ) -> None:
         """`optimizers` maps labels to settings, each with an `optimizer`. Other options are those of `descend`."""
-        self.problem, self.options = problem, options | {"steps": steps, "init": init}
+        self.problem = problem
+        self.options: dict[str, Any] = options | {"steps": steps, "init": init}
         given = self._usual() if optimizers is None else optimizers
         self.settings = {str(label): dict(settings) for label, settings in given.items()}
         if not 0 < len(given) <= _MOST_OPTIMIZERS or not all(
@@ -94,7 +95,7 @@ class Explorer:
         return explorer
 
     def _usual(self) -> dict[str, dict[str, Any]]:
-        start = descend(self.problem, "gd", {"learning_rate": 0.0}, **self.options | {"steps": 0}).params
+        start = descend(self.problem, "gd", {"learning_rate": 0.0}, steps=0, init=self.options["init"]).params
         sharpness = abs(float(curvature(self.problem, start).largest))
         rate, stride = 1 / sharpness if 0 < sharpness < np.inf else 0.01, 0.1
         with suppress(ValueError):  # no minimum is known

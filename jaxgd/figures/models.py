@@ -40,7 +40,8 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
     count = 0
     if is_classifier:
         labels, y = np.unique(y, return_inverse=True)
-        count = len(labels)
+        if (count := len(labels)) < 2:
+            raise InputError("a classifier's figure needs rows of at least two classes")
     compiled = _compiled(function, problem, x.shape[1:])
 
     def outputs(point: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -124,5 +124,10 @@ def _write_gif(figure: Any, frames: Any, stream: io.BytesIO, dpi: float) -> None
     figure.set_dpi(own_dpi)
     palette = pictures[-1].quantize(255, Image.Quantize.MAXCOVERAGE)
     first, *rest = (picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures)
+    # Pillow matches colours coarsely, which would turn the paper grey.
+    entries = np.reshape(first.getpalette() or [], (-1, 3))
+    entries[np.asarray(first)[0, 0]] = np.asarray(pictures[0])[0, 0]
+    for picture in (first, *rest):
+        picture.putpalette(entries.ravel().tolist())
     durations = [_FRAME_MILLISECONDS] * len(rest) + [_LAST_FRAME_MILLISECONDS]
     first.save(stream, "gif", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False)

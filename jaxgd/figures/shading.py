@@ -60,5 +60,13 @@ def colours(shades: Any, values: np.ndarray, limits: list[float], **_: Any) -> n
     return shades((values - limits[0]) / (limits[1] - limits[0]), bytes=True)
 
 
+def outline(across: np.ndarray, up: np.ndarray, field: np.ndarray) -> np.ndarray:
+    """Where `field` is 0, as places with NaN between separate pieces."""
+    from contourpy import contour_generator
+
+    pieces: Any = contour_generator(across, up, np.ma.masked_invalid(field), line_type="Separate").lines(0)
+    return np.vstack([np.empty((0, 2)), *(np.vstack([piece, [np.nan] * 2]) for piece in pieces)])
+
+
 def bar(ax: Any, shades: Any, shaded: Content, part: tuple[float, float] = (0, 1)) -> Any:
     return style.colour_bar(ax, shades, shaded["limits"], shaded["label"], shaded["is_log"], part)

@@ -107,7 +107,7 @@ def paint_cells(ax: Any, picture: np.ndarray, rulers: list[Content]) -> None:
     place = {"extent": (0, 1, 0, 1), "transform": ax.transAxes, "origin": "lower", "aspect": "auto"}
     ax.imshow(picture, interpolation="nearest", **place).set_in_layout(False)
     for which, each in zip("xy", rulers, strict=False):
-        style.scale(ax, which, *each["ends"], each["is_log"])
+        style.scale(ax, which, each["ends"][0], each["ends"][1], each["is_log"])
         if "marks" in each:
             style.ticks(getattr(ax, f"{which}axis"), each["marks"], each["texts"])
     if len(rulers) == 1:

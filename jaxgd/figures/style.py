@@ -174,7 +174,7 @@ def legend(ax: Any, entries: Sequence[tuple[Any, str]], most: int = 14) -> None:
     labels, place = [_wrapped(label, _letters_across(ax) - 6) for _, label in entries], {}
     if ax.figure.get_layout_engine() is not None:
         widest = max(len(line.encode("gb18030", "replace")) for label in labels for line in label.split("\n"))
-        drop = 0.15 if ax.name == "3d" else 0.45 + 0.17 * ax.get_xlabel().count("\n")
+        drop = 0.35 if ax.name == "3d" else 0.45 + 0.17 * ax.get_xlabel().count("\n")
         place = {
             "loc": "upper center",
             "bbox_to_anchor": (0.5, 0),

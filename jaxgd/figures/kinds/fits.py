@@ -23,8 +23,8 @@ class _View:
         width, self.model = model.x.shape[1], model
         usual = ["x"] if width == 1 else [f"x[{index}]" for index in range(width)]
         features = usual if features is None else checks.names("features", features, width)
-        self.classes = checks.names("classes", classes, model.classes) if classes is not None else None
-        self.classes = self.classes or [str(code) for code in range(model.classes)]
+        codes = [str(code) for code in range(model.classes)]
+        self.classes = codes if classes is None or not codes else checks.names("classes", classes, model.classes)
         self.has_regions = width == 2 and 0 < model.classes <= len(style.COLOURS)
         self.has_curve = width == 1 and model.classes <= 2
         if self.has_regions:
@@ -36,7 +36,7 @@ class _View:
             self.points, self.names = np.column_stack([model.y, model.y]), [f"observed {target}", f"predicted {target}"]
         limits = np.array([shading.extent(column, False, 0.08) for column in self.points.T])
         self.limits = planes.overridden(limits, self.names, window)
-        self.axes = [np.linspace(*ends, _GRID) for ends in self.limits]
+        self.axes = [np.linspace(ends[0], ends[1], _GRID) for ends in self.limits]
 
     def logits(self, point: np.ndarray) -> np.ndarray:
         rows = np.stack(np.meshgrid(*self.axes), -1).reshape(-1, 2)
@@ -44,21 +44,15 @@ class _View:
 
     def line(self, point: np.ndarray) -> np.ndarray:
         """The picture of one setting of the parameters, as places with NaN between separate pieces."""
-        from contourpy import contour_generator
-        from scipy.special import softmax
-
         if not np.isfinite(point).all():
             return np.empty((0, 2))
         if self.has_regions:
-            logits, pieces = self.logits(point), [np.empty((0, 2))]
             # Tracing where a class's lead is 0 needs no slope, so a vertical boundary is like any other.
-            for code in range(1, len(logits)):
-                lead = logits[code] - np.delete(logits, code, 0).max(axis=0)
-                for piece in contour_generator(*self.axes, np.ma.masked_invalid(lead), line_type="Separate").lines(0):
-                    pieces += [np.asarray(piece), np.full((1, 2), np.nan)]
-            return np.vstack(pieces)
+            logits = self.logits(point)
+            leads = [logits[code] - np.delete(logits, code, 0).max(axis=0) for code in range(1, len(logits))]
+            return np.vstack([shading.outline(self.axes[0], self.axes[1], lead) for lead in leads])
         values = self.model.predict(point, self.axes[0][:, None] if self.has_curve else self.model.x)
-        values = softmax(values, axis=1)[:, 1] if self.model.classes else values
+        values = (1 + np.tanh((values[:, 1] - values[:, 0]) / 2)) / 2 if self.model.classes else values
         low, high = self.limits[1] + np.ptp(self.limits[1]) * np.array([-1e5, 1e5])
         return np.column_stack([self.axes[0] if self.has_curve else self.model.y, np.clip(values, low, high)])
 
@@ -87,7 +81,7 @@ def _paint_fit(ax: Any, table: Content | None = None, **content: Any) -> list[An
         tints = 0.82 + 0.18 * to_rgba_array(style.COLOURS)
         ax.imshow(tints[regions], origin="lower", extent=limits.ravel(), aspect="auto", interpolation="nearest")
     for code, name in enumerate(content["classes"]):
-        look = {"marker": style.MARKERS[code], "color": style.COLOURS[code]}
+        look: Content = {"marker": style.MARKERS[code], "color": style.COLOURS[code]}
         entries.append((ax.plot(*points[content["codes"] == code].T, **look, **dots)[0], name))
     if content["is_scatter"]:
         entries.append((ax.plot(limits[0], limits[0], color=style.FAINT, lw=1)[0], "predicted = observed"))

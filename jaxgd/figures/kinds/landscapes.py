@@ -36,7 +36,7 @@ def _ground(problem: "Problem", plane: planes.Plane, limits: np.ndarray, resolut
     if resolution is None:
         rows = max((len(leaf) for leaf in jax.tree.leaves(problem.shrunk.data) if np.ndim(leaf)), default=1)
         resolution = int(np.clip(np.sqrt(_OPERATIONS / (rows * (problem.layout.size + 20))), 24, 240))
-    axes = [np.linspace(*ends, whole("resolution", resolution, 2, 2000)) for ends in limits]
+    axes = [np.linspace(ends[0], ends[1], whole("resolution", resolution, 2, 2000)) for ends in limits]
     losses = loss_on_grid(problem, plane.origin, plane.directions, axes)
     if not np.isfinite(losses).any():
         raise InputError("the loss is not finite anywhere in the window; give a window where it is")
@@ -83,7 +83,9 @@ def relief(
 def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, minima: np.ndarray, minimum: str) -> Any:
     """Returns the legend's entries."""
     shades, edges = style.ramp(style.TERRAIN).resampled(levels), np.linspace(*ground["limits"], levels + 1)
-    across, up = (np.linspace(*ends, count) for ends, count in zip(limits, ground["values"].shape[::-1], strict=True))
+    across, up = (
+        np.linspace(ends[0], ends[1], count) for ends, count in zip(limits, ground["values"].shape[::-1], strict=True)
+    )
     # Rasterised, or a vector file shows hairlines between the bands.
     bands = ax.contourf(across, up, ground["values"], edges, colors=shades(np.arange(levels)))
     bands.set(rasterized=True, in_layout=False)
@@ -94,7 +96,7 @@ def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, mini
 
 def path_lines(ax: Any, pen: dict[str, Any]) -> list[Any]:
     """The empty artists of one path: its line, its start and its end."""
-    nowhere, dot = ([[]] * 3, "") if ax.name == "3d" else ([[]] * 2, "o")
+    nowhere, dot = (np.empty((3, 0)), "") if ax.name == "3d" else (np.empty((2, 0)), "o")
     marker = {"marker": "o", "ls": "", "color": pen["color"]}
     return [
         *ax.plot(*nowhere, **{"lw": 1.3} | pen, marker=dot, ms=2.8, markevery=slice(_MARKED_STEPS), zorder=4),
@@ -113,6 +115,7 @@ def _paint_paths(ax: Any, paths: list[Content], others: list[Any]) -> list[list[
     drawn = [path_lines(ax, style.pen(index, count) | {"lw": style.width(index, count)}) for index in range(count)]
     for lines, path in zip(drawn, paths, strict=True):
         trace(lines, path["places"], path["has_end"])
+        lines[0].set_zorder(4 if path["has_end"] else 3)  # a diverged path sweeps over everything
     entries = [(lines[0], path["label"]) for lines, path in zip(drawn, paths, strict=True)]
     style.legend(ax, entries + [(lines[1], "start") for lines in drawn[:1]] + others)
     return drawn
@@ -157,7 +160,9 @@ def _paint_surface(ax: Any, ground: Content, limits: np.ndarray, view: list[floa
     from matplotlib.ticker import MaxNLocator
 
     values, ends = ground["values"], ground["limits"]
-    grid = np.meshgrid(*(np.linspace(*pair, count) for pair, count in zip(limits, values.shape[::-1], strict=True)))
+    grid = np.meshgrid(
+        *(np.linspace(pair[0], pair[1], count) for pair, count in zip(limits, values.shape[::-1], strict=True))
+    )
     ax.computed_zorder = False
     look = {"cmap": style.ramp(style.TERRAIN), "edgecolor": "#00000018", "lw": 0.2, "rasterized": True}
     ax.plot_surface(*grid, values, rcount=48, ccount=48, vmin=ends[0], vmax=ends[1], **look)
@@ -189,7 +194,11 @@ def surface(results: Any, *, view: Any = (45, -35), **options: Any) -> Content:
     if (view := as_numbers(view, "view")).shape != (2,):
         raise InputError("view must be two angles in degrees, [elevation, azimuth]")
     content = contour.compose(results, **{"resolution": 97} | options)
-    values, limits = content["ground"]["values"], content["limits"]
+    ground, limits = content["ground"], content["limits"]
+    if ground["is_log"]:
+        # A valley thinner than the mesh would have a floor of spikes.
+        ground["limits"][0] = min(float(np.nanquantile(ground["values"], 0.05)), ground["limits"][1] - 0.1)
+    values = ground["values"] = np.maximum(ground["values"], ground["limits"][0])
 
     def draped(places: np.ndarray) -> np.ndarray:
         shares = (places - limits[:, 0]) / np.ptp(limits, axis=1)
@@ -220,7 +229,7 @@ def profile(results: Any, *, along: str | None = None, at: Any = None, window: A
     point = planes.centre(problem, followed, at)
     line = planes.along(problem, point, checks.names("along", along or next(problem.layout.coordinates()), 1))
     limits = planes.frame(problem, line, followed, window if window is None or isinstance(window, dict) else [window])
-    curve = np.column_stack([np.linspace(*limits[0], 400), _ground(problem, line, limits, 400)])
+    curve = np.column_stack([np.linspace(limits[0][0], limits[0][1], 400), _ground(problem, line, limits, 400)])
     box, known = np.array([limits[0], shading.extent(curve[:, 1], False)]), line.project(planes.minima(problem))
     paths = [
         _path(each, line, limits)
@@ -243,7 +252,7 @@ def _paint_race(ax: Any, frames: np.ndarray, paths: list[Content], **ground: Any
     def show(step: int) -> list[Any]:
         for lines, path in zip(drawn, paths, strict=True):
             trace(lines, path["places"][path["steps"] <= step], True)
-        return [*(line for lines in drawn for line in lines), counter(step)]
+        return [*sorted((line for lines in drawn for line in lines), key=lambda line: line.zorder), counter(step)]
 
     return [partial(show, step) for step in frames]
 

@@ -75,8 +75,6 @@ def _speeds(table: Any, names: list[str], status: np.ndarray) -> Content:
 
 def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
     """Where the predicted radius is 1, and where it is least."""
-    from contourpy import contour_generator
-
     from jaxgd.analysis import predict
 
     radius = sheets.cells(predict(table), names)
@@ -90,12 +88,10 @@ def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
         sheets.text_of(table[name].values.tolist()[at]) for name, at in zip(names, (column, row), strict=False)
     )
     found: Content = {"stars": [[f"predicted best ({label})", best]] * bool(is_telling)}
-    field = np.ma.masked_invalid(np.repeat(radius, 2, 0) if len(names) == 1 else radius)
-    if min(field.shape) > 1:
-        # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
-        lines = contour_generator(*axes[:2], (field > 1).astype(float), line_type="Separate").lines(0.5)
-        if len(lines):
-            found["border"] = np.vstack([np.vstack([line, [np.nan] * 2]) for line in lines])
+    # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
+    side = np.where(np.isnan(radius), np.nan, (radius > 1) - 0.5).repeat(3 - len(names), axis=0)
+    if min(side.shape) > 1 and len(border := shading.outline(axes[0], axes[1], side)):
+        found["border"] = border
     return found
 
 
@@ -120,7 +116,8 @@ def phase(
 
 def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """The commonest end points, and each end's place among them; `most` for any other."""
-    places, centres = np.full(len(ends), most), []
+    places = np.full(len(ends), most)
+    centres: list[np.ndarray] = []
     while len(centres) < most and (left := np.flatnonzero(places == most)).size:
         sample = ends[left[:: 1 + len(left) // 2000]]
         _, firsts, counts = np.unique(np.round(sample / radius), axis=0, return_index=True, return_counts=True)

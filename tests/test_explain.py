@@ -94,7 +94,7 @@ def test_no_single_answer_is_named(problem, degeneracy, phrase):
         (LESSON, gd(-1e-7), {}, "of this sign", "safe_step"),
         (jaxgd.quadratic([1, 2]), optax.adamw(0.01), {"init": 9}, "shrinks the parameters", "gd"),
         (jaxgd.rosenbrock(), gd(0.01), {}, "5 times the limit", "lower_step"),
-        (jaxgd.quadratic([1, 2]), optax.sign_sgd(0.3), {}, "no prediction", "decay"),
+        (jaxgd.quadratic([1, 2]), optax.sign_sgd, {"settings": {"learning_rate": 0.3}}, "no prediction", "decay"),
         (Problem(lambda p: p**4, 1.0), gd(0.1), {}, "curvature vanishes", "carry_on"),
         (Problem(lambda p: jnp.maximum(p, 0), -1.0), gd(0.1), {}, "plateau", None),
         (Problem(jnp.log, -1.0), gd(0.1), {}, "at the start", None),

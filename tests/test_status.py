@@ -88,6 +88,14 @@ def test_reasons(loss, start, rate, steps, reason):
     assert descend(Problem(loss, np.array(start)), gd(rate), steps=steps).reason == reason
 
 
+def test_a_curved_narrow_valley_needs_a_second_newton_step():
+    # One Newton step from here finds x, and hardly moves y.
+    problem = Problem(
+        lambda p: 1e8 * (p[0] - 1) ** 2 + (p[1] - 1) ** 2 + 1e7 * (p[0] - 1) ** 3 * (p[1] - 1), np.ones(2)
+    )
+    assert descend(problem, gd(0.0), steps=1, init=[1.0006, 1.0022]).status == "slow"
+
+
 def test_float32_does_not_pass_off_a_long_valley_as_flat():
     assert descend(bowl([1, 0.5, 1e-6], CENTRE), gd(1.0), steps=200, dtype="float32").status == "slow"
 

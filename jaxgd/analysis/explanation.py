@@ -96,7 +96,8 @@ class _Story:
         if self.run.status == "converged" or self.run.reason == "saddle" or not np.isfinite(self.run.losses[0]):
             return
         if self.valley.curves_down:
-            yield f"No minimum was found nearby: in one direction the curvature is {number(self.valley.curvature.smallest)}."
+            bend = number(self.valley.curvature.smallest)
+            yield f"No minimum was found nearby: in one direction the curvature is {bend}."
         yield from self.step_size()
         if self.run.status != "diverged":
             yield from self.zig_zag()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
@@ -76,7 +77,7 @@ def _radii(plan: Plan, group: Group) -> np.ndarray:
     each = {name: plan.space.axes[name][plan.space.positions(name, runs)] for name in group.swept}
     # For many parameters, one coordinate of each array stands for the rest.
     is_large = layout.size * len(runs) > 16 * _CHUNK_NUMBERS
-    tiny = Layout(layout.structure.unflatten(np.zeros((1,) * len(shape)) for shape in layout.shapes.values()))
+    tiny = Layout(jax.tree.map(lambda leaf: np.zeros((1,) * leaf.ndim), layout.unflatten(np.zeros(layout.size))))
     stepper = Stepper(group.method, tiny if is_large else layout)
     copies = [span.stop - span.start for span in layout.spans.values()] if is_large else 1
 

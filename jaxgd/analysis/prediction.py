@@ -115,7 +115,8 @@ def _last_stable(radius_at: Callable[[np.ndarray], np.ndarray]) -> float | None:
         unstable = radius_at(factors) > 1 + 1e-12
         if unstable[0] or not unstable.any():
             return None
-        factors = np.linspace(*factors[np.argmax(unstable) - 1 :][:2], 65)
+        first = np.argmax(unstable)
+        factors = np.linspace(factors[first - 1], factors[first], 65)
     # A step that climbs is unstable at every size, though rounding hides it at the smallest.
     return float(factors[0]) if radius_at(factors[:1] * 4)[0] > 1 + 1e-6 else None
 

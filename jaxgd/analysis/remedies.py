@@ -86,7 +86,7 @@ class Remedies:
         return int(rounded(np.fmin(steps + 10, 1e30), up=True))
 
     def _changed(self, action: str, text: str, **settings: float | str) -> Advice:
-        return Advice(action, text, "lower_loss", self.run.steps, None, settings, self.group.batch_size)
+        return Advice(action, text, "lower_loss", self.run.plan.options.steps, None, settings, self.group.batch_size)
 
     def penalty(self) -> Iterator[Advice]:
         if self.valley.degeneracy and self.run.problem.kind in _LINEAR_MODELS and self.steepest > 0:
@@ -114,7 +114,11 @@ class Remedies:
         rate = rounded(share * self.prediction.limit)
         is_too_large = self.run.status != "slow" or (self.prediction.excess or 0) >= 1
         if is_too_large and self.rate > rate:
-            yield self._changed("lower_step", f"Lower the step size to {number(rate)}.", learning_rate=rate)
+            # A run that bounced was still getting somewhere, and shorter steps need longer to get as far.
+            steps = self.run.plan.options.steps * (1 if self.run.status == "diverged" else math.ceil(self.rate / rate))
+            longer = f", and take {count(steps)}" * (self.run.status != "diverged")
+            advice = self._changed("lower_step", f"Lower the step size to {number(rate)}{longer}.", learning_rate=rate)
+            yield replace(advice, steps=steps)
         elif self.run.status == "slow" and self.run.steps and self.is_convex and 2 * self.rate < rate:
             yield self._changed("raise_step", f"Raise the step size to {number(rate)}.", learning_rate=rate)
 

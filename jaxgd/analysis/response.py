@@ -76,7 +76,7 @@ class Stepper:
             return adapter.start(optimizer(values), layout.unflatten(jnp.zeros(layout.size)))
 
         blank = Program(start, values).result
-        if jax.tree.structure(blank.params) != layout.structure:
+        if Layout(blank.params) != layout:
             raise NoPrediction("the optimizer repeats a cycle of different steps")
         places, leaves = _places(blank, layout), jax.tree.leaves(blank)
         others = {index: leaf for index, leaf in enumerate(leaves) if index not in places and not is_key(leaf)}
@@ -88,7 +88,7 @@ class Stepper:
                 for index, (slot, name) in places.items()
             }
             fresh = enumerate(jax.tree.leaves(start(values)))
-            iterate = jax.tree.structure(blank).unflatten(given.get(index, leaf) for index, leaf in fresh)
+            iterate = jax.tree.unflatten(jax.tree.structure(blank), [given.get(index, leaf) for index, leaf in fresh])
             # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
             slope = adapter.Objective(lambda params: jnp.sum(rows[-1] * layout.flatten(params, jnp)) + jnp.nan)
             after, taken = adapter.step(optimizer(values), iterate, slope)
@@ -131,7 +131,7 @@ class Stepper:
         late = self._rest(_LATE_STEP)
         moved, _, later = self._call(rows, 0, late, values)
         counters = (index for index, leaf in late.items() if leaf.dtype.kind in "iu")
-        if any(np.any((0 < later[index]) & (later[index] < _LATE_STEP)) for index in counters):
+        if any(np.any((later[index] > 0) & (later[index] < _LATE_STEP)) for index in counters):
             raise NoPrediction("the optimizer repeats a cycle of different steps")
         jacobian = self._jacobian(0, self._rest(0), values)
         is_still = not self._call(0, 0, late, values)[0].any()

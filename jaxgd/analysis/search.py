@@ -24,7 +24,7 @@ def minimise(landscape: Landscape, point: np.ndarray, start: np.ndarray, budget:
 
     size, products = len(point), newton.affordable_products(landscape, budget)
     is_dense = spectrum.is_dense(landscape, budget)
-    for _ in range(int(np.clip(products // (size + size**2 // 50), 4, _MOST_STEPS))):
+    for _ in range(int(np.clip(products // (size + size**2 // 50), 6, _MOST_STEPS))):
         if (step := _dense_step(landscape, point) if is_dense else _iterative_step(landscape, point, products)) is None:
             return Found()
         if np.all(np.abs(step) <= 1e-6 * np.maximum(np.abs(point), 1e-6 * np.abs([point, start]).max())):

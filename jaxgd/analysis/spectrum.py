@@ -107,7 +107,9 @@ def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any 
     def product(vector: np.ndarray) -> np.ndarray:
         return root * slopes(landscape, point, root * vector.ravel())[1]
 
-    return _ends(product, len(point), count, affordable_products(landscape, budget / 2))
+    # Half for each end, and Lanczos works harder on each product than the cost model allows for.
+    products = affordable_products(landscape, budget / 6)
+    return _ends(product, len(point), count, products, 1e-3 if budget > BRIEF else 1e-2)
 
 
 def decompose(matrix: np.ndarray) -> Curvature:
@@ -125,7 +127,7 @@ def decompose(matrix: np.ndarray) -> Curvature:
     return Curvature(np.where(flat[::-1], 0, roots**2), vectors)
 
 
-def _ends(product: Any, size: int, count: int, products: int) -> Curvature:
+def _ends(product: Any, size: int, count: int, products: int, tol: float) -> Curvature:
     from scipy.sparse import linalg
 
     values, vectors = np.full(count + 1, np.nan), np.full((size, count + 1), np.nan)
@@ -140,7 +142,7 @@ def _ends(product: Any, size: int, count: int, products: int) -> Curvature:
     for which, span, wanted in (("LA", slice(count), count), ("SA", slice(count, None), 1)):
         try:
             found, directions = linalg.eigsh(
-                operator, wanted, which=which, v0=first, ncv=width, maxiter=max(3, 2 * products // width), tol=1e-3
+                operator, wanted, which=which, v0=first, ncv=width, maxiter=max(3, 2 * products // width), tol=tol
             )
         except linalg.ArpackError:
             continue

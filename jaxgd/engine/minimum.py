@@ -63,16 +63,24 @@ def nearest(
     if runs.size and problem.solve and not landscape.swept and (known := _known(problem, start, reasons)):
         return known
 
-    at_once = max(1, _DENSE_NUMBERS // size**2) if size <= newton.DENSE_LIMIT else 1
-    for first in range(0, len(runs), at_once):
-        some = runs[first : first + at_once]
-        here = losses.of(some), params[:, some], gradient[:, some]
-        step, curvature, found.reason[some] = (
-            newton.dense(*here) if size <= newton.DENSE_LIMIT else newton.iterative(*here, reach[some[0]])
-        )
-        scale = status.error_scale(params[:, some] - step, start[:, some], curvature)
-        found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= _NOISE * scale, axis=0))
-        found.scale[:, some] = status.error_scale(point, start[:, some], curvature)
+    def take_newton_steps(runs: np.ndarray, points: np.ndarray, gradient: np.ndarray) -> None:
+        at_once = max(1, _DENSE_NUMBERS // size**2) if size <= newton.DENSE_LIMIT else 1
+        for first in range(0, len(runs), at_once):
+            some = runs[first : first + at_once]
+            here = losses.of(some), points[:, some], gradient[:, some]
+            step, curvature, found.reason[some] = (
+                newton.dense(*here) if size <= newton.DENSE_LIMIT else newton.iterative(*here, reach[some[0]])
+            )
+            scale = status.error_scale(points[:, some] - step, start[:, some], curvature)
+            found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= _NOISE * scale, axis=0))
+            found.scale[:, some] = status.error_scale(point, start[:, some], curvature)
+
+    take_newton_steps(runs, params, gradient)
+    # In a narrow valley the first step's error across it spills along it, so a pass needs a second step.
+    distance = found.distance(params)
+    if (runs := np.flatnonzero((distance > _NOISE) & (distance <= tolerance) & (reasons == Reason.at_minimum))).size:
+        gradient[:, runs] = losses.of(runs).gradient(found.point[:, runs])
+        take_newton_steps(runs[gradient[:, runs].any(axis=0)], found.point, gradient)
     return found
 
 

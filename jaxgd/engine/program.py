@@ -149,6 +149,8 @@ def _describe(value: Any) -> Iterator[Any]:
             yield from _describe(equation.params[_CALLS[equation.primitive.name]] if is_call else equation.params)
         for atom in [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]:
             yield _hash(np.asarray(atom.val)) if isinstance(atom, core.Literal) else numbers[atom]
+    elif hasattr(value, "key_shape"):
+        yield str(value)  # a random generator, whose repr holds this process's addresses
     elif isinstance(value, dict | list | tuple):
         for part in value.items() if isinstance(value, dict) else value:
             yield from _describe(part)

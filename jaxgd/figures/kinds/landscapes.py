@@ -82,7 +82,10 @@ def relief(
 
 def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, minima: np.ndarray, minimum: str) -> Any:
     """Returns the legend's entries."""
-    shades, edges = style.ramp(style.TERRAIN).resampled(levels), np.linspace(*ground["limits"], levels + 1)
+    shades, edges = (
+        style.ramp(style.TERRAIN).resampled(levels),
+        np.linspace(ground["limits"][0], ground["limits"][1], levels + 1),
+    )
     across, up = (
         np.linspace(ends[0], ends[1], count) for ends, count in zip(limits, ground["values"].shape[::-1], strict=True)
     )

@@ -19,8 +19,10 @@ _MOST_IN_TABLE = 30
 class _View:
     """How one model's rows and predictions lie on two axes."""
 
-    def __init__(self, model: Model, features: Any, target: str, classes: Any, window: Any) -> None:
-        width, self.model = model.x.shape[1], model
+    def __init__(
+        self, model: Model, features: Any = None, target: str = "y", classes: Any = None, window: Any = None
+    ) -> None:
+        width, self.model, self.target = model.x.shape[1], model, str(target)
         usual = ["x"] if width == 1 else [f"x[{index}]" for index in range(width)]
         features = usual if features is None else checks.names("features", features, width)
         codes = [str(code) for code in range(model.classes)]
@@ -31,7 +33,10 @@ class _View:
             self.points, self.names = model.x, features
         elif self.has_curve:
             self.points = np.column_stack([model.x, model.y])
-            self.names = [features[0], f"probability that {target} is {self.classes[1]}" if model.classes else target]
+            self.names = [
+                features[0],
+                f"probability that {target} is {self.classes[1]}" if model.classes else self.target,
+            ]
         else:
             self.points, self.names = np.column_stack([model.y, model.y]), [f"observed {target}", f"predicted {target}"]
         limits = np.array([shading.extent(column, False, 0.08) for column in self.points.T])
@@ -114,25 +119,18 @@ def _confusion(view: _View, best: Track) -> Content:
 
 
 def _compose(
-    followed: list[Track],
-    features: Any = None,
-    target: str = "y",
-    classes: Any = None,
-    window: Any = None,
-    data: Any = None,
-    predict: Any = None,
-    classify: bool | None = None,
+    followed: list[Track], data: Any = None, predict: Any = None, classify: bool | None = None, **looks: Any
 ) -> tuple[_View, Content]:
     problem, best = shared_problem(followed), lowest(followed)
     model = model_of(problem, data, predict, classify)
-    view = _View(model, features, str(target), classes, window)
+    view = _View(model, **looks)
     note = f"A random {len(model.y):,} of {model.rows:,} rows. " * (model.rows > len(model.y))
     words = {"xlabel": view.names[0], "ylabel": view.names[1], "note": note}
     is_scatter = not (view.has_regions or view.has_curve)
     if is_scatter and model.classes:
         return view, words | {"table": _confusion(view, best), "note": f"{note}Rows counted for {best.caption}."}
     content = words | {"points": view.points, "limits": view.limits, "is_scatter": is_scatter}
-    content |= {"codes": model.y, "classes": [f"{target} = {name}" for name in view.classes]}
+    content |= {"codes": model.y, "classes": [f"{view.target} = {name}" for name in view.classes]}
     content["lines"] = [{"places": view.line(each.points[-1]), "label": each.caption} for each in followed]
     if problem.optimum is not None and not is_scatter:
         content["optimum"] = view.line(planes.minima(problem)[0])
@@ -157,7 +155,8 @@ def fit(
 
     `features`, `target` and `classes` are names. `data=(x, y)` and `predict(params, x)` replace the problem's own.
     """
-    return _compose(tracks(results), features, target, classes, window, data, predict, classify)[1]
+    looks = {"features": features, "target": target, "classes": classes, "window": window}
+    return _compose(tracks(results), data, predict, classify, **looks)[1]
 
 
 def _paint_fitting(ax: Any, frames: np.ndarray, moves: list[list[np.ndarray]], **content: Any) -> list[Any]:

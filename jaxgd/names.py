@@ -64,7 +64,7 @@ class Layout:
     """Where each named parameter sits in the flat vector of all of them."""
 
     def __init__(self, params: Tree) -> None:
-        self.structure = jax.tree.structure(params)
+        self.structure: Any = jax.tree.structure(params)
         self.shapes = {name: np.shape(leaf) for name, leaf in named_leaves(params).items()}
         self.spans: dict[str, slice] = {}
         self.size = 0
@@ -132,13 +132,14 @@ class Layout:
             if numbers.ndim and numbers.shape != shape and (numbers.size, math.prod(shape)) != (1, 1):
                 raise InputError(f"{join('init', name)} has shape {numbers.shape}; expected {shape} or a scalar")
             flat[..., span] = numbers.ravel()
-            return None
+            return
         elif isinstance(value, list | tuple) and self._has(join(name, "[0]")):
             if self._has(join(name, f"[{len(value)}]")):
                 raise InputError(f"{join('init', name)} has {len(value)} entries, which is too few")
             parts = {f"[{position}]": part for position, part in enumerate(value)}
         elif isinstance(value, list | tuple) and all(np.isscalar(part) for part in value):
-            return self.assign(flat, name, np.asarray(value))
+            self.assign(flat, name, np.asarray(value))
+            return
         elif "" in (parts := named_leaves(value)) or not parts:
             raise InputError(f"{join('init', name)} must hold real numbers, not {value!r:.60}")
         for key, part in parts.items():

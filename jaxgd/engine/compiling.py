@@ -41,7 +41,7 @@ def shapes(tree: Tree) -> Tree:
     return jax.tree.map(shape, tree)
 
 
-def signature(tree: Tree) -> Hashable:
+def signature(tree: Tree) -> tuple[Any, ...]:
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 

@@ -16,7 +16,6 @@ _JUDGING_A_NUMBER = 5
 # Observed numbers.
 _IN_CACHE = 2**19
 _MOST_IN_BLOCK = 2**23
-_MOST_IN_CALL = 2**22
 _VECTOR = 4
 
 
@@ -44,7 +43,7 @@ def cut(
     even = math.ceil(size / math.ceil(size / width))
     width = 1 if even < _VECTOR else _VECTOR * math.ceil(even / _VECTOR)
     tiles = math.ceil(size / width)
-    # A few lengths of call serve every step count, so that a new one rarely compiles.
-    between_checks = options.kept_steps.size + 16 if options.tolerance else ticks
-    per_call = 16 * 8 ** max(0, math.ceil(math.log(between_checks / 32, 8)))
-    return size, Shape(width, tiles, min(per_call, sizing.power_of_two_below(_MOST_IN_CALL / observed / size)))
+    # Where idle ticks cost little, a few lengths of call serve every step count, so that a new one rarely compiles.
+    wanted, ratio = options.kept_steps.size + 16 if options.tolerance else ticks, 8 if observed * size < 64 else 2
+    per_call = 16 * ratio ** max(0, math.ceil(math.log(wanted / 32, ratio)))
+    return size, Shape(width, tiles, min(per_call, sizing.power_of_two_below(_MOST_IN_BLOCK / observed / size)))

@@ -62,7 +62,7 @@ class Run:
     def label(self) -> str:
         """A short name for a legend, such as `gd, learning_rate=1e-06`."""
         shown = {name: value for name, value in self.settings.items() if isinstance(value, str | int | float)}
-        name = shown.pop("optimizer")
+        name = str(shown.pop("optimizer"))
         return ", ".join(
             [
                 name,
@@ -157,7 +157,7 @@ def _run(plan: Plan, progress: Progress | None) -> Run:
     layout, steps, reason = plan.problem.layout, int(arrays["steps"]), Reason(int(arrays["reason"]))
     # The first kept step at or after the end shows the end.
     rows = slice(int(np.searchsorted(plan.options.kept_steps, steps)) + 1)
-    history = {name: arrays[f"{name}_curve"][rows] for name in plan.options.metrics}
+    history: dict[str, Tree] = {name: arrays[f"{name}_curve"][rows] for name in plan.options.metrics}
     for name in plan.options.record:
         states = {
             key.removeprefix("path:state:"): value[rows]

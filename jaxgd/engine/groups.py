@@ -55,9 +55,16 @@ def make_groups(problem: Problem, optimizer: Any, space: Space, options: Options
         if under("init", name) is None and (axis.dtype == object or name == "batch_size")
     ]
     while True:
-        groups = [maker.group(looped, runs) for runs in _split(space, looped)]
-        # A number that one of the optimizers turns out not to let us trace is looped over as well.
-        free = (name for name in space.axes if name not in looped and _belongs_to_optimizer(name))
+        free = [name for name in space.axes if name not in looped]
+        # A number that the loss, or one of the optimizers, turns out not to let us trace is looped over as well.
+        try:
+            groups = [maker.group(looped, runs) for runs in _split(space, looped)]
+        except InputError:
+            if not (numbers := [name for name in free if under("problem", name)]):
+                raise
+            looped += numbers
+            continue
+        free = list(filter(_belongs_to_optimizer, free))
         if not (stuck := [name for name in free if any(name not in group.swept for group in groups)]):
             return groups
         looped += stuck
@@ -119,7 +126,8 @@ def _split(space: Space, looped: Sequence[str]) -> Sequence[np.ndarray | range]:
         code = np.unique(code * len(seen) + np.array(choices)[space.positions(name, runs)], return_inverse=True)[1]
     if code.max() >= _MOST_GROUPS:
         raise InputError(
-            f"{', '.join(looped)} cannot be traced, so the sweep needs {code.max() + 1:,} compilations; the limit is {_MOST_GROUPS:,}"
+            f"{', '.join(looped)} cannot be traced, so the sweep needs {code.max() + 1:,} compilations; "
+            f"the limit is {_MOST_GROUPS:,}"
         )
     return np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
 

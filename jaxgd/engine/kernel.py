@@ -31,7 +31,7 @@ class Shape(NamedTuple):
 
 
 class Kernel:
-    """One kind of run, traced: how it starts, steps and is observed, given the values `each` run has and those `shared`.
+    """One kind of run, traced: how it starts, steps and is observed, from values of `each` run and `shared` ones.
 
     The state is a flat list. Leaves that no run's own values reach, such as Adam's step count, are kept once.
     """
@@ -45,7 +45,8 @@ class Kernel:
         each: Values,
         shared: Values,
     ) -> None:
-        layout, template = landscape.layout, []
+        layout = landscape.layout
+        template: list[Any] = []
 
         def descent(each: Values, shared: Values, data: Tree) -> Descent:
             values = {**each, **shared}
@@ -182,6 +183,8 @@ def _as_one_kernel(loop: Callable[..., Tree]) -> Callable[..., Tree]:
 
     def tagged(*args: Tree) -> Tree:
         (first, *rest), structure = jax.tree.flatten(jax.jit(loop)(*args))
-        return structure.unflatten([set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest])
+        return jax.tree.unflatten(
+            structure, [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]
+        )
 
     return tagged

@@ -39,15 +39,18 @@ class Landscape:
         self.problem, self.dtype, self.swept, self._what = problem, np.dtype(dtype), swept, what
         self.layout = problem.layout
         # Numbers are arguments, so that a new value needs no new compilation.
-        floats = {name: value for name, value in problem.numbers.items() if isinstance(value, float) or name == "l2"}
+        floats = {name: value for name, value in problem.numbers.items() if isinstance(value, float)}
         self.numbers = {name: self.dtype.type(value) for name, value in floats.items() if name not in swept}
         self._on_device: dict[Any, Tree] = {}
-        is_built_in = getattr(problem.loss, "__module__", "").startswith("jaxgd.")
         with compiling.precision(self.dtype):
-            if is_built_in:
+            if getattr(problem.loss, "__module__", "").startswith("jaxgd.") and floats == problem.numbers:
                 key = (problem.loss, self.layout, self.dtype, compiling.signature(problem.data), *self.numbers, swept)
                 self.digest = compiling.remembered(key, self._identify)
-            else:
+                return
+            try:
+                self.digest = self._identify()
+            except InputError:  # perhaps the loss branches on one of its numbers
+                self.numbers = {}
                 self.digest = self._identify()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,7 +66,7 @@ class Landscape:
             return leaf.view() if leaf.dtype.kind in "biu" else leaf.astype(self.dtype, copy=False).view()
 
         leaves = [array(name, leaf) for name, leaf in named_leaves(self.problem.data).items()]
-        return jax.tree.structure(self.problem.data).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(self.problem.data), leaves)
 
     def data_on(self, device: Any) -> Tree:
         if sum(leaf.size for leaf in jax.tree.leaves(self.data)) < 1000 and device.platform == "cpu":
@@ -96,7 +99,10 @@ class Landscape:
         return jnp.asarray(value, self.dtype)
 
     def _identify(self) -> str:
-        return self._program(_value_and_gradient if self._what == "the loss" else _value, 1).digest()
+        program = self._program(_value, 1)
+        if program.hides_derivatives and self._what == "the loss":
+            program = self._program(_value_and_gradient, 1)
+        return program.digest()
 
     def loss(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
         return self._evaluate(_value, [points], numbers or {}, **where)[0]

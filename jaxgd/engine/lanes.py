@@ -38,7 +38,7 @@ def run(program: Program, *args: Tree, on_cpu: bool, stored: Container[int] = ()
         if op.outputs and op.outputs[0] in stored:
             results = lax.optimization_barrier(results)
         values |= zip(op.outputs, results if op.primitive.multiple_results else [results], strict=True)
-    return jax.tree.structure(program.result).unflatten([values[slot] for slot in program.outputs])
+    return jax.tree.unflatten(jax.tree.structure(program.result), [values[slot] for slot in program.outputs])
 
 
 def summed_terms(program: Program, op: Op) -> int:
@@ -51,7 +51,7 @@ def summed_terms(program: Program, op: Op) -> int:
 
 def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu: bool) -> Any:
     name = op.primitive.name
-    bind = partial(op.primitive.bind, **op.primitive.get_bind_params(op.params))
+    bind: Callable[..., Any] = partial(op.primitive.bind, **op.primitive.get_bind_params(op.params))
     is_float = jnp.issubdtype(getattr(result, "dtype", bool), jnp.floating)
     if on_cpu and is_float and result.dtype == np.float64 and (faster := vectormath.replacement(name)):
         return faster(*operands)
@@ -69,6 +69,8 @@ def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu:
         return bind(*(jnp.broadcast_to(x, result.shape + runs) for x in _with_run_axis(operands, varies)))
     if name == "broadcast_in_dim":
         return lax.broadcast_in_dim(operands[0], result.shape + runs, (*op.params["broadcast_dimensions"], result.ndim))
+    if name == "concatenate":
+        return bind(*(jnp.broadcast_to(x, x.shape[:-1] + runs) for x in _with_run_axis(operands, varies)))
     if name == "squeeze" or (name == "reshape" and op.params["dimensions"] is None):
         return operands[0].reshape(result.shape + runs)
     return _mapped(bind, operands, varies)

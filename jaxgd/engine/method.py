@@ -76,7 +76,7 @@ def _probe(settings: Mapping[str, Any], traced: tuple[str, ...], layout: Layout,
     method, reads_rows = Method(settings, traced, "", False), []
 
     def loss(params: Tree) -> jax.Array:
-        return jnp.sin(jax.tree.leaves(params)[0]).sum()
+        return jax.tree.leaves(params)[0].sum()
 
     def row_gradients(params: Tree) -> Tree:
         reads_rows.append(True)

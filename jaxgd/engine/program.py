@@ -15,6 +15,7 @@ from jaxgd.names import Tree
 
 # Calls whose bodies mean the same in line, once derivatives have been taken.
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_OPAQUE = ("custom", "scan", "while", "cond", "remat", "checkpoint")
 # Arrays that kept the other precision through a fresh trace, and so need no second look.
 _truly_other_precision: set[bytes] = set()
 
@@ -52,6 +53,7 @@ class Program:
         self.avals: list[Any] = []
         self.constants: dict[int, Any] = {}
         self.ops: list[Op] = []
+        self.hides_derivatives = False
         conversions: list[tuple[weakref.ref, int]] = []
         self.inputs = [self._slot(var.aval) for var in closed.jaxpr.invars]
         self.outputs = self._inline(closed, self.inputs, conversions)
@@ -81,6 +83,8 @@ class Program:
         }
         for equation in closed.jaxpr.eqns:
             operands = [read(atom) for atom in equation.invars]
+            # These may hold a derivative rule of the user's, which no operation here shows.
+            self.hides_derivatives |= any(mark in equation.primitive.name for mark in _OPAQUE)
             if body := _CALLS.get(equation.primitive.name):
                 results = self._inline(equation.params[body], operands, conversions)
             else:

@@ -37,8 +37,8 @@ class Descent(NamedTuple):
     def step(self, state: State) -> tuple[State, adapter.Step]:
         """The next state, and what led to it."""
         iterate, taken = adapter.step(self.optimizer, state.iterate, self._objective(state.step))
-        # A sum of zeros is NaN exactly when a term was not finite, and is cheaper than `all`.
-        zero = sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(state.iterate.params))
+        # This is NaN exactly when a parameter is not finite, and costs less than `isfinite` and `all`.
+        zero = sum(jnp.vdot(jnp.zeros_like(leaf), leaf) for leaf in jax.tree.leaves(state.iterate.params))
         extra = state.extra_evaluations
         if not (isinstance(taken.extra_evaluations, int) and taken.extra_evaluations == 0):
             extra += jnp.where(zero == 0, taken.extra_evaluations, 0)

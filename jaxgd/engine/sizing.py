@@ -1,20 +1,24 @@
 """How much work a program is, and so how many runs share a tile and how many threads share the tiles."""
 
+import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from jax.extend import core
 
 from jaxgd.engine import lanes
 from jaxgd.engine.program import Op, Program
 
 # Rough nanoseconds for each number. They only pace the work and never change an answer.
 _ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
+_DISPATCH = 150  # of an operation that does not fuse
+_TURNS = 3  # of a loop whose length is not known
 _DIVISIONS = {"div", "sqrt", "rsqrt"}
 _FUNCTIONS = {"exp", "log", "log1p", "expm1", "tanh", "logistic", "sin", "cos", "pow", "erf"}
-_LOOPS = {"while", "scan", "cond"}
 _ELEMENTWISE = lanes.BROADCASTING | _DIVISIONS | _FUNCTIONS
 _ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finite", "convert_element_type", "copy"}
 _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "split", "stack"}
@@ -37,25 +41,31 @@ class Cost(NamedTuple):
 
 def cost(program: Program, varies: Sequence[bool]) -> Cost:
     varying = program.varying(varies)
-    per_run, per_tile, widest_shared, is_elementwise, loops = 0.0, 5.0, 1, True, 0
+    per_run, per_tile, widest, widest_shared, is_elementwise = 0.0, 5.0, 1, 1, True
     for op in program.ops:
-        name, terms = op.primitive.name, lanes.summed_terms(program, op)
+        name, terms, inner = op.primitive.name, lanes.summed_terms(program, op), list(_inner_sizes(op.params))
         each = _FUNCTION if name in _FUNCTIONS else _DIVISION if name in _DIVISIONS else _ARITHMETIC
         work = sum(map(program.size, op.outputs)) * (terms * _MULTIPLY_ADD or each * (name not in _RESHAPING))
+        work += sum(inner) * _ARITHMETIC * op.params.get("length", _TURNS)
         if varying.isdisjoint(op.outputs):
             per_tile += work
         else:
             per_run += work
-            shared = max((program.size(slot) for slot in op.inputs if slot not in varying), default=1)
-            widest_shared = max(widest_shared, shared if terms else 1)
-            per_tile += shared * _MEMORY if terms > lanes.SHORT_SUM else 0
+            widest = max(widest, *map(program.size, op.outputs), *inner)
+            if terms > lanes.SHORT_SUM:
+                shared = max((program.size(slot) for slot in op.inputs if slot not in varying), default=1)
+                widest_shared, per_tile = max(widest_shared, shared), per_tile + shared * _MEMORY
         if not _fuses(program, op):
-            is_elementwise, per_tile = False, per_tile + 150
-        loops += name in _LOOPS
-    # An inner loop is opaque; a line search, the usual one, works on the whole of the data several times.
-    hidden = 10 * loops * _FUNCTION * max(map(program.size, program.inputs), default=1)
-    widest = max((program.size(slot) for slot in varying), default=1)
-    return Cost(per_run + hidden, per_tile, widest, widest_shared, is_elementwise)
+            is_elementwise, per_tile = False, per_tile + _DISPATCH
+    return Cost(per_run, per_tile, max([widest, *map(program.size, varying)]), widest_shared, is_elementwise)
+
+
+def _inner_sizes(params: dict[str, Any]) -> Iterator[int]:
+    """The size of each value made inside a loop or branch, such as a line search."""
+    for jaxpr in core.jaxprs_in_params(params):
+        for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+            yield from (math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
+            yield from _inner_sizes(equation.params)
 
 
 def worth_storing(program: Program, varies: Sequence[bool]) -> set[int]:
@@ -64,7 +74,7 @@ def worth_storing(program: Program, varies: Sequence[bool]) -> set[int]:
     feeds: dict[int, list[frozenset[int]]] = defaultdict(list)
     for op in reversed(program.ops):
         fed = frozenset().union(
-            *({slot} if slot in results else frozenset().union(*feeds[slot]) for slot in op.outputs)
+            *(part for slot in op.outputs for part in ([{slot}] * (slot in results) or feeds[slot]))
         )
         for slot in op.inputs:
             feeds[slot].append(fed)

@@ -49,7 +49,7 @@ def flatten(settings: Mapping[str, Any] | None, prefix: str = "") -> dict[str, A
     """
     if not isinstance(settings, Mapping | None):
         raise InputError(f"settings must map names to values, as in {{'learning_rate': 0.1}}, not {settings!r:.40}")
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in (settings or {}).items():
         name = join(prefix, str(key))
         if isinstance(value, Mapping) and not _is_range(value):

@@ -118,7 +118,7 @@ def _lifted(tree: Tree) -> Tree:
 
 def _looks_ahead(optimizer: optax.GradientTransformation, params: Tree) -> bool:
     try:
-        state = jax.eval_shape(lambda p: optimizer.init(optax.LookaheadParams.init_synced(p)), params)
+        state = optimizer.init(optax.LookaheadParams.init_synced(params))
     except Exception:  # an optimizer tied to the parameters' own structure
         return False
     return bool(_find(state, optax.LookaheadState))

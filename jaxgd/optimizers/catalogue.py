@@ -71,7 +71,8 @@ def is_library(factory: object) -> bool:
 
 
 def name_of(factory: object) -> str:
-    return _library_names().get(id(factory)) or getattr(factory, "__name__", "optimizer")
+    name = _library_names().get(id(factory)) or getattr(factory, "__name__", "optimizer")
+    return "optimizer" if name == "<lambda>" else name
 
 
 def find(what: str, name: Any, among: Mapping[str, Factory]) -> Factory:

@@ -93,7 +93,7 @@ def himmelblau() -> Problem:
     return _landscape(_himmelblau, (0, 0), (-5, 5), (-5, 5), *minima)
 
 
-def _rastrigin(p: Tree, a: Any = 10.0) -> jax.Array:
+def _rastrigin(p: Tree, a: Any = 10.0) -> Any:
     return sum(value**2 + a * (1 - jnp.cos(2 * jnp.pi * value)) for value in (p["x"], p["y"]))
 
 

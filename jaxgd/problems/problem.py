@@ -119,6 +119,12 @@ class Problem:
             valid = [argument.name for argument in arguments]
             for name in numbers.keys() - valid:
                 raise unknown("setting", f"problem.{name}", [f"problem.{key}" for key in valid])
-        if self.kind != "custom" and numbers.get("l2", 0) < 0:
-            raise InputError(f"l2 must not be negative, but is {numbers['l2']}")
+        if self.kind != "custom":
+            numbers = {name: _checked_number(name, value) for name, value in numbers.items()}
         return replace(self, numbers={**self.numbers, **numbers}, minima=())
+
+
+def _checked_number(name: str, value: Any) -> float:
+    if isinstance(value, str) or (number := as_numbers(value, name)).ndim or (name == "l2" and number < 0):
+        raise InputError(f"{name} must be one number{', not negative' * (name == 'l2')}, but is {value!r:.40}")
+    return float(number)

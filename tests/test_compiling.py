@@ -1,0 +1,164 @@
+"""Compile once, never stale, and leave the user's own JAX as it was."""
+
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from plain import two_classes
+
+import jaxgd
+from jaxgd.engine import lanes, vectormath
+from jaxgd.engine.program import Program
+from jaxgd.engine.scan import Descent
+
+
+@pytest.fixture
+def trace_only_once(monkeypatch):
+    """After the call that it is given, any trace of the loop's step fails."""
+
+    def forbid(first_call):
+        first_call()
+        chex.clear_trace_counter()
+        step = Descent.step
+        monkeypatch.setattr(Descent, "step", chex.assert_max_traces(lambda *args: step(*args), n=0))
+
+    return forbid
+
+
+def squares(p, data):
+    return jnp.sum((data[0] @ p - data[1]) ** 2)
+
+
+CALLS = {
+    "own rule": lambda data, rate: jaxgd.descend(jaxgd.logistic(*data, l2=rate), jaxgd.adagrad(rate), steps=9).loss,
+    "factory": lambda data, rate: (
+        jaxgd.descend(jaxgd.least_squares(*data), optax.adam, {"learning_rate": rate}, steps=9).loss
+    ),
+    "user's loss": lambda data, rate: jaxgd.sweep(
+        jaxgd.Problem(squares, np.ones(2), data),
+        lambda eta: optax.sgd(eta / 1e3),
+        {"eta": rate * np.arange(1, 5)},
+        steps=9,
+    )["loss"].values[0],
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_new_values_of_the_same_shape_compile_nothing(call, trace_only_once):
+    losses, compiled = [], []
+    trace_only_once(lambda: losses.append(call(two_classes(), 0.1)))
+
+    def listen(event, duration, **details):
+        compiled.extend([event] * ("backend_compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        losses += [call(two_classes(), 0.2), call(two_classes(seed=1), 0.2)]
+        assert len(set(losses)) == 3 and not compiled
+        with pytest.raises(jaxgd.InputError, match="traced"):  # the guard does notice a new shape
+            call(two_classes(rows=3, seed=2), 0.2)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_a_change_in_what_a_users_function_reads_is_seen():
+    scalar, array, rate, slope = 1.0, np.array([1.0, 2.0]), 0.5, 1.0
+
+    @jax.custom_jvp
+    def same(x):
+        return x
+
+    same.defjvps(lambda tangent, _, x: slope * tangent)
+
+    def loss(p):
+        return jax.lax.fori_loop(0, 1, lambda _, total: total + jnp.sum((same(p) - scalar * array) ** 2), 0.0)
+
+    problem = jaxgd.Problem(loss, np.zeros(2))
+
+    def optimizer():
+        return optax.sgd(rate)
+
+    def end():
+        return jaxgd.descend(problem, optimizer, steps=1).params.tolist()
+
+    assert end() == [1, 2]
+    scalar = 2.0
+    assert end() == [2, 4]
+    array[0] = 5
+    assert end() == [10, 4]
+    rate = 0.25
+    assert end() == [5, 2]
+    slope = 3.0
+    assert end() == [15, 6]
+
+
+def test_a_built_in_losss_number_is_never_stale():
+    runs = [
+        jaxgd.descend(jaxgd.rosenbrock(), "gd", {"learning_rate": 0, "problem.a": a}, steps=0, init=0) for a in (2, 3)
+    ]
+    assert [run.loss for run in runs] == [4, 9]
+
+
+# Clearing JAX's caches would slow every later test, so this has a process of its own.
+BOTH_ORDERS = """
+import jax, jax.numpy as jnp, numpy as np, matplotlib
+before = dict(jax.config.values), dict(matplotlib.rcParams.copy())
+import jaxgd
+for user_first in (True, False):
+    for wrap in (lambda f: f, jax.jit):
+        X = np.random.default_rng(0).normal(size=(5, 2))
+        loss = wrap(lambda p, X=X: jnp.sum((X @ p - 1) ** 2) + jnp.sum(X * p))
+        theirs = jax.jit(jax.grad(loss))
+        if user_first:
+            theirs(np.ones(2))
+        run = jaxgd.descend(jaxgd.Problem(loss, np.ones(2)), jaxgd.gd(1.0), steps=1)
+        gradient = 2 * X.T @ (X.sum(axis=1) - 1) + X.sum(axis=0)
+        np.testing.assert_allclose(run.params, 1 - gradient, rtol=1e-13)
+        for again in (theirs, jax.jit(jax.grad(loss))):
+            assert again(np.ones(2)).dtype == np.float32
+            np.testing.assert_allclose(again(np.ones(2)), gradient, rtol=1e-5)
+assert before == (dict(jax.config.values), dict(matplotlib.rcParams.copy()))
+"""
+
+
+def test_the_users_float32_code_and_our_float64_leave_each_other_alone():
+    done = subprocess.run([sys.executable, "-c", BOTH_ORDERS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def assorted(p, x):
+    hidden = jnp.tanh(x @ p["m"] + p["v"]) / x[0, 0]
+    mixed = jnp.einsum("ni,nj->ij", hidden, hidden) @ p["m"].T + jnp.outer(p["v"], x[0]) / p["s"]
+    looped = jax.lax.scan(lambda total, row: (jax.nn.sigmoid(total + row @ p["m"]), None), p["v"], x)[0]
+    joined = jnp.concatenate([p["v"][::-1], x[1], jnp.stack([p["s"], 2.0])]).reshape(2, -1).T
+    spread = (
+        jnp.sqrt(jnp.var(p["m"])) + jax.lax.rsqrt(1 + p["s"] ** 2) + jnp.sort(p["v"])[1] + (p["v"] @ p["m"].T).max()
+    )
+    return mixed.sum(axis=1).prod() + jax.nn.logsumexp(joined) + looped.sum() + jnp.where(p["s"] > 0, spread, -spread)
+
+
+@pytest.mark.parametrize(("features", "units"), [(3, 3), (5, 7)])
+def test_lanes_equal_vmap(features, units):
+    random = np.random.default_rng(0)
+    x, shapes = random.normal(size=(6, features)), {"m": (features, units), "v": (units,), "s": ()}
+    each = {name: random.normal(size=(*shape, 4)) for name, shape in shapes.items()}
+    function = jax.value_and_grad(assorted)
+    with jax.enable_x64():
+        program = Program(function, jax.tree.map(lambda leaf: leaf[..., 0], each), x)
+        ours = jax.jit(lambda *args: lanes.run(program, *args, on_cpu=True))(each, x)
+        chex.assert_trees_all_close(ours, jax.jit(jax.vmap(function, (-1, None), -1))(each, x), rtol=1e-10)
+
+
+def test_vector_functions_are_right_to_a_few_last_places():
+    sizes = np.concatenate([np.geomspace(1e-300, 700, 20_000), np.linspace(0, 40, 20_000)])
+    x, edges = np.concatenate([sizes, -sizes]), np.array([-np.inf, -1e300, -800, 800, 1e300, np.inf, np.nan])
+    with jax.enable_x64():
+        sigmoid, tanh = jax.jit(vectormath.sigmoid), jax.jit(vectormath.tanh)
+        chex.assert_trees_all_close((sigmoid(x), tanh(x)), (1 / (1 + np.exp(-x)), np.tanh(x)), rtol=1e-15, atol=0)
+        np.testing.assert_array_equal(sigmoid(edges), [0, 0, 0, 1, 1, 1, np.nan])
+        np.testing.assert_array_equal(tanh(edges), [-1, -1, -1, 1, 1, 1, np.nan])

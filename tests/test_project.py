@@ -1,0 +1,56 @@
+import ast
+import re
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# From the bottom. A module may import from its own part and from lower layers.
+LAYERS = [
+    ["errors"],
+    ["names", "usercode", "tables", "storage"],
+    ["problems", "optimizers"],
+    ["status"],
+    ["engine"],
+    ["analysis", "comparison", "blackboard"],
+    ["figures"],
+    ["experiment"],
+    ["cli"],
+    ["__init__", "__main__"],
+]
+HEIGHTS = {part: height for height, parts in enumerate(LAYERS) for part in parts}
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
+]
+
+
+def imported(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down_and_use_no_private_api():
+    files = list(ROOT.glob("jaxgd/**/*.py"))
+    assert files
+    for file in files:
+        part = file.relative_to(ROOT).parts[1].removesuffix(".py")
+        for name in imported(file):
+            package, *rest = name.split(".")
+            assert package == "jaxgd" or not any(re.match("_[a-z]", piece) for piece in rest), (file, name)
+            assert part != "cli" or package not in ("jax", "optax"), (file, name)
+            if package == "jaxgd" and rest and rest[0] not in (part, "__version__"):
+                assert HEIGHTS[rest[0]] < HEIGHTS[part], (file, name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    names = {"__name__": "example"}
+    for example in re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
+        exec(compile(example, page.name, "exec"), names)
+    assert "jaxgd" in names or len(names) > 2

@@ -28,6 +28,7 @@ def least_squares(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = 
         _loss(reduction),
         linear.zero_params(x, intercept),
         (x, y),
+        predict=linear.predict,
         kind="least_squares",
         solve=partial(_solve, reduction),
         shrink=partial(_shrink, reduction),
@@ -77,6 +78,7 @@ def _solve(reduction: str, problem: Problem) -> Solution:
         penalty = np.sqrt(l2) * np.eye(size, size + 1)[int("b" in problem.init) :]
         factor = np.linalg.qr(np.vstack([factor, penalty]), mode="r")
     design, target = factor[:, :size], factor[:, size]
+    linear.bowls[problem] = linear.Bowl(np.sqrt(2) * design, np.sqrt(2) * design)
     basis, null = linear.whitening(design)
     if null.size:
         best = linear.least_norm(basis @ ((design @ basis).T @ target), null)

@@ -58,6 +58,12 @@ def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
         rough, _, trouble = newton(theta, len(y) // _WARM_START_ROWS)
         theta = theta if trouble else rough
     theta, end, trouble = newton(theta, 1)
+    # Böhning's bound: a row's curvature is at most 1/4 for two classes, and 1/2 for more.
+    rows = factor[: len(factor) - len(ridge)] / np.sqrt(2 if others > 1 else 4)
+    values, vectors = np.linalg.eigh(end.hessian)
+    there = (vectors * np.sqrt(weight * values.clip(0))).T @ np.kron((factor @ basis).T @ factor, np.eye(others))
+    steepest = np.sqrt(weight) * np.vstack([rows, np.sqrt(2) * ridge])
+    linear.bowls[problem] = linear.Bowl(steepest, None if trouble else there)
     if trouble:
         return Solution(None, trouble)
     best = linear.least_norm(basis @ theta.reshape(-1, others), null)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,22 @@ import numpy as np
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree, as_numbers
+from jaxgd.problems.problem import Problem
 
 REDUCTIONS = ("sum", "mean", "half_mean")
 _FACTOR_ROWS = 256
 _CACHED_NUMBERS = 2**17
 _XLA_ALIGNMENT = 64
+
+
+class Bowl(NamedTuple):
+    """What solving a problem shows of its Hessian, penalty included, as factors F such that FᵀF is the matrix."""
+
+    steepest: np.ndarray  # over (b, w) of one output: the Hessian nowhere exceeds it
+    at_optimum: np.ndarray | None  # over the flat parameters
+
+
+bowls: WeakKeyDictionary[Problem, Bowl] = WeakKeyDictionary()  # of the problems that have been solved
 
 
 def row_weight(reduction: str, rows: int) -> float:

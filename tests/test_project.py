@@ -14,6 +14,7 @@ LAYERS = [
     ["status"],
     ["engine"],
     ["analysis", "comparison", "blackboard"],
+    ["fitting"],
     ["figures"],
     ["experiment"],
     ["cli"],

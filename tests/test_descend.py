@@ -186,3 +186,9 @@ def test_bad_options_are_named(options, message):
 def test_bad_losses_are_named(problem, message):
     with pytest.raises(jaxgd.InputError, match=message):
         jaxgd.descend(problem, jaxgd.gd(0.1), steps=1)
+
+
+def test_leaving_a_saddle_diverges_only_if_there_is_no_valley_ahead():
+    valley, cliff = (jaxgd.Problem(lambda p, a=a: a * p**4 - p**2, 1e-6) for a in (1, 0))
+    assert jaxgd.descend(valley, jaxgd.gd(0.05), steps=80).status == "slow"
+    assert jaxgd.descend(cliff, jaxgd.gd(0.05), steps=80).status == "diverged"

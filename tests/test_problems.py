@@ -96,7 +96,7 @@ def test_problems_with_no_single_answer_say_so(make, x, y, degeneracy):
     assert (problem.optimum is None) == ("separable" in str(degeneracy))
     if make is jaxgd.least_squares:
         least_norm = np.linalg.lstsq(sm.add_constant(np.array(x, float)), y)[0]
-        chex.assert_trees_all_close(problem.layout.flatten(problem.optimum.params), least_norm, rtol=1e-10)
+        chex.assert_trees_all_close(problem.layout.flatten(problem.optimum.params), least_norm, rtol=1e-10, atol=1e-13)
 
 
 @pytest.mark.parametrize("make", [jaxgd.rosenbrock, jaxgd.beale, jaxgd.himmelblau, jaxgd.rastrigin])

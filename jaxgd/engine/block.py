@@ -20,6 +20,7 @@ from jaxgd.names import Tree, under
 _CALL_NANOSECONDS = (1e11, 1e8)
 _WORTH_A_LOOK = 1e6  # work after which an early look for ended runs costs little
 _BLOW_UP = 10
+_FAR_AHEAD = 1e9  # steps like the last
 
 
 class Interrupted(Exception):
@@ -202,12 +203,21 @@ class _Runs:
         problem, judged, arrived = self.group.problem, self.group.judged, self.history.arrived
         blew_up = status.grows_geometrically(probes)
         if blew_up.any():
-            first_loss = judged.loss(self.start[:, blew_up], self.numbers(blew_up), **self.where)
-            blew_up[blew_up] = np.abs(loss[blew_up]) > _BLOW_UP * np.abs(first_loss)
+            blew_up[blew_up] = self.loss_ran_away(probes[..., blew_up], loss[blew_up], self.numbers(blew_up))
         nearest = self.nearest(np.where((arrived < 0) & ~blew_up & np.isfinite(loss), probes[-1], np.nan))
         has_minimum = not minimum.is_solvable(problem, judged) or problem.optimum is not None
         reason = status.classify(probes, loss, nearest, blew_up, has_minimum, self.options.bound)
         return np.where(arrived < 0, reason, arrived)
+
+    def loss_ran_away(self, probes: np.ndarray, loss: np.ndarray, numbers: dict[str, np.ndarray]) -> np.ndarray:
+        start, previous, end = probes[0], probes[-2], probes[-1]
+        first = self.group.judged.loss(start, numbers, **self.where)
+        ran_away = np.abs(loss) > _BLOW_UP * np.abs(first)
+        if (fell := ran_away & (loss < first)).any():
+            # Leaving a saddle for a valley looks like falling for ever, until one looks far ahead.
+            ahead = self.group.judged.loss(end + _FAR_AHEAD * (end - previous), numbers, **self.where)
+            ran_away &= ~fell | ~(ahead > loss)
+        return ran_away
 
     def only_state(self) -> Tree:
         pairs = zip(self.state, self.kernel.varies, strict=True)

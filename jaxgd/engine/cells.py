@@ -48,4 +48,5 @@ def settings_of(cell: "xr.Dataset") -> dict[str, Any]:
 def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> Run:
     """One cell of a sweep as a full run. `changes` replace options, such as `steps` or `record`."""
     plan = table.plan_of(cell)
-    return prepare_run(plan.problem, plan.optimizer, settings_of(cell), replace(plan.options, **changes), every)(None)
+    options = replace(plan.options, kept_steps=np.zeros(0, int), **changes)
+    return prepare_run(plan.problem, plan.optimizer, settings_of(cell), options, every)(None)

@@ -49,7 +49,7 @@ def signature(tree: Tree) -> tuple[Any, ...]:
 def executable(function: Callable[..., Tree], device: Any, *example: Tree) -> Callable[..., Tree]:
     """`function` compiled for `device`. Only the machine code is kept, not the trace."""
     options = {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
-    placement = jax.sharding.SingleDeviceSharding(device)
+    placement = jax.sharding.make_single_device_sharding(device)
     jitted = jax.jit(function, in_shardings=placement, out_shardings=placement, compiler_options=options)
     return jitted.lower(*shapes(example)).compile()
 
@@ -58,7 +58,8 @@ def explained(what: str, attempt: Callable[[], Built]) -> Built:
     """Run the user's code, and turn its failure into one message."""
     try:
         return attempt()
-    except InputError:
+    except InputError as error:
+        error.__notes__ = []  # JAX's remarks on its own traceback
         raise
     except Exception as error:
         cause = " ".join(str(error).strip().split("\n")[0].split())

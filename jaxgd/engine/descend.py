@@ -83,7 +83,7 @@ class Run:
             return self._state
         # The tolerance was tested some steps after it was met.
         options = replace(self.plan.options, steps=self.steps, tolerance=None, kept_steps=np.array([self.steps]))
-        return _run(make_plan(self.plan.problem, self.plan.optimizer, self.plan.space, options, 1), None).state
+        return prepare_run(self.plan.problem, self.plan.optimizer, self.plan.space.fixed, options)(None).state
 
     def __repr__(self) -> str:
         return f"<Run of {self.label}: {self.status} ({self.reason}) after {self.steps:,} steps, loss {self.loss:.6g}>"
@@ -121,8 +121,8 @@ def descend(
 def prepare_run(
     problem: Problem, optimizer: Any, settings: Mapping[str, Any] | None, options: Options, every: int | None = None
 ) -> Callable[[Progress | None], Run]:
-    """Check everything now, and give the function that does the work."""
-    if isinstance(problem, Problem):
+    """Check everything now, and give the function that does the work. Without `every`, `options` may list the steps."""
+    if isinstance(problem, Problem) and (every is not None or not options.kept_steps.size):
         options = replace(options, kept_steps=_path_steps(problem, options, settings, every))
     plan = make_plan(problem, optimizer, space.single(settings), options, 1)
     return lambda progress: _run(plan, progress)

@@ -65,6 +65,8 @@ def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu:
     runs = operands[varies.index(True)].shape[-1:]
     if name == "div" and is_float and not varies[1]:
         bind, operands = lax.mul, [operands[0], 1 / jnp.asarray(operands[1])]
+    if name == "pow" and on_cpu and varies == [True, False] and jnp.issubdtype(operands[1].dtype, jnp.integer):
+        bind = vectormath.whole_power
     if name in BROADCASTING:
         return bind(*(jnp.broadcast_to(x, result.shape + runs) for x in _with_run_axis(operands, varies)))
     if name == "broadcast_in_dim":

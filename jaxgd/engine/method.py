@@ -38,7 +38,8 @@ def is_number(value: Any) -> bool:
 
 def prepare(settings: Mapping[str, Any], layout: Layout, dtype: np.dtype) -> Method:
     """Check that the optimizer can step these parameters, and trace every number that it allows."""
-    numbers = tuple(name for name, value in settings.items() if is_number(value))
+    # A random key accepts a traced float, and fails only when it is compiled.
+    numbers = tuple(name for name, value in settings.items() if is_number(value) and not name.endswith(("key", "seed")))
     for name in numbers:
         if np.isnan(settings[name]) or (name == "learning_rate" and np.isinf(settings[name])):
             raise InputError(f"{name} must be finite, but is {settings[name]}")

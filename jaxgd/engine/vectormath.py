@@ -51,6 +51,12 @@ def tanh(x: jax.Array) -> jax.Array:
     return ((scale - 1) * even + (scale + 1) * odd) / ((scale + 1) * even + (scale - 1) * odd)
 
 
+def whole_power(x: jax.Array, count: jax.Array) -> jax.Array:
+    """x to the power of a step count, as in Adam's bias correction, which XLA computes one lane at a time."""
+    size = jnp.where(count == 0, 1, jnp.exp(count.astype(x.dtype) * jnp.log(jnp.abs(x))))
+    return jnp.where((x < 0) & (count & 1 == 1), -size, size)
+
+
 @cache
 def _has_vector_rsqrt() -> bool:
     """Only AVX-512 has a float64 reciprocal root; elsewhere XLA falls back to one lane at a time."""

@@ -86,7 +86,7 @@ def step(optimizer: optax.GradientTransformation, iterate: Iterate, objective: O
         extras = {"grad_fn": gradient_for_adversary}
     if _find(state, contrib.DifferentiallyPrivateAggregateState):
         if objective.row_gradients is None:
-            raise InputError("it clips each row's gradient, so it needs a problem with rows of data")
+            raise InputError("dpsgd clips each row's gradient, so it needs a problem with rows of data")
         given = objective.row_gradients(here)
 
     update = optax.with_extra_args_support(optimizer).update

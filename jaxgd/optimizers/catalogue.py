@@ -85,5 +85,5 @@ def find(what: str, name: Any, among: Mapping[str, Factory]) -> Factory:
     for candidate in (str(name), f"optax.{short}", f"optax.contrib.{short}"):
         if candidate in among:
             return among[candidate]
-    bare = [full.rpartition(".")[2] for full in among]
-    raise unknown(what, name, among if "." in str(name) else dict.fromkeys(bare))
+    prefix = "optax." if str(name).startswith("optax.") else ""
+    raise unknown(what, name, dict.fromkeys(prefix + full.rpartition(".")[2] for full in among))

@@ -63,6 +63,7 @@ def _classifier(
         linear.zero_params(x, intercept, outputs),
         (x, y),
         metrics={"accuracy": _accuracy},
+        predict=linear.predict,
         kind=kind,
         solve=partial(maximise_likelihood, reduction),
     )

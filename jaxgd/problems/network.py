@@ -48,6 +48,7 @@ def network(
         partial(_draw_layers, (x.shape[1], *hidden, outputs)),
         (x, y),
         metrics={"accuracy": _accuracy(activation)} if classify else {},
+        predict=partial(forward, activation=activation),
         kind="network",
     )
     return problem.with_numbers(l2=l2) if l2 else problem

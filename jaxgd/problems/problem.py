@@ -47,6 +47,8 @@ class Problem:
     numbers: Mapping[str, Any] = field(default_factory=dict)
     # Measures that a run can ask for by name, called like the loss but without `numbers`.
     metrics: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # A model's outputs, or logits, for rows of features: `predict(params, x)`.
+    predict: Callable[[Tree, Any], Any] | None = None
     # For figures: the range of each coordinate that shows the landscape, and the known minima in it.
     window: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     minima: tuple[Tree, ...] = ()

@@ -34,7 +34,8 @@ def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
     penalty = 2 * np.kron((ridge @ basis).T @ (ridge @ basis), centring)
 
     def model(theta: np.ndarray, every: int = 1) -> _Model:
-        fit = _fit(x[::every], y[::every], intercept, basis, theta.reshape(-1, others))
+        with linear.on_one_thread(len(y) // every, len(basis)):
+            fit = _fit(x[::every], y[::every], intercept, basis, theta.reshape(-1, others))
         loss = every * fit.loss + theta @ penalty @ theta / 2
         return _Model(loss, every * fit.gradient + penalty @ theta, every * fit.hessian + penalty, fit.separates)
 

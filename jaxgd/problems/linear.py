@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree, as_numbers
@@ -17,6 +19,7 @@ REDUCTIONS = ("sum", "mean", "half_mean")
 _FACTOR_ROWS = 256
 _CACHED_NUMBERS = 2**17
 _XLA_ALIGNMENT = 64
+_NARROW = 200
 
 
 class Bowl(NamedTuple):
@@ -83,6 +86,11 @@ def row_chunks(rows: int, columns: int) -> Iterator[slice]:
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
+def on_one_thread(rows: int, columns: int) -> AbstractContextManager[Any]:
+    """For a pass over many narrow chunks, BLAS's threads gain nothing, and on a busy machine cost twentyfold."""
+    return threadpool_limits(1, "blas") if columns < _NARROW and rows * columns > _CACHED_NUMBERS else nullcontext()
+
+
 def side_by_side(intercept: bool, *columns: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(columns[0]))] * intercept + list(columns))
 
@@ -91,12 +99,13 @@ def triangular_factor(intercept: bool, *columns: np.ndarray) -> np.ndarray:
     """R of the QR of [1 columns…], which has that matrix's inner products without forming them."""
     width = intercept + sum(math.prod(column.shape[1:]) for column in columns)
     factor = np.empty((0, width))
-    for rows in row_chunks(len(columns[0]), width):
-        chunk = side_by_side(intercept, *(column[rows] for column in columns))
-        if len(chunk) % _FACTOR_ROWS == 0 and 4 * width < _FACTOR_ROWS:
-            # LAPACK is several times faster on many short matrices than on one tall one.
-            chunk = np.linalg.qr(chunk.reshape(-1, _FACTOR_ROWS, width), mode="r").reshape(-1, width)
-        factor = np.linalg.qr(np.vstack([factor, chunk]), mode="r")
+    with on_one_thread(len(columns[0]), width):
+        for rows in row_chunks(len(columns[0]), width):
+            chunk = side_by_side(intercept, *(column[rows] for column in columns))
+            if len(chunk) % _FACTOR_ROWS == 0 and 4 * width < _FACTOR_ROWS:
+                # LAPACK is several times faster on many short matrices than on one tall one.
+                chunk = np.linalg.qr(chunk.reshape(-1, _FACTOR_ROWS, width), mode="r").reshape(-1, width)
+            factor = np.linalg.qr(np.vstack([factor, chunk]), mode="r")
     return factor
 
 

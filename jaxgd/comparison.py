@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxgd.engine.execute import Progress
 from jaxgd.engine.sweep import prepare_sweep
 from jaxgd.errors import InputError, unknown
 from jaxgd.problems import Problem
+from jaxgd.storage.markup import cell, html_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -69,9 +71,34 @@ class Comparison:
                 notes.append(f"{first.name} used {ratio}.")
         return notes
 
+    @property
+    def terms(self) -> str:
+        return f"{self.by} over {self.standings[0].scores.size:,} seeds, with {self.steps:,} steps each"
+
+    def table(self) -> tuple[list[str], list[list[Any]]]:
+        """The standings as columns' names and rows, rounded for reading."""
+        rows = [
+            [
+                one.name,
+                *(float(f"{score:.4g}") for score in (one.median, one.scores.min(), one.scores.max())),
+                round(one.evaluations),
+                one.trials,
+                ", ".join(f"{key}={_short(value)}" for key, value in one.settings.items()),
+            ]
+            for one in self.standings
+        ]
+        return ["optimizer", "median", "lowest", "highest", "evaluations", "trials", "tuned to"], rows
+
+    def _repr_html_(self) -> str:
+        return html_table(*self.table()) + "".join(f"<p>{escape(note)}</p>" for note in [self.terms, *self.notes])
+
     def __repr__(self) -> str:
         ranks = [f"{one.name}: median {self.by} {one.median:.6g} with {one.settings}" for one in self.standings]
         return "\n".join(ranks + self.notes)
+
+
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else cell(getattr(value, "__name__", value))
 
 
 def compare(

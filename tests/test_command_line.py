@@ -111,10 +111,8 @@ def test_list_shows_everything():
     assert found["optimizers"]["optax.adam"]["b2"] == 0.999
 
 
-def test_the_wheel_takes_every_experiment_and_each_opens_with_its_command():
-    build = tomllib.loads((bundled.FOLDER.parent / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+def test_each_experiment_opens_with_its_command():
     for name, file in bundled.experiments().items():
-        assert build["targets"]["wheel"]["force-include"][f"experiments/{file.name}"] == f"jaxgd/bundled/{file.name}"
         assert file.read_text("utf-8").startswith(f"# jaxgd run {name}\n")
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jaxgd.cli import listing, run
+from jaxgd.cli import fit, listing, predict, redraw, run
 from jaxgd.cli.terminal import guarded
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(guarded(run.command))
+app.command("report")(guarded(redraw.command))
+app.command("fit")(guarded(fit.command))
+app.command("predict")(guarded(predict.command))
 app.command("list")(guarded(listing.command))
 
 

@@ -17,13 +17,17 @@ def command(
     as_json: terminal.AsJson = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
 ) -> None:
-    """Run an experiment and store its results."""
+    """Run an experiment and store its results, figures and report."""
     with terminal.working() as progress:
         from jaxgd import experiment
         from jaxgd.cli import showing
+        from jaxgd.experiment.overview import overview
 
         results = experiment.prepare(experiment.load(name_or_file, overrides or ()), out, scheduler)(progress)
     if as_json:
         terminal.print_json(results.summary())
     else:
-        showing.show(results)
+        if results.config.description:
+            terminal.say(results.config.description, "")
+        showing.show(overview(results).parts)
+        terminal.say(f"The results are in {results.folder}, and the report is {results.report}")

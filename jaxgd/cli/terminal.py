@@ -86,21 +86,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    from jaxgd.storage.markup import cell, is_numeric
+
     rows, table = list(rows), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(columns):
-        is_number = all(isinstance(row[index], int | float | None) for row in rows)
-        table.add_column(Text(_inert(name)), justify="right" if is_number else "left", overflow="fold")
+        table.add_column(Text(_inert(name)), justify="right" if is_numeric(rows, index) else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_inert(cell(value))) for value in row))
     Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
     print()
-
-
-def cell(value: Any) -> str:
-    """
-    >>> cell(100000), cell(1 / 3), cell(None)
-    ('100,000', '0.3333333', '')
-    """
-    if isinstance(value, float):
-        return f"{value:.7g}"
-    return "" if value is None else f"{value:,}" if type(value) is int else str(value)

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxgd.engine import space, table
 from jaxgd.engine.block import Outcome
-from jaxgd.engine.cells import best as best
 from jaxgd.engine.execute import Map, Progress, execute, local_workers, on_threads
 from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import Options, thinned

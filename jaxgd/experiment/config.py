@@ -17,6 +17,7 @@ from jaxgd.names import join, under
 MOST_BYTES = 16 * 2**20
 _INTEGERS = range(-(2**63), 2**63)
 _DEEPEST = 32
+PRESENTATION = ("figures", "formats", "findings")
 
 
 @dataclass
@@ -31,10 +32,19 @@ class Config:
     # By kind ("runs", "sweeps" or "comparisons"), then by name.
     sections: dict[str, dict[str, Settings]] = field(default_factory=lambda: {kind: {} for kind in OPTIONS})
     overridden: set[str] = field(default_factory=set)  # the defaults that came from `--set`
+    figures: dict[str, Settings] | None = None  # by name; None asks for the usual ones
+    formats: Any = "png"
+    findings: str | None = None  # "file.py:function"
+
+    @property
+    def presentation(self) -> dict[str, Any]:
+        """What the config says of how to show its results, as TOML holds it."""
+        figures = {} if self.figures is None else {"figures": self.figures or False}
+        return {"formats": self.formats} | figures | ({"findings": self.findings} if self.findings else {})
 
     @property
     def files(self) -> list[str]:
-        return sorted(set(settings.files([self.problem, self.defaults, self.sections])))
+        return sorted(set(settings.files([self.problem, self.defaults, self.sections, self.presentation])))
 
     def resolved(self, kind: str, name: str) -> Settings:
         """One section's settings over the defaults."""
@@ -90,6 +100,8 @@ def from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) ->
         raise InputError(f"its format is version {version}, and this jaxgd reads {storage.FORMAT_VERSION}; upgrade")
     config = Config(name, source, str(tables.pop("description", "")))
     config.problem = flat(_table("problem", tables.pop("problem", {})), folder)
+    for key in (key for key in PRESENTATION if key in tables):
+        _present(config, key, tables.pop(key), folder)
     for kind, sections in config.sections.items():
         for title, table in _table(kind, tables.pop(kind, {})).items():
             if not isinstance(table, dict):
@@ -103,9 +115,25 @@ def from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) ->
     return config
 
 
+def _present(config: Config, key: str, value: Any, folder: Path) -> None:
+    if key == "formats":
+        config.formats = value
+    elif key == "findings":
+        if value is not False and not usercode.is_reference(value):
+            raise InputError(f'findings must be "file.py:function" or false, not {value!r:.40}')
+        config.findings = flat({key: value}, folder)[key] or None
+    elif isinstance(value, bool):
+        config.figures = None if value else {}
+    else:
+        tables = _table(key, value).items()
+        config.figures = {name: flat(_table(f"figures.{name}", table), folder) for name, table in tables}
+
+
 def _table(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table, as in [{name}{'.first' * (name in OPTIONS)}], not {value!r:.40}")
+        raise InputError(
+            f"{name} must be a table, as in [{name}{'.first' * (name in (*OPTIONS, 'figures'))}], not {value!r:.40}"
+        )
     return value
 
 
@@ -125,13 +153,19 @@ def _override(config: Config, override: str) -> None:
     value, kind = _value(text), head(key)
     if key == "description":
         config.description = text
+    elif key in PRESENTATION:
+        _present(config, key, value, Path.cwd())
     elif kind == "problem":
         changes = flat(_as_table(key, under(kind, key), value), Path.cwd())
         # New data replaces the old, whichever way that was given.
         stale = ["x", "y"] if "data" in changes else ["data", *READING, *CHOOSING] * bool({"x", "y"} & changes.keys())
         config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
-    elif kind in config.sections:
-        sections = config.sections[kind]
+        if changes.keys() & {"kind", "data", "x", "y"}:  # and a window chosen for the old would show nothing
+            for name, figure in (figures := config.figures or {}).items():
+                figures[name] = {option: old for option, old in figure.items() if head(option) != "window"}
+    elif kind in config.sections or kind == "figures":
+        sections = config.sections.get(kind, config.figures or {})
+        config.figures = sections if kind == "figures" else config.figures
         name, rest = _section(kind, under(kind, key) or "", sections)
         sections[name] = overlaid(sections.get(name, {}), flat(_as_table(key, rest, value), Path.cwd()))
     else:
@@ -157,12 +191,12 @@ def _as_table(key: str, rest: str | None, value: Any) -> dict[str, Any]:
 
 
 def _section(kind: str, key: str, sections: dict[str, Settings]) -> tuple[str, str]:
-    """The section that `key` begins with, and the rest. Giving an optimizer or a whole table adds a section."""
+    """The section that `key` begins with, and the rest. Giving an optimizer, a kind or a whole table adds one."""
     for name in sorted(sections, key=len, reverse=True):
         for spelling in (name, f'"{name}"'):
             if key == spelling or key.startswith(f"{spelling}."):
                 return name, key[len(spelling) + 1 :]
     name, _, rest = key.partition(".")
-    if not name or rest not in ("", "optimizer"):
+    if not name or rest not in ("", "kind" if kind == "figures" else "optimizer"):
         raise unknown(kind.removesuffix("s"), name, sections)
     return name, rest

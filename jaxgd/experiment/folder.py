@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import platform
-import re
 import sys
 import tomllib
 from collections.abc import Collection, Iterable
@@ -21,25 +20,13 @@ from jaxgd import storage
 from jaxgd.engine.landscape import Landscape
 from jaxgd.errors import InputError
 from jaxgd.experiment.config import Config
+from jaxgd.experiment.filenames import file_name
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import head
 from jaxgd.problems import Problem
 
 RECORD = "resolved.toml"
 _LIBRARIES = ("jaxgd", "jax", "jaxlib", "optax", "numpy")
-_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
-
-
-def file_name(name: str, siblings: Collection[str] = ()) -> str:
-    """A name that is one file of its own on every system, whatever text it comes from.
-
-    >>> file_name("gd_1e-6"), file_name("../up")[:3]
-    ('gd_1e-6', 'up-')
-    """
-    if _PLAIN.fullmatch(name) and all(other == name or other.lower() != name.lower() for other in siblings):
-        return name
-    words = "_".join(re.findall(r"\w+", name, re.ASCII))[:48] or "unnamed"
-    return f"{words}-{_hash(ascii(name).encode())[:8]}"
 
 
 def files_of(section: Section, config: Config) -> dict[str, Path]:
@@ -52,7 +39,7 @@ def files_of(section: Section, config: Config) -> dict[str, Path]:
 
 def record(config: Config, sections: Iterable[Section], problem: Problem) -> dict[str, Any]:
     """A config that repeats the experiment, with what its numbers depend on under `provenance`."""
-    tables: dict[str, Any] = {"problem": config.problem}
+    tables: dict[str, Any] = config.presentation | {"problem": config.problem}
     for section in sections:
         own = dict(section.settings)
         if section.kind == "sweeps":  # in a sweep's own table, a start that is a vector would be read as an axis

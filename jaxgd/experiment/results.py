@@ -19,6 +19,7 @@ from jaxgd.status import STATUSES
 if TYPE_CHECKING:
     import xarray as xr
 
+    from jaxgd.analysis import Explanation
     from jaxgd.tables import Design
 
 _CELLS_AT_ONCE = 2**20
@@ -38,6 +39,16 @@ class Results:
     blackboards: dict[str, Blackboard] = field(default_factory=dict)
     # By kind and name: the file under "", or one for each optimizer of a comparison.
     files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
+    explanations: "dict[str, Explanation]" = field(default_factory=dict)
+    findings: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on what was left out
+    figures: dict[str, list[Path]] = field(default_factory=dict)
+    report: Path | None = None
+
+    def _repr_html_(self) -> str:
+        from jaxgd.experiment.overview import overview
+
+        return overview(self)._repr_html_()
 
     def summary(self) -> dict[str, Any]:
         """The results as strict JSON holds them."""
@@ -51,7 +62,10 @@ class Results:
                 },
                 "comparisons": {name: self._comparison(name) for name in self.comparisons},
                 "optimum": optimum and {"loss": optimum.loss, "params": optimum.params},
-                "notes": self.design.notes if self.design else [],
+                "findings": [{"heading": heading, "text": text} for heading, text in self.findings],
+                "notes": [*(self.design.notes if self.design else []), *self.notes],
+                "figures": self.figures,
+                "report": self.report,
                 "folder": self.folder,
             }
         )
@@ -59,6 +73,7 @@ class Results:
     def _run(self, name: str) -> dict[str, Any]:
         fields = ("status", "reason", "steps", "evaluations", "loss", "params", "metrics")
         found = {key: getattr(self.runs[name], key) for key in fields} | {"file": self.files["runs", name][""]}
+        found["explanation"] = self.explanations[name].as_dict() if name in self.explanations else None
         if board := self.blackboards.get(name):
             found["first_steps"] = [dict(zip(board.columns, row, strict=True)) for row in board.rows]
         return found

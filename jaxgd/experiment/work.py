@@ -1,16 +1,19 @@
 """From a config to its results: everything is checked first, and only then is anything run or written."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError, unknown
-from jaxgd.experiment import folder, problem, sections
+from jaxgd.experiment import folder, pictures, problem, report, sections
 from jaxgd.experiment.blackboard import first_steps
-from jaxgd.experiment.config import Config
+from jaxgd.experiment.commentary import comment
+from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.options import OPTIONS
+from jaxgd.experiment.overview import overview
 from jaxgd.experiment.results import Results, as_dataset
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import head, located
@@ -20,15 +23,22 @@ Progress = Callable[[str, float], None]
 
 
 def prepare(config: Config, out: str | Path | None = None, client: Any = None) -> Callable[..., Results]:
-    """Check everything now, and give the function that does the work, which takes an optional `Progress`."""
+    """Check everything now, and give the function that does the work.
+
+    That function may be given a `Progress`, and an executor on which to draw the figures.
+    """
     load = cache(usercode.load)
     with located(config.source):
         parts = _sections(config, load)
         with located("problem"):
             setup = problem.build(config.problem, load)
             record = folder.record(config, parts, setup.problem)
+        with located("findings"):
+            findings = load(config.findings) if config.findings else None
+        planned = pictures.plan(config, parts, setup)
+        formats = {name: picture.formats for name, picture in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
-        every_file = [file for own in files for file in own.values()]
+        every_file = [file for own in files for file in own.values()] + report.files(formats)
         try:
             home, refusal = folder.choose(config.name, out, record, every_file), None
         except InputError as error:  # a mistake in the config is the one to hear of first
@@ -41,9 +51,9 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     if refusal:
         raise refusal
 
-    def run(progress: Progress | None = None) -> Results:
+    def run(progress: Progress | None = None, painter: Executor | None = None) -> Results:
         results = Results(config, setup.problem, setup.design, home)
-        try:
+        with report.writing(home):
             folder.claim(home, record, every_file)
             for part, own, work in zip(parts, files, works, strict=True):
                 result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
@@ -52,9 +62,11 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                     storage.write(as_dataset(result).assign_attrs(name=part.name), own[""])
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
-        except OSError as error:
-            mend = "mend that, or choose another folder with --out"
-            raise InputError(f"cannot write to {home} ({error.strerror or error}); {mend}") from error
+            writer = report.Writer(home, formats, painter)
+            pictures.compose(planned, results, writer)
+            comment(results, findings)
+            results.report = writer.finish(overview(results, (home / folder.RECORD).read_text("utf-8", "replace")))
+        results.figures, results.notes = writer.drawn, results.notes + writer.notes
         return results
 
     return run
@@ -70,7 +82,15 @@ def _sections(config: Config, load: problem.Load) -> list[Section]:
             failure = failure or error
     # A misspelt default comes first, as it may be why a section lacks something.
     options = [key for keys in OPTIONS.values() for key in keys]
-    valid = [*(key for part in parts for key in part.keys), *options, *OPTIONS, "problem", "description", "optimizer"]
+    valid = [
+        *(key for part in parts for key in part.keys),
+        *options,
+        *OPTIONS,
+        *PRESENTATION,
+        "problem",
+        "description",
+        "optimizer",
+    ]
     for key in config.defaults:
         is_taken = any(key in part.settings for part in parts)
         if head(key) not in valid and not is_taken:

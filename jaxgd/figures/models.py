@@ -1,6 +1,5 @@
 """What a problem's parameters predict for rows of data."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,7 +29,9 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
     from jaxgd.names import as_numbers
 
     is_classifier = "accuracy" in problem.metrics if classify is None else classify
-    function = usercode.load(predict) if usercode.is_reference(predict) else predict or _built_in(problem)
+    function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
+    if function is None:
+        raise InputError(f"a {problem.kind} problem makes no predictions of its own; give predict(params, x)")
     data = problem.data if data is None else data
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise InputError("this figure needs the rows, as data=(x, y)")
@@ -55,20 +56,6 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
     return Model(x.reshape(len(x), -1)[kept], y[kept], count, len(y), outputs)
 
 
-def _affine(params: Any, x: np.ndarray) -> np.ndarray:
-    return np.tensordot(x, params["w"], x.ndim - 1) + params.get("b", 0)
-
-
-def _built_in(problem: "Problem") -> Callable[..., Any]:
-    from jaxgd.problems.network import forward
-
-    if problem.kind in ("least_squares", "logistic", "softmax"):
-        return _affine
-    if problem.kind == "network":
-        return partial(forward, activation=inspect.getclosurevars(problem.loss).nonlocals["activation"])
-    raise InputError(f"a {problem.kind} problem makes no predictions of its own; give predict(params, x)")
-
-
 def _compiled(function: Any, problem: "Problem", row_shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
     import jax
 
@@ -81,9 +68,6 @@ def _compiled(function: Any, problem: "Problem", row_shape: tuple[int, ...]) -> 
     made: dict[int, Any] = {}
 
     def call(point: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        if function is _affine:
-            with np.errstate(all="ignore"):
-                return flat(point, rows)
         with compiling.precision(float):
             if len(rows) not in made:
                 example, device = compiling.shapes((point, rows)), jax.local_devices()[0]

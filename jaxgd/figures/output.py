@@ -15,6 +15,7 @@ from jaxgd.storage.files import atomic
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+STILL_FORMATS = ("png", "svg", "pdf")
 # With no date in them, the same scene gives the same bytes.
 _METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}, "gif": {}}
 _WHILE_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxgd", "pdf.fonttype": 42}
@@ -27,7 +28,7 @@ def draw(scene: Scene, ax: "Axes | None" = None, file: File | None = None) -> An
 
     An animation with no file is returned as a matplotlib `FuncAnimation`.
     """
-    format = None if file is None else _format(scene, Path(file).suffix)
+    format = None if file is None else checked_format(scene.kind, Path(file).suffix)
     ax, frames = _painted(scene, ax, is_shown=file is None)
     if file is not None and format is not None:
         picture = _encoded(ax, frames, format, None)
@@ -50,14 +51,14 @@ def save(scene: Scene, file: File) -> None:
 
 def render(scene: Scene, format: str | None = None, *, dpi: float | None = None) -> bytes:
     """A picture's bytes: by default a PNG, or for an animation a GIF."""
-    format = _format(scene, format or ("gif" if find(scene.kind).is_animation else "png"))
+    format = checked_format(scene.kind, format or ("gif" if find(scene.kind).is_animation else "png"))
     return _encoded(*_painted(scene, None, is_shown=False), format, dpi)
 
 
-def _format(scene: Scene, ending: str) -> str:
-    valid = ["gif"] if find(scene.kind).is_animation else ["png", "svg", "pdf"]
+def checked_format(kind: str, ending: str) -> str:
+    valid = ("gif",) if find(kind).is_animation else STILL_FORMATS
     if (format := ending.lower().removeprefix(".")) not in valid:
-        raise InputError(f"the figure {scene.kind}: {unknown('format', format, valid)}")
+        raise InputError(f"the figure {kind}: {unknown('format', format, valid)}")
     return format
 
 

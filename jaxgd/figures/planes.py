@@ -12,7 +12,6 @@ from jaxgd.figures.tracks import Track, lowest
 if TYPE_CHECKING:
     from jaxgd.problems import Problem
 
-PLANES = ("path", "hessian", "random")
 _MARGIN = 0.12
 _FAR = 1e5  # in windows; matplotlib cannot clip a line that is much longer
 
@@ -74,7 +73,7 @@ def choose(problem: "Problem", followed: list[Track], plane: Any, at: Any, seed:
         plane = [name for name, _ in zip(problem.layout.coordinates(), "xy", strict=False)] if is_plain else "path"
     if not isinstance(plane, str):
         return along(problem, point, checks.names("plane", plane, 2))
-    if checks.choice("plane", plane, PLANES) == "random":
+    if checks.choice("plane", plane, checks.PLANES) == "random":
         return Plane(point, _filter_normalised(problem, point, seed), ["random direction 1", "random direction 2"])
     if plane == "hessian":
         from jaxgd.analysis import curvature
@@ -100,9 +99,7 @@ def _principal(offsets: np.ndarray) -> np.ndarray:
 
 def _filter_normalised(problem: "Problem", point: np.ndarray, seed: int) -> np.ndarray:
     """Random directions in which each unit's incoming weights are as long as they are at `point`."""
-    from jaxgd.engine.space import whole
-
-    directions = np.random.default_rng(whole("seed", seed)).normal(size=(2, len(point)))
+    directions = np.random.default_rng(checks.count("seed", seed)).normal(size=(2, len(point)))
     for name, span in problem.layout.spans.items():
         shape = problem.layout.shapes[name]
         units = shape[-1] if len(shape) > 1 else 1

@@ -7,12 +7,10 @@ import numpy as np
 from jaxgd.figures import checks, style
 from jaxgd.figures.scenes import Content
 
-SCALES = ("linear", "log")
-
 
 def wants_log(values: np.ndarray, scale: str | None, ratio: float = 30) -> bool:
     if scale is not None:
-        return checks.choice("scale", scale, SCALES) == "log"
+        return checks.choice("scale", scale, checks.SCALES) == "log"
     positive = values[np.isfinite(values) & (values > 0)]
     return bool(positive.size and not np.any(values < 0) and positive.max() / ratio > positive.min())
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError
+from jaxgd.figures import checks
 
 if TYPE_CHECKING:
     from jaxgd.engine.descend import Run
@@ -117,9 +118,7 @@ def lowest(followed: list[Track]) -> Track:
 
 def paced(followed: list[Track], frames: int) -> np.ndarray:
     """The step in each frame of an animation: the first ten one by one, then a fixed ratio apart."""
-    from jaxgd.engine.space import whole
-
-    last, frames = max(each.run.steps for each in followed), whole("frames", frames, _FIRST_FRAMES + 2, 500)
+    last, frames = max(each.run.steps for each in followed), checks.count("frames", frames)
     if last < frames:
         return np.arange(last + 1)
     later = np.geomspace(_FIRST_FRAMES, last, frames - _FIRST_FRAMES).round().astype(int)

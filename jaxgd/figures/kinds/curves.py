@@ -171,12 +171,10 @@ def sharpness(
     results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Any = None
 ) -> Content:
     """The Hessian's largest eigenvalue at some steps, against 2/η, above which plain descent is unstable."""
-    from jaxgd.engine.space import whole
-
     followed, lines, rules = tracks(results), [], []
     for index, each in enumerate(followed):
         run, pen = each.run, style.pen(index, len(followed))
-        wanted = np.linspace(0, each.steps[each.sane][-1], whole("samples", samples, 2, 10_000)).round()
+        wanted = np.linspace(0, each.steps[each.sane][-1], checks.count("samples", samples)).round()
         sampled = track(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
         lines.append(_line(sampled, _largest_eigenvalues(sampled), each.caption, pen))
         if isinstance(rate := run.settings.get("learning_rate"), int | float) and rate > 0:

@@ -30,13 +30,12 @@ def _subject(results: Any) -> tuple["Problem", list[Track]]:
 def _ground(problem: "Problem", plane: planes.Plane, limits: np.ndarray, resolution: int | None) -> np.ndarray:
     import jax
 
-    from jaxgd.engine.space import whole
     from jaxgd.engine.surface import loss_on_grid
 
     if resolution is None:
         rows = max((len(leaf) for leaf in jax.tree.leaves(problem.shrunk.data) if np.ndim(leaf)), default=1)
         resolution = int(np.clip(np.sqrt(_OPERATIONS / (rows * (problem.layout.size + 20))), 24, 240))
-    axes = [np.linspace(ends[0], ends[1], whole("resolution", resolution, 2, 2000)) for ends in limits]
+    axes = [np.linspace(ends[0], ends[1], checks.count("resolution", resolution)) for ends in limits]
     losses = loss_on_grid(problem, plane.origin, plane.directions, axes)
     if not np.isfinite(losses).any():
         raise InputError("the loss is not finite anywhere in the window; give a window where it is")
@@ -59,8 +58,6 @@ def relief(
     label: str | None = None,
 ) -> Content:
     """The ground in a window, and the minima on it."""
-    from jaxgd.engine.space import whole
-
     rows = problem.rows if per_row else 1
     losses, label = _ground(problem, plane, limits, resolution).T / rows, label or "loss" + f" / {rows}" * per_row
     low, middle, high = np.nanquantile(losses, [0, 0.5, 1])
@@ -73,7 +70,7 @@ def relief(
         losses, label = shading.above(losses, 0 if is_negligible else floor, label)
     return {
         "ground": shading.shade(losses, str(label), bool(is_log), (0.01 * is_log, 1)),
-        "levels": 20 if levels is None else whole("levels", levels, 2, 250),
+        "levels": 20 if levels is None else checks.count("levels", levels),
         "limits": limits,
         "minima": plane.project(planes.minima(problem)),
         "minimum": "optimum" + (", projected" * (not plane.is_whole_space)),

@@ -1,0 +1,138 @@
+"""A fit's folder: its numbers and report, the model for `predict`, and the config that repeats it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from jaxgd import storage, usercode
+from jaxgd.errors import InputError
+from jaxgd.experiment import fit_report, folder, report
+from jaxgd.experiment.config import Config
+from jaxgd.experiment.predictions import inert
+from jaxgd.experiment.results import plain
+from jaxgd.experiment.sections import Section
+from jaxgd.experiment.settings import Settings, flat
+from jaxgd.fitting import Fit, Model
+from jaxgd.optimizers import catalogue
+
+SAVED = "fit.json"
+_ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
+_CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxgd.fitting import in_units
+
+{name} = in_units({optimizer!a}, np.load(Path(__file__).with_name("{units}")))
+'''
+
+
+def summary(fit: Fit) -> dict[str, Any]:
+    """The fit as strict JSON holds it."""
+    design, run, optimum = fit.design, fit.run, fit.optimum
+    return plain(
+        {"target": design.target, "features": design.features, "rows": len(design.y)}
+        | {"model": design.model, "classes": design.classes, "notes": [*design.notes, str(fit.tuning)]}
+        | {key: getattr(run, key) for key in ("status", "reason", "steps", "loss")}
+        | {"params": fit.params, "optimum": optimum and {"loss": optimum.loss, "params": optimum.params}}
+        | {"standard_errors": fit.standard_errors, **fit.scores, "explanation": fit.explanation.as_dict()}
+    )
+
+
+def save(fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None) -> Path:
+    """Write the fit's folder. `source` has the file as `data`, and the options that it was read and chosen with.
+
+    The config reads that file again, or else a copy of the rows used, since a config drops none.
+    """
+    problem, copies_rows = fit.run.problem, not source or fit.design.dropped > 0 or not Path(source["data"]).is_file()
+    table = {"kind": fit.design.model, **problem.numbers}
+    if copies_rows:
+        table |= {"header": True, "delimiter": ",", "decimal": ".", "intercept": fit.design.intercept}
+        table |= {"features": list(range(1, len(fit.design.features) + 1))}
+    else:
+        table |= flat(source or {}, Path.cwd())
+    name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
+    config = Config(name, name, "The descent that `jaxgd fit` chose.", table, {"optimizer": optimizer})
+    config.description += f" {fit.tuning}"
+    record = folder.record(config, [Section("runs", "fit", _settings(fit, optimizer), frozenset(), [])], problem)
+    record = _with_names(record, fit)
+    record["problem"] |= {"data": _ROWS} if copies_rows else {}
+    files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(fit_report.FORMATS)
+    home = folder.choose(name, out, record, files)
+    with report.writing(home):
+        folder.claim(home, record, files)
+        if copies_rows:
+            _write_rows(fit, home / _ROWS)
+        if (units := fit.tuning.frame.units) is not None:
+            with storage.atomic(home / _UNITS) as temporary:
+                np.save(temporary, units)
+            _write(home / _OPTIMIZER, _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS))
+        saved = summary(fit) | {"recipe": fit.design.recipe, "format_version": storage.FORMAT_VERSION}
+        _write(home / SAVED, json.dumps(saved, indent=1))
+        fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS))
+        parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
+        writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
+    return home
+
+
+def _optimizer(fit: Fit) -> str:
+    optimizer = fit.tuning.optimizer
+    if not isinstance(optimizer, str) and not catalogue.is_library(optimizer):
+        raise InputError('a config cannot name this optimizer; give it as "file.py:function"')
+    if usercode.is_reference(optimizer):
+        return flat({"optimizer": optimizer}, Path.cwd())["optimizer"]
+    return catalogue.name_of(catalogue.find("optimizer", optimizer, catalogue.optimizers()))
+
+
+def _identifier(optimizer: str) -> str:
+    return f"{optimizer.rpartition(':')[2].replace('.', '_')}_in_units"
+
+
+def _settings(fit: Fit, optimizer: str) -> Settings:
+    tuning = fit.tuning
+    settings = {"optimizer": optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"}
+    settings |= tuning.settings | {"steps": tuning.steps, "tolerance": fit.run.plan.options.tolerance}
+    return plain(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
+
+
+def _with_names(record: dict[str, Any], fit: Fit) -> dict[str, Any]:
+    """The same numbers under other names, or by another recipe, are another fit."""
+    names = json.dumps([record["provenance"]["fingerprint"], fit.design.recipe, fit.design.classes])
+    return record | {"provenance": record["provenance"] | {"fingerprint": hashlib.sha256(names.encode()).hexdigest()}}
+
+
+def _write(file: Path, text: str) -> None:
+    with storage.atomic(file) as temporary:
+        temporary.write_text(text, "utf-8")
+
+
+def _write_rows(fit: Fit, file: Path) -> None:
+    design = fit.design
+    names = [inert(name) for name in (*design.features, design.target)]
+    with storage.atomic(file) as temporary:
+        pyarrow.csv.write_csv(pa.table([*design.x.T, design.y], names), temporary)
+
+
+def load(home: str | Path) -> tuple[Model, dict[str, Any]]:
+    """The model that `save` wrote, and the fit's summary. A formula in it is code, as in a config."""
+    file = Path(home, SAVED)
+    try:
+        saved = json.loads(file.read_text("utf-8"))
+        if saved["format_version"] > storage.FORMAT_VERSION:
+            raise InputError(f"{file} was written by a later jaxgd; upgrade")
+        params = {name: np.array(saved["params"][name], float) for name in ("b", "w")}
+        return Model(saved["model"], params, saved["classes"], saved["recipe"]), saved
+    except OSError as error:
+        raise InputError(f"{file}: cannot read it ({error.strerror}); give the folder that `jaxgd fit` wrote") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is not a saved fit ({error!r}); run `jaxgd fit` again") from None

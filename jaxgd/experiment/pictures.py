@@ -1,0 +1,130 @@
+"""The figures of an experiment: those that its config asks for, or else the usual ones."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from jaxgd import figures, usercode
+from jaxgd.engine.cells import best
+from jaxgd.engine.space import flatten
+from jaxgd.errors import InputError
+from jaxgd.experiment.config import Config
+from jaxgd.experiment.problem import Setup
+from jaxgd.experiment.report import Writer
+from jaxgd.experiment.results import Results
+from jaxgd.experiment.sections import Section
+from jaxgd.experiment.settings import Settings, head, located, within
+from jaxgd.figures import checks
+from jaxgd.figures.output import STILL_FORMATS, checked_format
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MOST_FIGURES = 200
+_USUAL_RUNS, _USUAL_SECTIONS, _USUAL_CELLS = 8, 12, 2**21
+_SECTIONS = {"runs": "runs", "sweep": "sweeps", "comparison": "comparisons"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    kind: str | None  # None leaves the choice to the shape of the sweep
+    takes: str
+    subjects: list[str]  # the names of its runs, or of its one sweep or comparison
+    formats: list[str]
+    options: Settings = field(default_factory=dict)
+
+
+def plan(config: Config, sections: list[Section], setup: Setup) -> dict[str, Picture]:
+    """Every figure by its name, checked."""
+    formats = [checks.choice("format", format, STILL_FORMATS) for format in checks.names("formats", config.formats)]
+    if config.figures is None:
+        return _usual(config, setup, formats)
+    pictures: dict[str, Picture] = {}
+    for title, settings in config.figures.items():
+        with located(f"figures.{title}"):
+            for name, picture in _asked(title, settings, sections, setup, formats).items():
+                if pictures.setdefault(name, picture) is not picture:
+                    raise InputError(f"two figures would be named {name}; rename one")
+            if len(pictures) > MOST_FIGURES:
+                raise InputError(f"an experiment may have {MOST_FIGURES} figures; ask for fewer")
+    return pictures
+
+
+def _usual(config: Config, setup: Setup, formats: list[str]) -> dict[str, Picture]:
+    pictures, problem = {}, setup.problem
+    if runs := list(config.sections["runs"]):
+        title = {"title": f"The first {_USUAL_RUNS} of {len(runs):,} runs"} if len(runs) > _USUAL_RUNS else {}
+        kinds = ["loss", "contour" if problem.layout.size > 1 else "profile", *["fit"] * bool(problem.predict)]
+        pictures = {kind: Picture(kind, "runs", runs[:_USUAL_RUNS], formats, title) for kind in kinds}
+    for takes, kind in (("sweep", None), ("comparison", "comparison")):
+        for name in list(config.sections[_SECTIONS[takes]])[:_USUAL_SECTIONS]:
+            pictures[f"{takes}-{name}"] = Picture(kind, takes, [name], formats, {"title": name})
+    return pictures
+
+
+def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, usual: list[str]) -> dict[str, Picture]:
+    options = {key: flat[key] if key in flat else within(key, flat) for key in map(head, flat) if key}
+    kind = figures.find(str(options.pop("kind", title)))
+    known = {section.name: section for section in sections if section.kind == _SECTIONS[kind.takes]}
+    if not known:
+        raise InputError(f"the figure {kind.name} draws {_SECTIONS[kind.takes]}, and this config has none")
+    for key in (key for key in _SECTIONS if key in options and key != kind.takes):
+        raise InputError(f"the figure {kind.name} takes {kind.takes}, not {key}")
+    subjects = checks.names(kind.takes, options.pop(kind.takes, list(known)))
+    for name in subjects:
+        checks.choice(kind.takes.removesuffix("s"), name, list(known))
+    formats = checks.names("formats", options.pop("formats", ["gif"] if kind.is_animation else usual))
+    formats = [checked_format(kind.name, format) for format in formats]
+    is_each = checks.flag("each", options.pop("each", kind.takes != "runs" and len(subjects) > 1))
+    if not is_each and kind.takes != "runs" and len(subjects) > 1:
+        raise InputError(f"the figure {kind.name} draws one {kind.takes}; name it, or leave each out")
+    kind.check(options)
+    for name in subjects:
+        checks.values(kind.name, options, setup.problem.layout, *_names_in(known[name]))
+    if usercode.is_reference(options.get("predict")):
+        options["predict"] = setup.load(options["predict"])
+    if not is_each:
+        return {title: Picture(kind.name, kind.takes, subjects, formats, options)}
+    return {f"{title}-{name}": Picture(kind.name, kind.takes, [name], formats, options) for name in subjects}
+
+
+def _names_in(section: Section) -> tuple[list[str], list[str]]:
+    """The settings of a section that may be axes, and its metrics."""
+    axes = [key for key, value in section.settings.items() if isinstance(value, list | dict)]
+    axes += [key for point in section.settings.get("points", []) for key in flatten(point)]
+    listed = checks.names("metrics", section.settings.get("metrics") or "loss")
+    return axes, [*(name.rpartition(":")[2] for name in listed), *map(head, within("metrics", section.settings))]
+
+
+def compose(pictures: dict[str, Picture], results: Results, writer: Writer) -> None:
+    """Hand each figure's scene to `writer`. A usual figure that does not suit these results is left out."""
+    for name, picture in pictures.items():
+        with writer.attempt(name), suppress(*[InputError] * (results.config.figures is None)):
+            writer.add(name, _scene(picture, results))
+
+
+def _scene(picture: Picture, results: Results) -> figures.Scene:
+    found = getattr(results, _SECTIONS[picture.takes])
+    subject = (
+        {name: found[name] for name in picture.subjects} if picture.takes == "runs" else found[picture.subjects[0]]
+    )
+    kind, options = (picture.kind, {}) if picture.kind else _suited_to(subject)
+    if (design := results.design) and kind in ("fit", "fitting") and "data" not in picture.options:
+        options = {"features": design.features, "target": design.target, "classes": design.classes or None}
+    return figures.scene(kind, subject, **options | picture.options)
+
+
+def _suited_to(table: "xr.Dataset") -> tuple[str, Settings]:
+    """A map of the two longest axes through the best cell, or else lines along the longest."""
+    sizes = {str(axis): size for axis, size in table["loss"].sizes.items() if size > 1}
+    measured = sorted((axis for axis in sizes if axis not in ("optimizer", "seed", "point")), key=lambda a: -sizes[a])
+    is_map = len(measured) > 1 and sizes[measured[1]] > 4
+    shown = measured[:2] if is_map else [*measured[:1], "seed", "point", *[*measured[1:], "optimizer"][-2:]]
+    if table["loss"].size > _USUAL_CELLS:
+        raise InputError("it is too large to draw unasked")
+    others = [axis for axis in table["loss"].dims if axis not in shown]
+    cell = best(table[["loss", "status"]]) if others else table
+    options = {"select": {axis: cell[axis].item() for axis in others}}
+    if not is_map:
+        return "final_loss", options
+    return "basins" if all(axis.startswith("init") for axis in shown) else "phase", options

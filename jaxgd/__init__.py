@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxgd.engine.sweep import sweep as sweep
     from jaxgd.errors import InputError as InputError
     from jaxgd.experiment.blackboard import first_steps as first_steps
+    from jaxgd.fitting import fit as fit
     from jaxgd.optimizers.handwritten import adagrad as adagrad
     from jaxgd.optimizers.handwritten import gd as gd
     from jaxgd.problems import *  # noqa: F403
@@ -34,6 +35,7 @@ _HOMES = {
     "engine.surface": ["surface"],
     "engine.scan": ["scan"],
     "comparison": ["compare"],
+    "fitting": ["fit"],
     "experiment.blackboard": ["first_steps"],
     "analysis": ["curvature", "predict", "explain"],
 }

@@ -10,7 +10,7 @@ from jaxgd.experiment.overview import verdict
 from jaxgd.experiment.report import Part, Writer
 from jaxgd.fitting import Fit
 
-FORMATS = {name: ["png"] for name in ("fit", "loss", "contour")}
+FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
 _SCORES = {"r_squared": "R²", "accuracy": "accuracy"}
 _MOST_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
 
@@ -34,7 +34,7 @@ def compose(fit: Fit, writer: Writer) -> None:
     design, problem = fit.design, fit.run.problem
     options: dict[str, dict[str, Any]] = {
         "fit": {"features": design.features, "target": design.target, "classes": design.classes or None},
-        "loss": {},
+        "gap" if fit.optimum else "loss": {},
     }
     if problem.layout.size > 1 and problem.shrunk.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR:
         options["contour"] = {}

@@ -24,6 +24,7 @@ class Design:
     rows: np.ndarray  # the source's number for each row of `x`
     notes: list[str]
     recipe: Recipe
+    dropped: int  # rows, for missing values
 
 
 def design(
@@ -92,7 +93,8 @@ def design(
         "formula": saved,
     }
     intercept = saved["intercept"] if saved else True
-    return Design(x, y, intercept, chosen, target_name, feature_names, classes, used.rows, notes, recipe)
+    dropped = len(table) - len(used)
+    return Design(x, y, intercept, chosen, target_name, feature_names, classes, used.rows, notes, recipe, dropped)
 
 
 def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:

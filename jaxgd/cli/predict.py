@@ -1,0 +1,44 @@
+"""`jaxgd predict`."""
+
+import io
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxgd.cli import reading, terminal
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `jaxgd fit` wrote.")],
+    file: reading.File,
+    sheet: reading.Sheet = None,
+    header: reading.Header = None,
+    delimiter: reading.Delimiter = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new CSV or xlsx file.  [default: print]")] = None,
+    as_json: terminal.AsJson = False,
+) -> None:
+    """Apply a saved fit to the rows of another table."""
+    from jaxgd.experiment import fitted, predictions
+    from jaxgd.experiment.results import plain
+
+    with reading.naming_flags():
+        model, saved = fitted.load(folder)
+        found = model.predict(file, sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
+    notes = found.notes + [f"The fit did not converge: it is {saved['status']}."] * (saved["status"] != "converged")
+    if out is not None:
+        predictions.write(predictions.as_columns(found, saved["target"]), out)
+    if as_json:
+        fields = {"rows": found.rows, "predictions": found.values, "probabilities": found.probabilities}
+        terminal.print_json(plain({"target": saved["target"], **fields, "notes": notes}))
+        return
+    with redirect_stdout(sys.stderr):
+        for note in notes + [f"The predictions are in {out}"] * (out is not None):
+            terminal.say(reading.with_flags(note))
+    if out is None:
+        predictions.write_csv(predictions.as_columns(found, saved["target"]), text := io.StringIO(), "\n")
+        terminal.say(text.getvalue().removesuffix("\n"))

@@ -1,0 +1,162 @@
+"""`fit`: a table goes in, and out come descent's coefficients beside the exact ones."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from jaxgd import tables
+from jaxgd.analysis import Explanation
+from jaxgd.analysis.wording import count
+from jaxgd.engine.descend import Run, descend
+from jaxgd.engine.execute import Progress
+from jaxgd.errors import InputError
+from jaxgd.fitting import statistics
+from jaxgd.fitting.explaining import distance, explained
+from jaxgd.fitting.model import Model, Predictions, as_columns
+from jaxgd.fitting.tuning import Tuner, Tuning
+from jaxgd.fitting.units import in_units
+from jaxgd.names import Tree
+from jaxgd.problems import KINDS, Problem
+from jaxgd.problems.problem import Optimum
+
+MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
+# The tightest is tried first. Where rounding holds descent further off, it is judged by the first that it can meet.
+_TOLERANCES = (1e-11, 1e-9, 1e-7)
+_CHOOSING = ("target", "features", "formula", "model")
+_READING = ("sheet", "header", "delimiter", "decimal", "encoding", "categories")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Coefficients are {"b", "w"} in the user's units, and `w` has a row for each of `design.features`."""
+
+    design: tables.Design
+    tuning: Tuning
+    run: Run
+
+    def _coefficients(self, tree: Tree) -> dict[str, np.ndarray]:
+        weights = np.asarray(tree["w"])[None] if len(self.design.features) == 1 else tree["w"]
+        return {"b": tree.get("b", np.zeros(weights.shape[1:])[()]), "w": weights}
+
+    @property
+    def status(self) -> str:
+        return self.run.status
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """Where descent ended."""
+        return self._coefficients(self.run.params)
+
+    @property
+    def optimum(self) -> Optimum | None:
+        found = self.run.problem.optimum
+        return found and found._replace(params=self._coefficients(found.params))
+
+    @cached_property
+    def standard_errors(self) -> dict[str, np.ndarray] | None:
+        found = statistics.standard_errors(self.run.problem)
+        return found and self._coefficients(found)
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return statistics.scores(self.model, self.run.problem)
+
+    @property
+    def model(self) -> Model:
+        return Model(self.design.model, self.params, self.design.classes, self.design.recipe)
+
+    def predict(self, source: Any, **reading: Any) -> Predictions:
+        return self.model.predict(source, **reading)
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        return explained(self.run, self.tuning)
+
+    def table(self) -> tuple[list[str], list[list[Any]]]:
+        """Headings, and a row for each coefficient."""
+        terms = ["(intercept)"] * self.design.intercept + self.design.features
+        classes = self.design.classes[1:] if self.design.model == "softmax" else []
+        trees = {"descent": self.params, "exact": self.optimum and self.optimum.params}
+        trees |= {"standard error": self.standard_errors}
+        columns = {
+            name: np.append(tree["b"] if self.design.intercept else [], tree["w"]).tolist()
+            for name, tree in trees.items()
+            if tree
+        }
+        labels = [[term, name] for term in terms for name in classes] or [[term] for term in terms]
+        headings = ["term", *(f"class, against {self.design.classes[0]}" for _ in classes[:1]), *columns]
+        return headings, [[*label, *numbers] for label, *numbers in zip(labels, *columns.values(), strict=True)]
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.design.target!r} by {self.design.model}: {self.status} after {count(self.run.steps)}>"
+
+
+def fit(source: Any, y: Any = None, **options: Any) -> Fit:
+    """Fit a path, a data frame, a dict of columns or an array, whose target may be given apart as `y`.
+
+    The keywords are those of `tables.read`, `tables.design` and `fit_design`.
+
+    >>> fit([0, 1, 2], [1, 3, 5]).params["w"].round(9)
+    array([2.])
+    """
+    reading, choosing = ({key: options.pop(key) for key in keys if key in options} for keys in (_READING, _CHOOSING))
+    source = source if y is None else _beside(source, y)
+    return fit_design(tables.design(tables.read(source, **reading), **choosing), **options)
+
+
+def _beside(x: Any, y: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(x, str | PathLike) or isinstance(y, str):
+        raise InputError("y is the target's values, beside an array; to name a column, set target")
+    try:
+        frame, name = pd.DataFrame(as_columns(x)), str(getattr(y, "name", None) or "y")
+        frame = frame.rename(columns=lambda label: f"x{label + 1}" if isinstance(label, int) else label)
+        frame.insert(frame.shape[1], name, np.asarray(y), allow_duplicates=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"x must be a table with a row for each value of y ({error})") from None
+    return frame
+
+
+def fit_design(
+    design: tables.Design,
+    *,
+    l2: float = 0,
+    standardise: bool = True,
+    optimizer: Any = None,
+    learning_rate: float | None = None,
+    steps: int | None = None,
+    progress: Progress | None = None,
+) -> Fit:
+    """Descend the mean loss plus l2·‖w‖². `learning_rate` is in the standardised units, and `l2` in the user's."""
+    outputs = len(design.classes) - 1 if design.model == "softmax" else 1
+    if (size := (len(design.features) + design.intercept) * outputs) > MOST_PARAMETERS:
+        raise InputError(f"the model has {size:,} coefficients and the limit is {MOST_PARAMETERS:,}; set features")
+    if learning_rate is not None and not learning_rate > 0:
+        raise InputError(f"learning_rate must be positive, but is {learning_rate}")
+    x = design.x[:, 0] if len(design.features) == 1 else design.x  # as in a config
+    problem = KINDS[design.model](x, design.y, intercept=design.intercept, l2=l2)
+    design = replace(design, x=problem.data[0].reshape(design.x.shape))  # one copy is enough to keep
+    for tuning in Tuner(problem).tunings(standardise, optimizer, learning_rate, steps):
+        run = _descend(problem, tuning, _TOLERANCES[0], progress)
+        if run.status != "converged" and (met := [bound for bound in _TOLERANCES if bound > 10 * distance(run)]):
+            run = _descend(problem, tuning, met[0], progress)
+        if run.status == "converged":
+            break
+    return Fit(design, tuning, run)
+
+
+def _descend(problem: Problem, tuning: Tuning, tolerance: float, progress: Progress | None) -> Run:
+    optimizer = tuning.optimizer if tuning.frame.units is None else in_units(tuning.optimizer, tuning.frame.units)
+    return descend(
+        problem,
+        optimizer,
+        tuning.settings,
+        steps=tuning.steps,
+        init=tuning.init,
+        tolerance=tolerance,
+        progress=progress,
+    )

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-import tomllib
 from pathlib import Path
 
 import chex
@@ -74,8 +73,8 @@ def test_lesson_two(reference_data):
 
 
 def test_lesson_two_on_the_bundled_sample_equals_a_numpy_loop():
-    data = tomllib.loads(bundled.locate("logistic_regression").read_text())["problem"]
-    x, y, weights = np.c_[np.ones(100), data["x"]], np.array(data["y"]), np.array([1.0, 2.0, 1.0])
+    data = np.loadtxt(bundled.FOLDER / "two_classes.csv", delimiter=",", skiprows=1)
+    x, y, weights = np.c_[np.ones(100), data[:, :2]], data[:, 2], np.array([1.0, 2.0, 1.0])
     for _ in range(5000):
         weights += 0.001234 * x.T @ (y - 1 / (1 + np.exp(-x @ weights)))
     end = as_json("run", "logistic_regression", "--set", "init.w[0]=2")["runs"]["ones"]["params"]

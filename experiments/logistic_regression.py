@@ -1,0 +1,118 @@
+"""Answers to lesson 2's three claims and its question, from the numbers of whatever data it ran on."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from sigmoid_sign_slip import loss as slipped_loss
+
+import jaxgd
+
+OVERFLOW = np.log(np.finfo(float).max)
+
+
+def findings(results: Any) -> dict[str, str]:
+    runs = results.runs
+    if lost := [name for name, run in runs.items() if not np.isfinite(run.loss)]:
+        return {"The lesson's claims": f"They cannot be tested, as {', '.join(lost)} overflowed."}
+    return {
+        "Does a start at 0 give no gradient?": zero_start(runs["zeros"]),
+        "Does a start at −1 overflow the sigmoid?": negative_start(runs["minus_ones"], runs["ones"]),
+        "Does a start at 2 give the same line because the factor cancels?": doubled_start(runs),
+        "Why is the line given by ratios of weights?": ratios(runs["ones"]),
+    }
+
+
+def zero_start(run: Any) -> str:
+    gradient = -update(run.problem, jax.tree.map(np.zeros_like, run.params))
+    verdict = "No." if gradient.any() else "On these data it does, but only because 0 is their optimum."
+    return (
+        f"{verdict} At 0 every logit is 0 and σ(0) = ½, so the summed gradient is Xᵀ(½ − y) = {shown(gradient)}. "
+        f"From {shown(start(run))} the loss goes from {run.losses[0]:.4g} to {run.loss:.4g}."
+    )
+
+
+def negative_start(run: Any, ones: Any) -> str:
+    problem = run.problem
+    largest = np.abs(logits(problem, start(run))).max()
+    verdict = "No." if largest < OVERFLOW else "A naive sigmoid overflows on features this large; this one does not."
+    slip = jaxgd.Problem(slipped_loss, {"b": 1.0, "w": np.ones_like(run.params["w"])}, problem.data)
+    slipped = jaxgd.descend(slip, jaxgd.gd(ones.settings["learning_rate"]), steps=ones.steps).params
+    return (
+        f"{verdict} At {shown(start(run))} the largest |z| is {largest:.4g}, and e^z overflows past {OVERFLOW:.0f}. "
+        f"The run ends at {shown(run.params)}, and {agreement([run, ones])} by it and the run from "
+        f"{shown(start(ones))}. The lesson's runaway weights come from a slip of sign. From a start at 1, with "
+        f"1/(1 + e^(+z)) for σ, these data give {shown(slipped, 8)}, where |z| reaches "
+        f"{np.abs(logits(problem, slipped)).max():,.0f}: any overflow is a symptom. See sigmoid_sign_slip."
+    )
+
+
+def doubled_start(runs: Any) -> str:
+    ones, twos = runs["ones"], runs["twos"]
+    text = (
+        f"Nothing cancels, as the sigmoid is not linear. The run from {shown(start(twos))} ends at "
+        f"{shown(twos.params)}; twice the end of the run from {shown(start(ones))} is {shown(2 * flat(ones.params))}. "
+        f"Over the {len(runs)} starts, {agreement(list(runs.values()))}. "
+    )
+    lines = [found for run in runs.values() if (found := line(run.params))]
+    if len(lines) == len(runs):
+        slopes = [slope for _, slope in lines]
+        text += f"Their slopes run from {min(slopes):.4g} to {max(slopes):.4g}. "
+    optimum, degeneracy, _ = ones.problem.solution
+    if optimum is None or degeneracy:
+        return f"{text}These data have no single optimum ({degeneracy}), so the starts need not agree."
+    slope = f", whose slope is {best[1]:.4g}" if (best := line(optimum.params)) else ""
+    arrived = sum(run.status == "converged" for run in runs.values())
+    return (
+        f"{text}The loss is convex, so with a stable step size every start heads for the one optimum, "
+        f"{shown(optimum.params)}{slope}. {arrived} of the {len(runs)} runs got there."
+    )
+
+
+def ratios(run: Any) -> str:
+    doubled = jax.tree.map(lambda weight: 2 * weight, run.params)
+    text = (
+        "The boundary is the set b + w·x = 0, which scaling all the weights leaves in place. That changes only the "
+        f"confidence: doubling {shown(run.params)} takes the loss from {run.loss:.4g} to {run.problem(doubled):.4g}."
+    )
+    if not (found := line(run.params)):
+        return text
+    text += f" Solved for x₂, the line has intercept −b/w₂ = {found[0]:.5g} and slope −w₁/w₂ = {found[1]:.4g}."
+    *others, last = update(run.problem, run.params)
+    attempt = f", which here gives {shown(np.divide(others, last))}" if last else ""
+    return f"{text} The lesson's attempt drops the signs and takes ratios of one update, not of the weights{attempt}."
+
+
+def start(run: Any) -> Any:
+    return jax.tree.map(lambda path: path[0], run.path)
+
+
+def flat(params: Any) -> np.ndarray:
+    return np.hstack(jax.tree.leaves(params))
+
+
+def shown(params: Any, digits: int = 4) -> str:
+    numbers = [f"{number + 0:.{digits}g}" for number in flat(params)]
+    return f"({', '.join(numbers[:6])}{', …' * (len(numbers) > 6)})"
+
+
+def logits(problem: Any, params: Any) -> np.ndarray:
+    return params.get("b", 0) + np.dot(problem.data[0], params["w"])
+
+
+def update(problem: Any, params: Any) -> np.ndarray:
+    """The lesson's Xᵀ(y − σ(z))."""
+    x, y = problem.data
+    errors = y - (1 + np.tanh(logits(problem, params) / 2)) / 2
+    return flat([errors.sum() if "b" in params else None, errors @ x])
+
+
+def agreement(runs: list[Any]) -> str:
+    votes = np.array([logits(run.problem, run.params) > 0 for run in runs])
+    return f"{(votes == votes[0]).all(axis=0).sum():,} of the {votes.shape[1]:,} rows are classed alike"
+
+
+def line(params: Any) -> tuple[float, float] | None:
+    """The intercept and slope of the boundary, if there are two features and it is not vertical."""
+    w = params["w"]
+    return (-params.get("b", 0) / w[1], -w[0] / w[1]) if np.shape(w) == (2,) and w[1] else None

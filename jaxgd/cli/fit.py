@@ -1,9 +1,13 @@
 """`jaxgd fit`."""
 
+import gc
 import shlex
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,38 +39,56 @@ def command(
     delimiter: reading.Delimiter = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    report: Annotated[bool, Option(help="Whether to draw the figures and write report.html.")] = True,
     out: terminal.Out = None,
     as_json: terminal.AsJson = False,
 ) -> None:
     """Fit a table by descent, and show the coefficients beside the exact ones."""
     from jaxgd import tables
 
-    read = given(sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
-    read |= given(categories=categories)
-    chosen = given(target=target, features=features, model=model, formula=formula)
-    with reading.naming_flags():
-        with ThreadPoolExecutor(1) as pool:  # the file is read while JAX is imported
-            designs = [pool.submit(lambda: tables.design(tables.read(file, **read), **chosen))]
+    options = given(target=target, features=features, model=model, formula=formula, categories=categories)
+    options |= given(sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
+    with reading.naming_flags(), ThreadPoolExecutor(1) as beside:
+        # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
+        designs = [beside.submit(tables.read_design, file, **options)]
+        with _lasting():
             from jaxgd import fitting
             from jaxgd.experiment import fitted
+        notes = designs[0].result().notes
         if not as_json:
-            terminal.say(*map(with_flags, designs[0].result().notes), "")
+            terminal.say(*map(with_flags, notes), "")
+        if report:
+            beside.submit(import_module, "matplotlib.figure")
         with terminal.working() as progress:
             fit = fitting.fit_design(
-                designs.pop().result(),  # not kept here, as the fit makes its own copy of the rows
+                designs.pop().result(),
                 l2=l2,
                 standardise=standardise,
+                optimizer=optimizer,
+                learning_rate=learning_rate,
+                steps=steps,
                 progress=progress and partial(progress, "fit"),
-                **given(optimizer=optimizer, learning_rate=learning_rate, steps=steps),
             )
-        home = fitted.save(fit, out, {"data": file, **read, **chosen})
+    with reading.naming_flags():
+        home = fitted.save(fit, out, {"data": file, **options}, with_report=report)
     if as_json:
         terminal.print_json(fitted.summary(fit) | {"folder": str(home.absolute())})
     else:
-        _show(fit, home)
+        _show(fit, home, report)
 
 
-def _show(fit: "Fit", home: Path) -> None:
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """What is imported here lasts as long as the process, so the collector need not look at it, now or at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _show(fit: "Fit", home: Path, with_report: bool) -> None:
     from jaxgd.cli import showing
     from jaxgd.experiment import fit_report, folder, report
 
@@ -75,7 +97,7 @@ def _show(fit: "Fit", home: Path) -> None:
         for part in fit_report.parts(fit)
     )
     terminal.say(
-        f"The results are in {home}, and the report is {home / report.PAGE}",
+        f"The results are in {home}" + f", and the report is {home / report.PAGE}" * with_report,
         f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / folder.RECORD))}",
         f"  to apply it:        jaxgd predict {shlex.quote(str(home))} FILE",
     )

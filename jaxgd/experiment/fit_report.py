@@ -12,6 +12,7 @@ from jaxgd.fitting import Fit
 
 FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
 _SCORES = {"r_squared": "R²", "accuracy": "accuracy"}
+_MOST_SLICED = 12  # of more coefficients, one slice says little
 _MOST_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
 
 
@@ -36,7 +37,10 @@ def compose(fit: Fit, writer: Writer) -> None:
         "fit": {"features": design.features, "target": design.target, "classes": design.classes or None},
         "gap" if fit.optimum else "loss": {},
     }
-    if problem.layout.size > 1 and problem.shrunk.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR:
+    if (
+        1 < problem.layout.size <= _MOST_SLICED
+        and problem.shrunk.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
+    ):
         options["contour"] = {}
     for name, own in options.items():
         with writer.attempt(name), suppress(InputError):

@@ -47,29 +47,17 @@ def summary(fit: Fit) -> dict[str, Any]:
     )
 
 
-def save(fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None) -> Path:
-    """Write the fit's folder. `source` has the file as `data`, and the options that it was read and chosen with.
-
-    The config reads that file again, or else a copy of the rows used, since a config drops none.
-    """
-    problem, copies_rows = fit.run.problem, not source or fit.design.dropped > 0 or not Path(source["data"]).is_file()
-    table = {"kind": fit.design.model, **problem.numbers}
-    if copies_rows:
-        table |= {"header": True, "delimiter": ",", "decimal": ".", "intercept": fit.design.intercept}
-        table |= {"features": list(range(1, len(fit.design.features) + 1))}
-    else:
-        table |= flat(source or {}, Path.cwd())
+def save(
+    fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None, with_report: bool = True
+) -> Path:
+    """Write the fit's folder. `source` has the file as `data`, and the options that it was read and chosen with."""
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
-    config = Config(name, name, "The descent that `jaxgd fit` chose.", table, {"optimizer": optimizer})
-    config.description += f" {fit.tuning}"
-    record = folder.record(config, [Section("runs", "fit", _settings(fit, optimizer), frozenset(), [])], problem)
-    record = _with_names(record, fit)
-    record["problem"] |= {"data": _ROWS} if copies_rows else {}
+    record = _record(fit, optimizer, source or {})
     files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(fit_report.FORMATS)
     home = folder.choose(name, out, record, files)
     with report.writing(home):
         folder.claim(home, record, files)
-        if copies_rows:
+        if record["problem"]["data"] == _ROWS:
             _write_rows(fit, home / _ROWS)
         if (units := fit.tuning.frame.units) is not None:
             with storage.atomic(home / _UNITS) as temporary:
@@ -77,10 +65,29 @@ def save(fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | No
             _write(home / _OPTIMIZER, _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS))
         saved = summary(fit) | {"recipe": fit.design.recipe, "format_version": storage.FORMAT_VERSION}
         _write(home / SAVED, json.dumps(saved, indent=1))
-        fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS))
-        parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
-        writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
+        if with_report:
+            fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS))
+            parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
+            writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
     return home
+
+
+def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, Any]:
+    """The config reads the same file again, or else a copy of the rows used, since a config drops none."""
+    design, problem = fit.design, fit.run.problem
+    if source and Path(source["data"]).is_file() and not design.dropped:
+        rows = flat(source, Path.cwd())
+    else:
+        rows = {"data": _ROWS, "header": True, "delimiter": ",", "decimal": ".", "intercept": design.intercept}
+        rows["features"] = list(range(1, len(design.features) + 1))
+    description = f"The descent that jaxgd fit chose. {fit.tuning}"
+    config = Config("fit", "fit", description, {"kind": design.model, **problem.numbers}, {"optimizer": optimizer})
+    record = folder.record(config, [Section("runs", "fit", _settings(fit, optimizer), frozenset(), [])], problem)
+    # The record holds a hash of the arrays. The same numbers from elsewhere, or under other names, are another fit.
+    identity = json.dumps([record["provenance"]["fingerprint"], rows, design.recipe, design.classes, design.notes])
+    record["provenance"]["fingerprint"] = hashlib.sha256(identity.encode()).hexdigest()
+    record["problem"] |= rows
+    return record
 
 
 def _optimizer(fit: Fit) -> str:
@@ -101,12 +108,6 @@ def _settings(fit: Fit, optimizer: str) -> Settings:
     settings = {"optimizer": optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"}
     settings |= tuning.settings | {"steps": tuning.steps, "tolerance": fit.run.plan.options.tolerance}
     return plain(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
-
-
-def _with_names(record: dict[str, Any], fit: Fit) -> dict[str, Any]:
-    """The same numbers under other names, or by another recipe, are another fit."""
-    names = json.dumps([record["provenance"]["fingerprint"], fit.design.recipe, fit.design.classes])
-    return record | {"provenance": record["provenance"] | {"fingerprint": hashlib.sha256(names.encode()).hexdigest()}}
 
 
 def _write(file: Path, text: str) -> None:

@@ -25,8 +25,6 @@ from jaxgd.problems.problem import Optimum
 MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
 # The tightest is tried first. Where rounding holds descent further off, it is judged by the first that it can meet.
 _TOLERANCES = (1e-11, 1e-9, 1e-7)
-_CHOOSING = ("target", "features", "formula", "model")
-_READING = ("sheet", "header", "delimiter", "decimal", "encoding", "categories")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,9 +100,8 @@ def fit(source: Any, y: Any = None, **options: Any) -> Fit:
     >>> fit([0, 1, 2], [1, 3, 5]).params["w"].round(9)
     array([2.])
     """
-    reading, choosing = ({key: options.pop(key) for key in keys if key in options} for keys in (_READING, _CHOOSING))
-    source = source if y is None else _beside(source, y)
-    return fit_design(tables.design(tables.read(source, **reading), **choosing), **options)
+    descending = {key: options.pop(key) for key in fit_design.__kwdefaults__ or () if key in options}
+    return fit_design(tables.read_design(source if y is None else _beside(source, y), **options), **descending)
 
 
 def _beside(x: Any, y: Any) -> Any:

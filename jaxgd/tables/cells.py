@@ -35,8 +35,7 @@ def is_number(cell: str) -> bool:
 def floats(array: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """As float64, NaN where null. Arrow's own `to_numpy` would import pandas, which takes 0.4 s."""
     whole = array.cast(pa.float64())
-    if isinstance(whole, pa.ChunkedArray) and len(whole):
-        whole = pa.concat_arrays(whole.chunks, pa.system_memory_pool())  # Arrow's own would keep it once freed
+    whole = pa.concat_arrays(whole.chunks) if isinstance(whole, pa.ChunkedArray) and len(whole) else whole
     if not len(whole):
         return np.empty(0)
     if not whole.null_count:

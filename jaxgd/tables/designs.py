@@ -1,12 +1,15 @@
 """`design`: from a table to the arrays that a model is fitted to."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from jaxgd.errors import InputError
 from jaxgd.tables import choices, formulas
 from jaxgd.tables.recipes import Recipe, coded_columns, codes, complete_rows, indicators
+from jaxgd.tables.sources import read
 from jaxgd.tables.table import Column, Key, Keys, Table, listed
 
 
@@ -38,7 +41,6 @@ def design(
 ) -> Design:
     """Arrays for fitting `target` (the last column) on `features` (the other useful ones), or a `formula`.
 
-    >>> from jaxgd.tables import read
     >>> made = design(read({"hours": [1, 2, 3, 4], "passed": ["no", "yes", "no", "yes"]}))
     >>> made.model, made.classes, made.y.tolist()
     ('logistic', ['no', 'yes'], [0, 1, 0, 1])
@@ -95,6 +97,14 @@ def design(
     intercept = saved["intercept"] if saved else True
     dropped = len(table) - len(used)
     return Design(x, y, intercept, chosen, target_name, feature_names, classes, used.rows, notes, recipe, dropped)
+
+
+def read_design(source: Any, **options: Any) -> Design:
+    """`read` and then `design`, with the keywords of both. The table's memory is handed back."""
+    choosing = {key: options.pop(key) for key in design.__kwdefaults__ or () if key in options}
+    made = design(read(source, **options), **choosing)
+    pa.default_memory_pool().release_unused()
+    return made
 
 
 def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:

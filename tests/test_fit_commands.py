@@ -1,0 +1,120 @@
+import csv
+import html
+import json
+from pathlib import Path
+
+import chex
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from jaxgd.cli import app
+
+AREA, SOLD = '面积 $m^2$ <b>"x"', "=sold"
+
+
+@pytest.fixture(autouse=True)
+def frame(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    area, town = random.uniform(30, 90, 80), random.choice(["Bern", "Chur"], 80)
+    price = 50 * area + 300 * (town == "Bern") + random.normal(0, 900, 80)
+    frame = pd.DataFrame({AREA: area, "town": town, "price": price, SOLD: np.where(price > 3000, "=1+1", "007x")})
+    frame.drop(columns=SOLD).to_csv("flats.csv", index=False)
+    frame.drop(columns="price").to_csv("sales.csv", index=False)
+    frame.drop(columns=SOLD).mask(np.eye(80, 3, -3, bool)).to_csv("gaps.csv", index=False)
+    return frame
+
+
+def jaxgd(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def as_json(*arguments):
+    result = jaxgd(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout, parse_constant=pytest.fail)
+
+
+def flat(params):
+    return np.append(params.get("b", 0), params["w"])
+
+
+def test_choices_come_first_and_names_come_through_as_typed():
+    lines = jaxgd("fit", "sales.csv").stdout.splitlines()
+    assert lines[0].startswith("The target is '=sold', the last column (set --target for another)")
+    assert any(line.startswith(AREA) for line in lines)
+    page = Path("results/sales/report.html").read_text("utf-8")
+    assert html.escape(AREA) in page
+    assert "<b>" not in page
+    assert page.count("data:image/png") == len(list(Path("results/sales/figures").iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["sales.csv", "--l2", "0.01"],
+        ["gaps.csv", "--formula", "log(abs(price)) ~ . - 1"],
+        ["flats.csv", "--features", "1", "--no-standardise", "--optimizer", "adagrad", "--steps", "30"],
+    ],
+)
+def test_the_config_repeats_the_fit(arguments):
+    fit = as_json("fit", *arguments, "--no-report", "--out", "first")
+    Path("first").rename("moved")
+    run = as_json("run", "moved/resolved.toml", "--set", "figures={}")["runs"]["fit"]
+    assert (run["status"], run["steps"]) == (fit["status"], fit["steps"])
+    chex.assert_trees_all_close(flat(run["params"]), flat(fit["params"]), rtol=1e-13, atol=0)
+
+
+def test_json_and_predictions_agree_with_numpy(frame):
+    fit = as_json("fit", "flats.csv", "--no-report")
+    x = np.column_stack([np.ones(80), frame[AREA], frame["town"] == "Chur"])
+    best = np.linalg.lstsq(x, frame["price"])[0]
+    assert (fit["target"], fit["features"], fit["rows"]) == ("price", [AREA, "town[Chur]"], 80)
+    chex.assert_trees_all_close(flat(fit["params"]), flat(fit["optimum"]["params"]), best, rtol=1e-9, atol=0)
+    found = as_json("predict", "results/flats", "gaps.csv")
+    assert found["rows"] == list(range(2, 82))
+    expected = np.where(np.isin(np.arange(80), [3, 4]), np.nan, x @ best)  # the third gap is in the target
+    chex.assert_trees_all_close(np.array(found["predictions"], float), expected, rtol=1e-9, atol=0)
+
+
+def test_predicted_text_stays_text_and_no_file_is_replaced():
+    as_json("fit", "sales.csv", "--no-report")
+    for name in ("new.csv", "new.xlsx", "new.csv"):
+        assert jaxgd("predict", "results/sales", "flats.csv", "--out", name).exit_code == 0
+    with open("new.csv", encoding="utf-8-sig", newline="") as stream:
+        assert {row["predicted =sold"] for row in csv.DictReader(stream)} == {"'=1+1", "007x"}
+    cells = openpyxl.load_workbook("new.xlsx").active["B"][1:]
+    assert {(cell.value, cell.data_type) for cell in cells} == {("=1+1", "s"), ("007x", "s")}
+    before = Path("flats.csv").read_bytes()
+    assert jaxgd("predict", "results/sales", "flats.csv", "--out", "flats.csv").exit_code == 2
+    assert Path("flats.csv").read_bytes() == before
+
+
+def test_another_fit_gets_another_folder():
+    options = [[], [], ["--l2", "1"]]
+    folders = [Path(as_json("fit", "flats.csv", "--no-report", *more)["folder"]).name for more in options]
+    assert folders == ["flats", "flats", "flats-2"]
+    saved = Path("results/flats/fit.json").read_bytes()
+    assert jaxgd("fit", "gaps.csv", "--out", "results/flats").exit_code == 2
+    assert Path("results/flats/fit.json").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "none.csv"], "none.csv: cannot read it"),
+        (["fit", "flats.csv", "--target", "prize"], "did you mean 'price'?"),
+        (["fit", "flats.csv", "--model", "logistic"], "set --model to"),
+        (["fit", "flats.csv", "--l2", "nan"], "l2 must be finite"),
+        (["fit", "flats.csv", "--steps", "-1"], "steps"),
+        (["predict", ".", "flats.csv"], "give the folder that `jaxgd fit` wrote"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(arguments, message):
+    result = jaxgd(*arguments)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr
+    assert not Path("results").exists()

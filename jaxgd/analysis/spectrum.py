@@ -17,6 +17,7 @@ from jaxgd.problems import Problem
 # Budgets, in nanoseconds of the engine's cost model, so that no answer depends on the clock.
 BRIEF, PATIENT = 2e9, 1e11
 _LANCZOS_VECTORS = 24
+_CHEAPER_WHOLE = 20  # parameters, up to which the whole spectrum costs less than its top
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,25 @@ def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any 
     # Half for each end, and Lanczos works harder on each product than the cost model allows for.
     products = affordable_products(landscape, budget / 6)
     return _ends(product, len(point), count, products, 1e-3 if budget > BRIEF else 1e-2)
+
+
+def largest_eigenvalues(landscape: Landscape, points: np.ndarray) -> np.ndarray:
+    """Only the top of the spectrum at each point, which for a network costs a small part of the whole."""
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+    size = points.shape[1]
+    first = np.random.default_rng(0).normal(size=size)
+
+    def largest(point: np.ndarray) -> float:
+        if size <= _CHEAPER_WHOLE:
+            return decompose(hessian(landscape, point)).largest
+        operator = LinearOperator((size, size), lambda vector: slopes(landscape, point, vector)[1], dtype=float)
+        try:
+            return eigsh(operator, 1, which="LA", v0=first, ncv=10, tol=1e-4, maxiter=100)[0][0]
+        except ArpackError:
+            return np.nan
+
+    return np.array([largest(point) for point in points])
 
 
 def decompose(matrix: np.ndarray) -> Curvature:

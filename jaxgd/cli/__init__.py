@@ -1,12 +1,16 @@
 """The command line: one file for each command. They import what they need when they run, so `--help` is quick."""
 
+import gc
 import io
 import sys
 
 import typer
 
-from jaxgd.cli import fit, listing, predict, redraw, run
+from jaxgd.cli import cache, explore, fit, listing, predict, redraw, run
 from jaxgd.cli.terminal import guarded
+
+# Imports make some hundred thousand objects and next to no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="A gradient-descent laboratory. Start with: jaxgd run linear_regression",
@@ -20,10 +24,13 @@ app.command("run")(guarded(run.command))
 app.command("report")(guarded(redraw.command))
 app.command("fit")(guarded(fit.command))
 app.command("predict")(guarded(predict.command))
+app.command("explore")(guarded(explore.command))
 app.command("list")(guarded(listing.command))
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error already does
+    cache.keep_compiled_code()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     app(prog_name="jaxgd")

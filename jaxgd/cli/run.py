@@ -1,29 +1,31 @@
 """`jaxgd run`."""
 
+import gc
 from typing import Annotated
 
 import typer
 
 from jaxgd.cli import terminal
+from jaxgd.cli.painter import painter
 
 
 def command(
-    name_or_file: Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as steps=500 or problem.data=FILE."),
-    ] = None,
+    name_or_file: terminal.NameOrFile,
+    overrides: terminal.Overrides = None,
     out: terminal.Out = None,
     as_json: terminal.AsJson = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
 ) -> None:
     """Run an experiment and store its results, figures and report."""
-    with terminal.working() as progress:
-        from jaxgd import experiment
+    with painter() as drawing, terminal.working() as progress:
         from jaxgd.cli import showing
+        from jaxgd.experiment.config import load
         from jaxgd.experiment.overview import overview
+        from jaxgd.experiment.work import prepare
 
-        results = experiment.prepare(experiment.load(name_or_file, overrides or ()), out, scheduler)(progress)
+        gc.freeze()  # or Python searches all of JAX for garbage on its way out
+        work = prepare(load(name_or_file, overrides or ()), out, scheduler)
+        results = work(progress, drawing)
     if as_json:
         terminal.print_json(results.summary())
     else:

@@ -14,6 +14,11 @@ import typer
 
 from jaxgd.errors import InputError
 
+NameOrFile = Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as steps=500 or problem.data=FILE."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder.  [default: results/NAME]")]
 _SECONDS_BEFORE_BAR = 1.0

@@ -21,12 +21,14 @@ from jaxgd.names import Tree
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import Problem
 from jaxgd.status import Reason
+from jaxgd.storage.markup import html_table
 
 # By default a path holds every step, up to this many rows and this many numbers.
 _MOST_ROWS = 200_001
 _MOST_NUMBERS = 2**23
 _FEWEST_ROWS = 32
 _SMALL_DATA_PASSES = 1e7
+_SHOWN_COORDINATES = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +89,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {self.label}: {self.status} ({self.reason}) after {self.steps:,} steps, loss {self.loss:.6g}>"
+
+    def _repr_html_(self) -> str:
+        layout = self.problem.layout
+        ends = zip(layout.coordinates(), layout.flatten(self.params)[:_SHOWN_COORDINATES].tolist(), strict=False)
+        facts = [("status", f"{self.status} ({self.reason})"), ("steps", self.steps), ("loss", self.loss)]
+        more = [("other parameters", layout.size - _SHOWN_COORDINATES)] * (layout.size > _SHOWN_COORDINATES)
+        return html_table(["run", self.label], [*facts, *self.metrics.items(), *ends, *more])
 
 
 def descend(

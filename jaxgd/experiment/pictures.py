@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode
 from jaxgd.engine.cells import best
@@ -63,7 +63,7 @@ def _usual(config: Config, setup: Setup, formats: list[str]) -> dict[str, Pictur
 
 
 def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, usual: list[str]) -> dict[str, Picture]:
-    options = {key: flat[key] if key in flat else within(key, flat) for key in map(head, flat) if key}
+    options: Settings = {key: flat[key] if key in flat else within(key, flat) for key in map(head, flat) if key}
     kind = figures.find(str(options.pop("kind", title)))
     known = {section.name: section for section in sections if section.kind == _SECTIONS[kind.takes]}
     if not known:
@@ -85,7 +85,10 @@ def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, us
         options["predict"] = setup.load(options["predict"])
     if not is_each:
         return {title: Picture(kind.name, kind.takes, subjects, formats, options)}
-    return {f"{title}-{name}": Picture(kind.name, kind.takes, [name], formats, options) for name in subjects}
+    return {
+        f"{title}-{name}": Picture(kind.name, kind.takes, [name], formats, {"title": name} | options)
+        for name in subjects
+    }
 
 
 def _names_in(section: Section) -> tuple[list[str], list[str]]:
@@ -105,7 +108,7 @@ def compose(pictures: dict[str, Picture], results: Results, writer: Writer) -> N
 
 def _scene(picture: Picture, results: Results) -> figures.Scene:
     found = getattr(results, _SECTIONS[picture.takes])
-    subject = (
+    subject: Any = (
         {name: found[name] for name in picture.subjects} if picture.takes == "runs" else found[picture.subjects[0]]
     )
     kind, options = (picture.kind, {}) if picture.kind else _suited_to(subject)

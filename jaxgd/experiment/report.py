@@ -115,6 +115,12 @@ def _rendered(scene: figures.Scene, formats: Sequence[str]) -> dict[str, bytes]:
     return {format: figures.render(scene, format) for format in dict.fromkeys([first, *formats])}
 
 
+def warm_up() -> None:
+    """Load matplotlib and its fonts, ahead of the first real figure."""
+    empty = {"lines": [], "rules": [], "last": 1, "x_is_log": False, "y": [0, 1, False]}
+    figures.render(figures.Scene("loss", empty, {}))
+
+
 def _page(report: Report, pictures: list[tuple[str, str]], notes: list[str], is_whole: bool = True) -> str:
     from jinja2 import Environment, PackageLoader
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxgd import storage
 from jaxgd.comparison import Comparison
 from jaxgd.engine.descend import Run
 from jaxgd.experiment.blackboard import Blackboard
@@ -127,17 +128,16 @@ def status_counts(table: "xr.Dataset") -> dict[str, int]:
     return counts
 
 
-def as_dataset(run: Run) -> "xr.Dataset":
-    """A run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
-    import xarray as xr
-
+def store(run: Run, name: str, file: Path) -> None:
+    """Write a run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
     ends = {key: getattr(run, key) for key in ("loss", "status", "reason", "steps", "evaluations")} | dict(run.metrics)
-    variables: dict[str, Any] = {name: ((), value) for name, value in ends.items()}
+    variables: dict[str, Any] = {key: ((), value) for key, value in ends.items()} | {"step": (["step"], run.path_steps)}
     along = {"path": run.path, "loss_curve": run.losses}
-    along |= {f"{name}_curve" if name in run.metrics else name: tree for name, tree in run.history.items()}
+    along |= {f"{key}_curve" if key in run.metrics else key: tree for key, tree in run.history.items()}
     for prefix, tree in {"params": run.params, **along}.items():
         for leaf, values in named_leaves(tree).items():
             leading, owner = ("step",) * (prefix != "params"), join("state" if prefix == "state" else "params", leaf)
             axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
             variables[join(prefix, leaf)] = ((*leading, *axes), values)
-    return xr.Dataset(variables, {"step": run.path_steps}, {"label": run.label})
+    streams = {key: storage.stream_of(*variable) for key, variable in variables.items()}
+    storage.write_streams(streams, file, {"label": run.label, "name": name})

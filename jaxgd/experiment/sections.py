@@ -89,7 +89,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
         starts = {key: value for key, value in starts.items() if not any(within(axis, {key: 0}) for axis in swept)}
     options["init"] = within("init", starts) or None
     settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
-    settings = _loaded(settings, setup.load)
+    settings = loaded(settings, setup.load)
 
     if kind == "runs":
         if isinstance(optimizer := settings.pop("optimizer"), list):
@@ -98,7 +98,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
         every = options.pop("every", None)
         return prepare_run(problem, optimizer, settings, Options(**options), every)
     if kind == "sweeps":
-        options = options | {"points": _loaded(options.get("points"), setup.load)}
+        options = options | {"points": loaded(options.get("points"), setup.load)}
         return prepare_sweep(
             problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
         )
@@ -112,9 +112,9 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     return prepare_comparison(problem, optimizers, stores=files, client=client, **options)
 
 
-def _loaded(value: Any, load: Load) -> Any:
+def loaded(value: Any, load: Load) -> Any:
     if isinstance(value, dict):
-        return {key: _loaded(part, load) for key, part in value.items()}
+        return {key: loaded(part, load) for key, part in value.items()}
     if isinstance(value, list):
-        return [_loaded(part, load) for part in value]
+        return [loaded(part, load) for part in value]
     return load(value) if usercode.is_reference(value) else value

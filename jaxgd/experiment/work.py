@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from jaxgd import storage, usercode
+from jaxgd import usercode
 from jaxgd.errors import InputError, unknown
 from jaxgd.experiment import folder, pictures, problem, report, sections
 from jaxgd.experiment.blackboard import first_steps
@@ -14,7 +14,7 @@ from jaxgd.experiment.commentary import comment
 from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.options import OPTIONS
 from jaxgd.experiment.overview import overview
-from jaxgd.experiment.results import Results, as_dataset
+from jaxgd.experiment.results import Results, store
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import head, located
 
@@ -29,7 +29,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     """
     load = cache(usercode.load)
     with located(config.source):
-        parts = _sections(config, load)
+        parts = resolved_sections(config, load)
         with located("problem"):
             setup = problem.build(config.problem, load)
             record = folder.record(config, parts, setup.problem)
@@ -59,7 +59,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                 result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
                 results.files[part.kind, part.name] = own
                 if part.kind == "runs":
-                    storage.write(as_dataset(result).assign_attrs(name=part.name), own[""])
+                    store(result, part.name, own[""])
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
             writer = report.Writer(home, formats, painter)
@@ -72,7 +72,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     return run
 
 
-def _sections(config: Config, load: problem.Load) -> list[Section]:
+def resolved_sections(config: Config, load: problem.Load) -> list[Section]:
     parts, failure = [], None
     for kind, name in ((kind, name) for kind, named in config.sections.items() for name in named):
         try:

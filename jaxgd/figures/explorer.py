@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.analysis import curvature
-from jaxgd.engine.descend import Run, _run, descend
+from jaxgd.engine.descend import Run, descend, prepare_run
 from jaxgd.engine.options import Options
-from jaxgd.engine.plan import make_plan
-from jaxgd.engine.space import single
 from jaxgd.errors import InputError
 from jaxgd.figures import planes, style
 from jaxgd.figures.kinds.landscapes import paint_relief, path_lines, relief, trace
@@ -20,7 +18,7 @@ from jaxgd.problems import Problem
 
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
-_MOST_OPTIMIZERS = 6
+MOST_OPTIMIZERS = 6
 _ON_AT_FIRST = 3
 _PANEL_LEFT = 0.66
 
@@ -45,11 +43,11 @@ class Explorer:
         self.options: dict[str, Any] = options | {"steps": steps, "init": init}
         given = self._usual() if optimizers is None else optimizers
         self.settings = {str(label): dict(settings) for label, settings in given.items()}
-        if not 0 < len(given) <= _MOST_OPTIMIZERS or not all(
+        if not 0 < len(given) <= MOST_OPTIMIZERS or not all(
             "optimizer" in each and isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
             for each in self.settings.values()
         ):
-            raise InputError(f"explore takes 1 to {_MOST_OPTIMIZERS} optimizers, each with a positive learning_rate")
+            raise InputError(f"explore takes 1 to {MOST_OPTIMIZERS} optimizers, each with a positive learning_rate")
         momenta = [each[key] for each in self.settings.values() for key in _MOMENTUM_SETTINGS if key in each]
         # All are run now, so that nothing is compiled later.
         self.runs = {label: self._run(label) for label in self.settings}
@@ -112,7 +110,7 @@ class Explorer:
         optimizer, options = settings.pop("optimizer"), Options(**self.options)
         # Keeping only the steps that are drawn takes half the time of keeping them all.
         options.kept_steps = thinned_rows(options.steps + 1, 100)
-        return _run(make_plan(self.problem, optimizer, single(settings), options, 1), None)
+        return prepare_run(self.problem, optimizer, settings, options)(None)
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:
         from matplotlib.widgets import Slider

@@ -1,6 +1,6 @@
 """Files and formats: results as netCDF, and the journal of unfinished work."""
 
 from jaxgd.storage.files import atomic
-from jaxgd.storage.netcdf import FORMAT_VERSION, Stream, attributes, open, write
+from jaxgd.storage.netcdf import FORMAT_VERSION, Stream, attributes, open, stream_of, write, write_streams
 
-__all__ = ["FORMAT_VERSION", "Stream", "atomic", "attributes", "open", "write"]
+__all__ = ["FORMAT_VERSION", "Stream", "atomic", "attributes", "open", "stream_of", "write", "write_streams"]

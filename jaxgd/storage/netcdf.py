@@ -34,23 +34,35 @@ class Stream(NamedTuple):
 
 def write(dataset: "xr.Dataset", path: PathLike, streams: Mapping[str, Stream] | None = None) -> None:
     """Store a dataset of numbers, booleans and text, with `streams` as further variables."""
+    variables = {str(name): stream_of(each.dims, each.values) for name, each in dataset.variables.items()}
+    notes = {str(name): each.attrs for name, each in dataset.variables.items()}
+    coordinates = [str(name) for name in dataset.coords if name not in dataset.dims]
+    write_streams(variables | dict(streams or {}), path, dataset.attrs, coordinates, notes)
+
+
+def write_streams(
+    variables: Mapping[str, Stream],
+    path: PathLike,
+    attrs: Mapping[Any, Any],
+    coordinates: Sequence[str] = (),
+    attrs_of: Mapping[str, Any] | None = None,
+) -> None:
+    """`write` without xarray, whose import takes longer than a small experiment."""
     import h5netcdf
 
-    variables = {str(name): _stream(variable) for name, variable in dataset.variables.items()} | dict(streams or {})
     sizes = {dim: size for stream in variables.values() for dim, size in stream.dims.items()}
     # netCDF lists these with spaces between them.
-    labels = {name: _escaped(str(name), r"|\s") for name in dataset.coords if name not in dataset.dims}
+    labels = {name: _escaped(name, r"|\s") for name in coordinates}
 
     def fill(shield: Shield) -> None:
         with h5netcdf.File(shield, "w") as file:
-            file.attrs.update({**dataset.attrs, _VERSION: FORMAT_VERSION})
+            file.attrs.update({**attrs, _VERSION: FORMAT_VERSION})
             if labels:
                 file.attrs["coordinates"] = " ".join(labels.values())
             file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
             for name, stream in variables.items():
                 stored = _store(file, labels.get(name, _escaped(name)), stream, shield.check)
-                if name in dataset.variables:
-                    stored.attrs.update(dataset.variables[name].attrs)
+                stored.attrs.update((attrs_of or {}).get(name, {}))
 
     with atomic(path) as temporary:
         shielded(temporary, fill)
@@ -106,12 +118,15 @@ def _escaped(name: str, also: str = "") -> str:
     return re.sub(_FORBIDDEN + also, lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), name)
 
 
-def _stream(variable: "xr.Variable") -> Stream:
-    import pandas as pd
-
-    dims, values = {str(dim): size for dim, size in variable.sizes.items()}, variable.values.ravel()
+def stream_of(axes: Sequence[Any], array: Any) -> Stream:
+    dims, values = dict(zip(map(str, axes), np.shape(array), strict=True)), np.ravel(array)
+    if isinstance(array, str):
+        return Stream(dims, np.dtype(int), np.zeros(1, int).__getitem__, [array])
     if values.dtype.kind not in "OUT":
         return Stream(dims, values.dtype, values.__getitem__)
+
+    import pandas as pd
+
     codes, words = pd.factorize(values, use_na_sentinel=False)
     return Stream(dims, codes.dtype, codes.__getitem__, [str(word) for word in words])
 

@@ -13,7 +13,6 @@ from jaxgd.figures.scenes import Content
 from jaxgd.figures.tracks import Track, flat_rows, track, tracks
 
 _MOST_EVEN_STEPS = 500
-_MOST_DENSE = 20
 
 
 def paint_curves(ax: Any, lines: list[Content], rules: list[Content], last: int, x_is_log: bool, y: list[Any]) -> None:
@@ -118,8 +117,11 @@ def parameters(
     followed = tracks(results)
     lines, indices, note = _by_coordinate(followed, [each.points for each in followed], coordinates)
     known = planes.minima(followed[0].run.problem)
+    colours = [line["pen"]["color"] if len(followed) == 1 else style.FAINT for line in lines]
     rules = [
-        {"value": known[0, index], "color": style.FAINT, "label": "optimum"} for index in indices if len(known) == 1
+        {"value": known[0, index], "color": colour, "label": "optimum"}
+        for index, colour in zip(indices, colours, strict=False)
+        if len(known) == 1
     ]
     return over_steps(lines, rules, "value", scale, xscale, limits) | {"note": note}
 
@@ -145,38 +147,19 @@ def step_sizes(
     return over_steps(lines, [], "effective step size, |update / gradient|", scale, xscale, limits) | {"note": note}
 
 
-def _largest_eigenvalues(sampled: Track) -> np.ndarray:
-    """Only the top of each spectrum, which for a network costs a small part of the whole."""
-    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
-
-    from jaxgd.analysis.spectrum import decompose, hessian, landscape_of, slopes
-
-    landscape, size = landscape_of(sampled.run), sampled.points.shape[1]
-    first = np.random.default_rng(0).normal(size=size)
-
-    def largest(point: np.ndarray) -> float:
-        if size <= _MOST_DENSE:
-            return decompose(hessian(landscape, point)).largest
-        operator = LinearOperator((size, size), lambda vector: slopes(landscape, point, vector)[1], dtype=float)
-        try:
-            return eigsh(operator, 1, which="LA", v0=first, ncv=10, tol=1e-4, maxiter=100)[0][0]
-        except ArpackError:
-            return np.nan
-
-    return np.array([largest(point) for point in sampled.points])
-
-
 @figure(paint_curves)
 def sharpness(
     results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Any = None
 ) -> Content:
     """The Hessian's largest eigenvalue at some steps, against 2/η, above which plain descent is unstable."""
+    from jaxgd.analysis.spectrum import landscape_of, largest_eigenvalues
+
     followed, lines, rules = tracks(results), [], []
     for index, each in enumerate(followed):
         run, pen = each.run, style.pen(index, len(followed))
         wanted = np.linspace(0, each.steps[each.sane][-1], checks.count("samples", samples)).round()
         sampled = track(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
-        lines.append(_line(sampled, _largest_eigenvalues(sampled), each.caption, pen))
+        lines.append(_line(sampled, largest_eigenvalues(landscape_of(run), sampled.points), each.caption, pen))
         if isinstance(rate := run.settings.get("learning_rate"), int | float) and rate > 0:
             rules.append({"value": 2 / rate, "color": pen["color"], "label": f"2/η = {style.number(2 / rate)}"})
     return over_steps(lines, rules, "largest Hessian eigenvalue", scale, xscale, limits)

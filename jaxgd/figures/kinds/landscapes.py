@@ -88,7 +88,7 @@ def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, mini
     )
     # Rasterised, or a vector file shows hairlines between the bands.
     bands = ax.contourf(across, up, ground["values"], edges, colors=shades(np.arange(levels)))
-    bands.set(rasterized=True, in_layout=False)
+    bands.set(edgecolor="#00000014", linewidth=0.3, rasterized=True, in_layout=False)
     shading.bar(ax, shades, ground)
     ax.set(xlim=limits[0], ylim=limits[1])
     return [(ax.plot(*minima.T, **style.STAR)[0], minimum)] if len(minima) else []

@@ -14,12 +14,14 @@ def _paint_comparison(ax: Any, rows: list[Content], x: list[Any]) -> None:
     style.ruled(ax)
     style.scale(ax, "x", *x)
     style.ticks(ax.yaxis, range(len(rows)), [row["name"] for row in rows])
-    ax.set_ylim(len(rows) - 0.5, -0.6)
+    ax.set_ylim(len(rows) - 0.6, -0.6)
+    ax.yaxis.grid(False)
     for place, row in enumerate(rows):
+        ax.axhline(place + 0.4, color=style.RULE, lw=1.2)
         colour, scores = style.pen(place)["color"], row["scores"]
         seeds = ax.plot(scores, np.full(len(scores), place), "o", color=colour, alpha=0.55, ms=7, mew=0)[0]
         median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8)[0]
-        above = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 11), "textcoords": "offset points"}
+        above = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 12), "textcoords": "offset points"}
         ax.annotate(row["remark"], (0, place), color=style.FAINT, **above, **style.typed(row["remark"], 8))
     style.legend(ax, [(seeds, "one seed"), (median, "median")])
 

@@ -24,7 +24,9 @@ def _paint_response(ax: Any, lines: list[Content], x: list[Any], y: list[Any], t
     entries = []
     for index, line in enumerate(lines):
         pen, across = style.pen(index, len(lines)), line["x"]
-        look: Content = pen | {"lw": 1.8 * style.width(index, len(lines)) - 1} | ({} if joined else {"ls": ""})
+        # Dashes differ too, since lines often coincide.
+        dashes = style.DASHES[index % len(style.DASHES)] if joined else ""
+        look: Content = pen | {"lw": 1.8 * style.width(index, len(lines)) - 1, "ls": dashes}
         dots = {"marker": "o", "ms": 2.5 + 1.5 * look["lw"]} if len(across) <= _MOST_MARKS or not joined else {}
         entries += [(ax.plot(across, line["middle"], **look, **dots)[0], line["label"])] * bool(line["label"])
         if line["low"] is not None:

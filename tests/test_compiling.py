@@ -142,22 +142,22 @@ def assorted(p, x):
     return mixed.sum(axis=1).prod() + jax.nn.logsumexp(joined) + looped.sum() + jnp.where(p["s"] > 0, spread, -spread)
 
 
-@pytest.mark.parametrize(("features", "units"), [(3, 3), (5, 7)])
-def test_lanes_equal_vmap(features, units):
+@pytest.mark.parametrize(("features", "units", "on_cpu"), [(3, 3, True), (5, 7, True), (5, 3, False)])
+def test_lanes_equal_vmap(features, units, on_cpu):
     random = np.random.default_rng(0)
     x, shapes = random.normal(size=(6, features)), {"m": (features, units), "v": (units,), "s": ()}
     each = {name: random.normal(size=(*shape, 4)) for name, shape in shapes.items()}
     function = jax.value_and_grad(assorted)
     with jax.enable_x64():
         program = Program(function, jax.tree.map(lambda leaf: leaf[..., 0], each), x)
-        ours = jax.jit(lambda *args: lanes.run(program, *args, on_cpu=True))(each, x)
+        ours = jax.jit(lambda *args: lanes.run(program, *args, on_cpu=on_cpu))(each, x)
         chex.assert_trees_all_close(ours, jax.jit(jax.vmap(function, (-1, None), -1))(each, x), rtol=1e-10)
 
 
 def test_vector_functions_are_right_to_a_few_last_places():
     sizes = np.concatenate([np.geomspace(1e-300, 700, 20_000), np.linspace(0, 40, 20_000)])
     x, edges = np.concatenate([sizes, -sizes]), np.array([-np.inf, -1e300, -800, 800, 1e300, np.inf, np.nan])
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.default_device("cpu"):
         sigmoid, tanh = jax.jit(vectormath.sigmoid), jax.jit(vectormath.tanh)
         chex.assert_trees_all_close((sigmoid(x), tanh(x)), (1 / (1 + np.exp(-x)), np.tanh(x)), rtol=1e-15, atol=0)
         bases, counts = np.array([[0.0], [0.9], [0.999], [1], [-0.5]]), np.array([0, 1, 2, 7, 500])

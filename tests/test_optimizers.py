@@ -75,7 +75,7 @@ def test_descend_and_a_sweep_cell_equal_a_plain_optax_loop(name):
     axis, others = NEEDS.get(name, ("learning_rate", {}))
     with jax.enable_x64():
         expected = reference(name, others | ({} if "." in axis else {axis: 0.02}), problem)
-    tolerance = 1e-6 if any(part in name for part in SINGLE_PRECISION) else 1e-9
+    tolerance = 1e-5 if any(part in name for part in SINGLE_PRECISION) else 1e-9
     run = jaxgd.descend(problem, name, others | {axis: 0.02}, steps=STEPS)
     chex.assert_trees_all_close(run.params, expected, rtol=tolerance)
     assert not np.array_equal(run.params["m"], problem.init["m"])

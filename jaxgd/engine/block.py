@@ -16,9 +16,10 @@ from jaxgd.engine.plan import Block, Plan, merged
 from jaxgd.engine.scan import State
 from jaxgd.names import Tree, under
 
-# Of estimated work on one core, for an accelerator and for a CPU, so that Ctrl-C and the progress bar are prompt.
-_CALL_NANOSECONDS = (1e11, 1e8)
-_WORTH_A_LOOK = 1e6  # work after which an early look for ended runs costs little
+# Nanoseconds of estimated work.
+_LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
+_WORTH_A_LOOK = 1e6  # after which an early look for ended runs costs little
+_ACCELERATION = 1000  # of a card over one core
 _BLOW_UP = 10
 _FAR_AHEAD = 1e9  # steps like the last
 
@@ -45,7 +46,7 @@ def run_block(
 ) -> Outcome:
     """`advanced` hears of progress, in whole runs' worth."""
     with compiling.precision(plan.options.dtype), np.errstate(all="ignore"):
-        runs = _Runs(plan, block, device or jax.local_devices()[0], threads)
+        runs = _Runs(plan, block, device or plan.groups[block.group].devices[0], threads)
         for share in runs.advance():
             advanced(share * (block.stop - block.first))
             if stop is not None and stop.is_set():
@@ -103,7 +104,8 @@ class _Runs:
         """Each call's strides, and the plan's ticks that it passes; a last stride may end between two."""
         ticks, steps, length = self.plan.ticks, self.options.steps, self.shape.ticks
         each_step = self.shape.tiles * self.kernel.cost.of_tile(self.shape.width)
-        pace = max(1, int(_CALL_NANOSECONDS[self.device.platform == "cpu"] / each_step))
+        each_step /= 1 if self.device.platform == "cpu" else _ACCELERATION
+        pace = max(1, int(_LONGEST_CALL / each_step))
         looks = [steps // share for share in (64, 16, 4) if steps * each_step / share > _WORTH_A_LOOK]
         first = 0
         for pause in merged(self.options.check_steps, np.array([*looks, steps])).tolist():

@@ -2,10 +2,9 @@
 
 import math
 
-import jax
-
 from jaxgd.engine import sizing
-from jaxgd.engine.kernel import Kernel, Shape
+from jaxgd.engine.groups import Group
+from jaxgd.engine.kernel import Shape
 from jaxgd.engine.options import Options
 
 # Nanoseconds of estimated work.
@@ -19,11 +18,9 @@ _MOST_IN_BLOCK = 2**23
 _VECTOR = 4
 
 
-def cut(
-    kernel: Kernel, count: int, options: Options, ticks: int, workers: int, block_size: int | None
-) -> tuple[int, Shape]:
+def cut(group: Group, options: Options, ticks: int, workers: int, block_size: int | None) -> tuple[int, Shape]:
     """The number of runs in each block, and the shape to compile for."""
-    device = jax.local_devices()[0]
+    kernel, count, device = group.kernel, len(group.runs), group.devices[0]
     width = sizing.tile_width(kernel.cost, device)
     observed = sum(math.prod(record.shape) for record in kernel.records.values())
     history = observed * ticks

@@ -45,19 +45,19 @@ def execute(
 
 
 def local_workers() -> int:
-    """One thread for each core that this process may use, or for each accelerator."""
-    devices = jax.local_devices()
-    return max(len(devices), sizing.cores()) if devices[0].platform == "cpu" else len(devices)
+    """One thread for each core that this process may use, and at least one for each device."""
+    return max(jax.local_device_count(), sizing.cores())
 
 
 def on_threads(threads: int) -> Map:
     """Blocks on a pool of threads, dealt to every local device in turn."""
 
     def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Iterator[Outcome]:
-        devices, stop = jax.local_devices(), threading.Event()
+        stop = threading.Event()
         spare = max(1, threads // max(len(blocks), 1))
 
         def work(number: int) -> Outcome:
+            devices = plan.groups[blocks[number].group].devices
             return run_block(plan, blocks[number], devices[number % len(devices)], stop, advanced, spare)
 
         try:

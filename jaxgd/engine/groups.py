@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.engine import compiling, method
+from jaxgd.engine import compiling, method, sizing
 from jaxgd.engine.kernel import Kernel
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.memory import require_memory
@@ -34,6 +34,10 @@ class Group:
     shared: Mapping[str, Any]
     swept: tuple[str, ...]  # the traced settings that differ between its runs
     runs: np.ndarray | range
+
+    @property
+    def devices(self) -> list[Any]:
+        return sizing.devices_for(self.kernel.cost.of_tile(len(self.runs)))
 
     @property
     def kernel(self) -> Kernel:

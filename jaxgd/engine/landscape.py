@@ -24,6 +24,7 @@ _CHUNK_NUMBERS = 2**16
 _CHUNK_NANOSECONDS = 1e8
 _NEGLIGIBLE_NANOSECONDS = 3e4
 _WORTH_THREADS = 2e6
+_POINTS_TO_A_LAUNCH = 1000
 
 
 class Landscape:
@@ -144,8 +145,10 @@ class Landscape:
         device: Any = None,
         threads: int | None = None,
     ) -> list[np.ndarray]:
-        device, count = device or jax.local_devices()[0], vectors[0].shape[-1]
-        program, cost = self.traced(quantity, len(vectors))
+        (program, cost), count = self.traced(quantity, len(vectors)), vectors[0].shape[-1]
+        # The points have to travel, so a card pays only where each is a good deal of work.
+        suits = sizing.devices_for(cost.of_tile(min(count, _POINTS_TO_A_LAUNCH)))
+        device = device if device in suits else suits[0]
         width = sizing.tile_width(cost, device)
         if cost.of_tile(width) > _NEGLIGIBLE_NANOSECONDS:
             width = min(width, 8 ** math.ceil(math.log(max(count, 1), 8)))

@@ -59,7 +59,7 @@ def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu:
         if name == "reduce_sum":
             return _sum(operands[0], op.params["axes"], varies[0] and on_cpu)
         if name == "dot_general" and not op.params["dimension_numbers"][1][0]:
-            return _product(bind, operands, varies, op.params["dimension_numbers"][0], result.shape)
+            return _product(bind, operands, varies, op.params["dimension_numbers"][0], result.shape, on_cpu)
     if not any(varies):
         return bind(*operands)
     runs = operands[varies.index(True)].shape[-1:]
@@ -101,12 +101,23 @@ def _sum(x: Any, axes: Sequence[int], as_product: bool) -> Any:
     return jnp.tensordot(jnp.ones(len(terms), x.dtype), terms, 1)
 
 
-def _product(bind: Callable[..., Any], operands: list[Any], varies: list[bool], axes: Any, shape: Any) -> Any:
+def _paired(operands: list[Any], varies: list[bool], axes: Any) -> tuple[Any, Any]:
+    """A product's operands, shaped (terms, rows, 1, runs) and (terms, 1, columns, runs)."""
+    left, right = map(_terms_first, _with_run_axis(operands, varies), axes)
+    return left.reshape(len(left), -1, 1, left.shape[-1]), right.reshape(len(right), 1, -1, right.shape[-1])
+
+
+def _product(
+    bind: Callable[..., Any], operands: list[Any], varies: list[bool], axes: Any, shape: Any, on_cpu: bool
+) -> Any:
     if math.prod(operands[0].shape[axis] for axis in axes[0]) <= SHORT_SUM:
-        left, right = map(_terms_first, _with_run_axis(operands, varies), axes)
-        left, right = left.reshape(len(left), -1, 1, left.shape[-1]), right.reshape(len(right), 1, -1, right.shape[-1])
-        total = reduce(jnp.add, map(jnp.multiply, left, right))
+        total = reduce(jnp.add, map(jnp.multiply, *_paired(operands, varies, axes)))
         return total.reshape(shape + total.shape[-1:] * any(varies))
+    if not on_cpu and any(varies) and math.prod(shape) <= SHORT_SUM:
+        # A card fuses a few sums with what makes their terms, where a matrix product would store those first.
+        left, right = _paired(operands, varies, axes)
+        sums = [jnp.sum(left[:, i, 0] * right[:, 0, j], 0) for i, j in np.ndindex(left.shape[1], right.shape[2])]
+        return jnp.stack(sums).reshape(*shape, -1)
     if varies == [True, False]:
         # With the operands swapped, the run comes out last and the large one is not transposed.
         swapped = jnp.tensordot(operands[1], operands[0], (axes[1], axes[0]))

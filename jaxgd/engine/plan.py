@@ -65,7 +65,7 @@ def make_plan(
     plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options))
     for index, group in enumerate(plan.groups):
         count = len(group.runs)
-        size, shape = cut(group.kernel, count, options, len(plan.ticks), workers, block_size)
+        size, shape = cut(group, options, len(plan.ticks), workers, block_size)
         plan.blocks.extend(Block(index, first, min(first + size, count), shape) for first in range(0, count, size))
     return plan
 

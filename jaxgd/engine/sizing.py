@@ -4,10 +4,12 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 from jax.extend import core
 
 from jaxgd.engine import lanes
@@ -25,6 +27,9 @@ _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "p
 _RESHAPING |= {"unstack", "stop_gradient", "iota"}
 _WORTH_A_STORE = 4  # operations
 _WIDEST_TILE = 256
+# Enough to fill a card, and few enough that the host judges one block while the next ones run.
+_WIDEST_ON_ACCELERATOR = 2**16
+_WORTH_A_LAUNCH = 5e4  # for each core that could do the work instead
 _TILE_MEMORY = 2**27
 
 
@@ -94,11 +99,19 @@ def _fuses(program: Program, op: Op) -> bool:
     return 0 < lanes.summed_terms(program, op) <= lanes.SHORT_SUM or name in _ELEMENTWISE or name in _RESHAPING
 
 
+def devices_for(nanoseconds: float) -> list[Any]:
+    """Where to do work that comes in pieces of this size. A card takes longer to start a small one than a CPU to finish."""
+    if nanoseconds < _WORTH_A_LAUNCH * cores():
+        with suppress(RuntimeError):  # JAX was told to use no CPU
+            return jax.local_devices(backend="cpu")
+    return jax.local_devices()
+
+
 def tile_width(work: Cost, device: Any) -> int:
     """The number of runs that step together: what fits in the cache, or more if that shares the data's traffic."""
     if device.platform != "cpu":
         memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
-        return power_of_two_below(min(2**18, memory // (8 * 32 * work.widest)))
+        return power_of_two_below(min(_WIDEST_ON_ACCELERATOR, memory // (8 * 32 * work.widest)))
     in_cache = _cache_bytes() // (8 * 4 * work.widest)
     sharing_data = min(4 * work.widest_shared // work.widest, _TILE_MEMORY // (8 * work.widest))
     width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))

@@ -57,8 +57,9 @@ def loss_on_grid(
     problem: Problem, origin: np.ndarray, directions: np.ndarray, axes: list[np.ndarray], dtype: Any = "float64"
 ) -> np.ndarray:
     """The loss at origin + Σ axes[k][i_k]·directions[k], for flat parameters, with one dimension for each axis."""
-    landscape, device = Landscape(problem.shrunk, dtype), jax.local_devices()[0]
+    landscape = Landscape(problem.shrunk, dtype)
     program, cost = landscape.traced()
+    device = sizing.devices_for(cost.of_tile(len(axes[-1])))[0]
     # Each tile is a stretch of the last axis, so that points are made where they are used and never stored.
     columns, rows = len(axes[-1]), math.prod(map(len, axes[:-1]))
     tiles = math.ceil(columns / sizing.tile_width(cost, device))

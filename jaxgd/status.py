@@ -94,7 +94,7 @@ def classify(
     reason[is_still] = Reason.stalled
     if not has_minimum:
         reason[:] = Reason.no_minimum
-    reason[(_doubles_back(last[2:]) | _doubles_back(last) | _doubles_back(late)) & ~is_still] = Reason.bouncing
+    reason[(_doubles_back(last, 0, 2) | _doubles_back(late, 0)) & ~is_still] = Reason.bouncing
     reason = np.where(nearest.distance(end) <= tolerance, nearest.reason, reason)
     reason[blew_up] = Reason.growing
     reason[~np.isfinite(loss)] = Reason.loss_not_finite
@@ -107,6 +107,8 @@ def _length(vectors: np.ndarray) -> np.ndarray:
     return np.abs(vectors).max(axis=-2)
 
 
-def _doubles_back(path: np.ndarray) -> np.ndarray:
-    """Whether more than half of the ground covered was given up again."""
-    return _length(path[-1] - path[0]) < 0.5 * _length(np.diff(path, axis=0)).sum(axis=0)
+def _doubles_back(path: np.ndarray, *since: int) -> np.ndarray:
+    """Whether, since any of these points of the path, more than half of the ground covered was given up again."""
+    moves = np.diff(path, axis=0)
+    lengths = np.abs(moves, out=moves).max(axis=-2)
+    return np.any([_length(path[-1] - path[first]) < 0.5 * lengths[first:].sum(axis=0) for first in since], axis=0)

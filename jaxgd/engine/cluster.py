@@ -137,7 +137,7 @@ class _Cargo(distributed.WorkerPlugin):
 
 def _work(name: str, number: int, block: Block) -> Outcome:
     cargo: Any = distributed.get_worker().plugins[name]
-    devices = jax.local_devices()
+    devices = plan.groups[block.group].devices
     try:
         return run_block(cargo.unpacked(), block, devices[number % len(devices)], cargo.stop)
     except Interrupted:

@@ -100,7 +100,7 @@ def _fuses(program: Program, op: Op) -> bool:
 
 
 def devices_for(nanoseconds: float) -> list[Any]:
-    """Where to do work that comes in pieces of this size. A card takes longer to start a small one than a CPU to finish."""
+    """Where to do work that comes in pieces of this size. A CPU finishes a small one before a card starts it."""
     if nanoseconds < _WORTH_A_LAUNCH * cores():
         with suppress(RuntimeError):  # JAX was told to use no CPU
             return jax.local_devices(backend="cpu")

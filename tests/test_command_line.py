@@ -10,31 +10,14 @@ import chex
 import numpy as np
 import pytest
 import xarray as xr
-from typer.testing import CliRunner
+from commands import as_json, empty_folder, jaxgd  # noqa: F401
 
-from jaxgd.cli import app
 from jaxgd.experiment import bundled
 from jaxgd.optimizers import catalogue
 
 COMMAND = [sys.executable, "-m", "jaxgd"]
 BOWL = 'steps = 20\n[problem]\nkind = "quadratic"\neigenvalues = [1, 4]\n'
 GD = 'optimizer = "gd"\nlearning_rate = 0.1\n'
-
-
-@pytest.fixture(autouse=True)
-def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
-
-
-def jaxgd(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-
-def as_json(*arguments):
-    result = jaxgd(*arguments, "--json")
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def close(actual, expected, rtol=1e-9):

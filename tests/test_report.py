@@ -9,6 +9,7 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
+from commands import empty_folder  # noqa: F401
 from matplotlib.figure import Figure
 from PIL import Image
 from typer.testing import CliRunner
@@ -21,12 +22,6 @@ from jaxgd.experiment.exploring import explore
 
 BOWL = 'steps = 20\noptimizer = "gd"\nlearning_rate = 0.1\nproblem = { kind = "quadratic", eigenvalues = [1, 4] }\n'
 HOSTILE = "<script>alert('$x$')</script>"
-
-
-@pytest.fixture(autouse=True)
-def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
 
 
 def run(text, *overrides, out=None):
@@ -166,7 +161,7 @@ def test_failed_findings_and_many_runs_leave_notes():
 
 def test_the_explorer_opens_on_the_configs_start_window_and_optimizers():
     explorer = explore(experiment.load("linear_regression"), Figure())
-    assert list(explorer.runs) == ["gd", "adagrad"]
+    assert list(explorer.runs) == ["gd", "momentum", "adagrad", "adam"]
     chex.assert_trees_all_close(explorer.runs["adagrad"].params["b"], -188.3668387495323, rtol=1e-9)
     assert explorer.limits.tolist() == [[-200, -101], [-5, 4.9]]
     assert len(explore(experiment.load("basins", ["steps=5"]), Figure()).runs) == 4
@@ -183,7 +178,7 @@ def test_compiled_code_is_kept_privately_and_damage_to_it_is_harmless(tmp_path):
     first = command("run", "mine.toml", "--json", XDG_CACHE_HOME=str(tmp_path))
     (folder,) = Path("jaxgd").iterdir()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert (entries := list(folder.glob("*-cache")))
+    entries = list(folder.glob("*-cache"))
     entries[0].write_bytes(entries[0].read_bytes()[:100])
     again = command("run", "mine.toml", "--json", XDG_CACHE_HOME=str(tmp_path))
     assert (again.returncode, again.stdout, again.stderr) == (0, first.stdout, "")

@@ -1,4 +1,4 @@
-"""A second process for figures. It loads matplotlib while this one loads JAX, and draws while this one computes."""
+"""Processes for figures. They load matplotlib while this one loads JAX, and draw while this one computes."""
 
 import multiprocessing
 import os
@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
+_MOST_WORKERS = 2
+
 
 @contextmanager
 def painter() -> Iterator[Executor | None]:
@@ -17,19 +19,20 @@ def painter() -> Iterator[Executor | None]:
     # A fork is far quicker than a new interpreter, but is safe only on Linux and before JAX starts its threads.
     if sys.platform == "linux" and "jax" not in sys.modules:
         with suppress(OSError, NotImplementedError):  # as where there is no shared memory
-            pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _follow_parent)
-            pool.submit(_warm_up)
+            count = min(_MOST_WORKERS, len(os.sched_getaffinity(0)))
+            pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker)
+            pool.submit(int)  # the first task forks them all
     workers = [child for child in multiprocessing.active_children() if child not in others]
     try:
         yield pool if workers else None
     finally:
-        for worker in workers:  # it writes no files, so nothing is lost
+        for worker in workers:  # they write no files, so nothing is lost
             worker.kill()
         if pool:
             pool.shutdown()
 
 
-def _follow_parent() -> None:
+def _start_worker() -> None:
     def leave() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
@@ -38,8 +41,6 @@ def _follow_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave, daemon=True).start()
 
-
-def _warm_up() -> None:
     from jaxgd.experiment import report
 
     report.warm_up()

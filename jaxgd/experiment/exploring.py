@@ -8,23 +8,20 @@ from jaxgd.experiment import pictures, problem, sections, work
 from jaxgd.experiment.config import Config
 from jaxgd.experiment.options import OPTIONS
 from jaxgd.experiment.settings import head, located, within
-from jaxgd.figures.explorer import MOST_OPTIMIZERS
+from jaxgd.figures.explorer import MOST_OPTIMIZERS, usual_optimizers
 
 _SHARED = ("steps", "tolerance", "batch_size", "seed", "dtype")
 _NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *OPTIONS["runs"])
 
 
 def explore(config: Config, figure: Any = None) -> Any:
-    """The first section gives the steps and the start, and the first `contour` figure the view.
-
-    Runs give the optimizers, if they offer a choice; otherwise there are the usual four.
-    """
+    """The first section gives the steps and the start, and the first `contour` figure the view."""
     load = cache(usercode.load)
     with located(config.source):
         parts = work.resolved_sections(config, load)
         with located("problem"):
             setup = problem.build(config.problem, load)
-        first, optimizers = parts[0], _optimizers(parts, load)
+        first = parts[0]
         # What a sweep varies has no one value to take.
         fixed = {
             key: value
@@ -35,7 +32,8 @@ def explore(config: Config, figure: Any = None) -> Any:
         options = {key: fixed[key] for key in _SHARED if key in fixed} | {"init": within("init", fixed) or None}
         contours = [each.options for each in pictures.plan(config, parts, setup).values() if each.kind == "contour"]
         options |= {key: view[key] for view in contours[:1] for key in ("plane", "window") if key in view}
-    return figures.explore(start, optimizers if len(optimizers) > 1 else None, figure=figure, **options)
+        optimizers = usual_optimizers(start, options["init"]) | _optimizers(parts, load)
+    return figures.explore(start, dict(list(optimizers.items())[:MOST_OPTIMIZERS]), figure=figure, **options)
 
 
 def _optimizers(parts: list[sections.Section], load: problem.Load) -> dict[str, Any]:
@@ -43,7 +41,7 @@ def _optimizers(parts: list[sections.Section], load: problem.Load) -> dict[str, 
     found: dict[str, Any] = {}
     for part in (part for part in parts if part.kind == "runs"):
         own = {key: value for key, value in part.settings.items() if head(key) not in _NOT_THE_OPTIMIZERS}
-        if isinstance(rate := own.get("learning_rate"), int | float) and rate > 0 and len(found) < MOST_OPTIMIZERS:
-            name = str(own["optimizer"]).rpartition(":")[2] + " with momentum" * ("momentum" in own)
-            found.setdefault(name, sections.loaded(own, load))
+        if isinstance(rate := own.get("learning_rate"), int | float) and rate > 0:
+            name = str(own["optimizer"]).rpartition(":")[2].removeprefix("optax.")
+            found.setdefault("momentum" if name == "sgd" and "momentum" in own else name, sections.loaded(own, load))
     return found

@@ -41,7 +41,7 @@ class Explorer:
         """`optimizers` maps labels to settings, each with an `optimizer`. Other options are those of `descend`."""
         self.problem = problem
         self.options: dict[str, Any] = options | {"steps": steps, "init": init}
-        given = self._usual() if optimizers is None else optimizers
+        given = usual_optimizers(problem, init) if optimizers is None else optimizers
         self.settings = {str(label): dict(settings) for label, settings in given.items()}
         if not 0 < len(given) <= MOST_OPTIMIZERS or not all(
             "optimizer" in each and isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
@@ -91,19 +91,6 @@ class Explorer:
         explorer = cls(problem, optimizers, **options)
         pyplot.show()
         return explorer
-
-    def _usual(self) -> dict[str, dict[str, Any]]:
-        start = descend(self.problem, "gd", {"learning_rate": 0.0}, steps=0, init=self.options["init"]).params
-        sharpness = abs(float(curvature(self.problem, start).largest))
-        rate, stride = 1 / sharpness if 0 < sharpness < np.inf else 0.01, 0.1
-        with suppress(ValueError):  # no minimum is known
-            stride = np.abs(planes.minima(self.problem) - self.problem.layout.flatten(start)).max() / 20 or stride
-        return {
-            "gd": {"optimizer": "gd", "learning_rate": rate},
-            "momentum": {"optimizer": "optax.sgd", "learning_rate": rate, "momentum": 0.9},
-            "adagrad": {"optimizer": "adagrad", "learning_rate": float(stride)},
-            "adam": {"optimizer": "optax.adam", "learning_rate": float(stride) / 10, "b1": 0.9},
-        }
 
     def _run(self, label: str) -> Run:
         settings = dict(self.settings[label])
@@ -214,6 +201,20 @@ class Explorer:
             regions = self._regions()
             self._backgrounds = {name: canvas.copy_from_bbox(box.padded(1)) for name, (box, _) in regions.items()}
             self._paint([artist for _, artists in regions.values() for artist in artists])
+
+
+def usual_optimizers(problem: Problem, init: Any) -> dict[str, dict[str, Any]]:
+    start = descend(problem, "gd", {"learning_rate": 0.0}, steps=0, init=init).params
+    sharpness = abs(float(curvature(problem, start).largest))
+    rate, stride = 1 / sharpness if 0 < sharpness < np.inf else 0.01, 0.1
+    with suppress(ValueError):  # no minimum is known
+        stride = np.abs(planes.minima(problem) - problem.layout.flatten(start)).max() / 20 or stride
+    return {
+        "gd": {"optimizer": "gd", "learning_rate": rate},
+        "momentum": {"optimizer": "optax.sgd", "learning_rate": rate, "momentum": 0.9},
+        "adagrad": {"optimizer": "adagrad", "learning_rate": float(stride)},
+        "adam": {"optimizer": "optax.adam", "learning_rate": float(stride) / 10, "b1": 0.9},
+    }
 
 
 def _require_display() -> None:

@@ -86,9 +86,9 @@ def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, mini
     across, up = (
         np.linspace(ends[0], ends[1], count) for ends, count in zip(limits, ground["values"].shape[::-1], strict=True)
     )
-    # Rasterised, or a vector file shows hairlines between the bands.
+    # Rasterised, so that the bands look the same in every viewer of a vector file.
     bands = ax.contourf(across, up, ground["values"], edges, colors=shades(np.arange(levels)))
-    bands.set(edgecolor="#00000014", linewidth=0.3, rasterized=True, in_layout=False)
+    bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, rasterized=True, in_layout=False)
     shading.bar(ax, shades, ground)
     ax.set(xlim=limits[0], ylim=limits[1])
     return [(ax.plot(*minima.T, **style.STAR)[0], minimum)] if len(minima) else []

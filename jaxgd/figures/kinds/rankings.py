@@ -16,8 +16,8 @@ def _paint_comparison(ax: Any, rows: list[Content], x: list[Any]) -> None:
     style.ticks(ax.yaxis, range(len(rows)), [row["name"] for row in rows])
     ax.set_ylim(len(rows) - 0.6, -0.6)
     ax.yaxis.grid(False)
+    ax.hlines(np.arange(len(rows) - 1) + 0.4, x[0], x[1], color=style.RULE, lw=1.2)
     for place, row in enumerate(rows):
-        ax.axhline(place + 0.4, color=style.RULE, lw=1.2)
         colour, scores = style.pen(place)["color"], row["scores"]
         seeds = ax.plot(scores, np.full(len(scores), place), "o", color=colour, alpha=0.55, ms=7, mew=0)[0]
         median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8)[0]

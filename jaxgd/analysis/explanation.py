@@ -180,7 +180,7 @@ class _Story:
             digits = 2 + sum(abs(found.excess - 1) < gap for gap in (0.5, 1e-2, 1e-3, 1e-4))
             yield f"{size} is {number(found.excess, digits)} times {limit}{where}, {cause}."
             if found.excess < 1 and found.kind == "linear" and status != "slow" and not self.valley.is_quadratic:
-                yield "That limit is local: the run met steeper ground on its way."
+                yield "That limit is local: the run met other curvatures on its way."
         if found.decays:
             yield "The optimizer also shrinks the parameters, so it settles away from the loss's own minimum."
 

@@ -88,9 +88,10 @@ class Valley:
 
     @cached_property
     def is_quadratic(self) -> bool:
-        """Whether the Hessian is the same at the start, and beyond it, as at the centre."""
+        """Whether the Hessian is the same at the start, on the way and beyond it, as at the centre."""
         direction = np.random.default_rng(0).normal(size=self.here.shape)
-        points = (self.centre, self.start, self.start + direction * (1 + np.abs(self.start)))
+        on_the_way = np.linspace(self.centre, self.start, 6)
+        points = (*on_the_way, self.start + direction * (1 + np.abs(self.start)))
         first, *others = (self.slopes(point, direction)[1] for point in points)
         return all(np.allclose(first, other, rtol=1e-9, atol=0) for other in others)
 

@@ -1,5 +1,6 @@
 """Answers to lesson 2's three claims and its question, from the numbers of whatever data it ran on."""
 
+from collections import Counter
 from typing import Any
 
 import jax
@@ -62,10 +63,11 @@ def doubled_start(runs: Any) -> str:
     if optimum is None or degeneracy:
         return f"{text}These data have no single optimum ({degeneracy}), so the starts need not agree."
     slope = f", whose slope is {best[1]:.4g}" if (best := line(optimum.params)) else ""
-    arrived = sum(run.status == "converged" for run in runs.values())
+    counts = Counter(run.status for run in runs.values())
+    ends = ", ".join(f"{count} {status}" for status, count in counts.items())
     return (
         f"{text}The loss is convex, so with a stable step size every start heads for the one optimum, "
-        f"{shown(optimum.params)}{slope}. {arrived} of the {len(runs)} runs got there."
+        f"{shown(optimum.params)}{slope}. The runs end as: {ends}."
     )
 
 
@@ -79,8 +81,8 @@ def ratios(run: Any) -> str:
         return text
     text += f" Solved for x₂, the line has intercept −b/w₂ = {found[0]:.5g} and slope −w₁/w₂ = {found[1]:.4g}."
     *others, last = update(run.problem, run.params)
-    attempt = f", which here gives {shown(np.divide(others, last))}" if last else ""
-    return f"{text} The lesson's attempt drops the signs and takes ratios of one update, not of the weights{attempt}."
+    text += " The lesson's attempt drops the signs and takes ratios of one update, not of the weights."
+    return text + (f" For the next update those are {shown(np.divide(others, last))}." if last else "")
 
 
 def start(run: Any) -> Any:

@@ -14,12 +14,14 @@ from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.lanes import tiled, untiled
 from jaxgd.engine.plan import Block, Plan, merged
 from jaxgd.engine.scan import State
+from jaxgd.engine.threads import map_on_threads
 from jaxgd.names import Tree, under
 
 # Nanoseconds of estimated work.
 _LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
 _WORTH_A_LOOK = 1e6  # after which an early look for ended runs costs little
 _ACCELERATION = 1000  # of a card over one core
+_JUDGED_AT_ONCE = 2**15
 _BLOW_UP = 10
 _FAR_AHEAD = 1e9  # steps like the last
 
@@ -97,7 +99,7 @@ class _Runs:
         self.state: list[Any] = self.kernel.blank_state(self.shape)
         self.reached = 0
 
-    def numbers(self, runs: Any = slice(None)) -> dict[str, np.ndarray]:
+    def numbers(self, runs: Any) -> dict[str, np.ndarray]:
         return {name: self.each[f"problem.{name}"][runs] for name in self.group.judged.swept}
 
     def calls(self) -> Iterator[tuple[np.ndarray, slice]]:
@@ -158,7 +160,7 @@ class _Runs:
             ended[~ended] = self.arrive(live[~ended])
         return ended
 
-    def nearest(self, params: np.ndarray, runs: Any = slice(None)) -> status.Nearest:
+    def nearest(self, params: np.ndarray, runs: Any) -> status.Nearest:
         group, start, bound = self.group, self.start[:, runs], self.options.bound
         return minimum.nearest(group.problem, group.judged, params, start, self.numbers(runs), bound, **self.where)
 
@@ -191,7 +193,15 @@ class _Runs:
         if kept.size and not self.plan.space.axes:
             for name in history.records:
                 arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else history.at(name, kept), -2, 0)
-        return arrays | {"reason": self.reasons(probes, arrays["loss"])}
+        reasons = np.empty(history.count, np.int8)
+
+        def judge(first: int) -> None:
+            runs = slice(first, first + _JUDGED_AT_ONCE)
+            with np.errstate(all="ignore"):
+                reasons[runs] = self.reasons(runs, probes[..., runs], arrays["loss"][runs])
+
+        map_on_threads(judge, range(0, history.count, _JUDGED_AT_ONCE), self.where["threads"])
+        return arrays | {"reason": reasons}
 
     def where_finite(self, landscape: Landscape, points: np.ndarray, numbers: dict[str, np.ndarray]) -> np.ndarray:
         if not self.history.overflowed.any():
@@ -201,12 +211,14 @@ class _Runs:
         values[finite] = landscape.loss(np.compress(finite, points, 1), numbers, **self.where)
         return values
 
-    def reasons(self, probes: np.ndarray, loss: np.ndarray) -> np.ndarray:
-        problem, judged, arrived = self.group.problem, self.group.judged, self.history.arrived
+    def reasons(self, runs: slice, probes: np.ndarray, loss: np.ndarray) -> np.ndarray:
+        problem, judged, arrived = self.group.problem, self.group.judged, self.history.arrived[runs]
         blew_up = status.grows_geometrically(probes)
         if blew_up.any():
-            blew_up[blew_up] = self.loss_ran_away(probes[..., blew_up], loss[blew_up], self.numbers(blew_up))
-        nearest = self.nearest(np.where((arrived < 0) & ~blew_up & np.isfinite(loss), probes[-1], np.nan))
+            blew_up[blew_up] = self.loss_ran_away(
+                probes[..., blew_up], loss[blew_up], self.numbers(runs.start + np.flatnonzero(blew_up))
+            )
+        nearest = self.nearest(np.where((arrived < 0) & ~blew_up & np.isfinite(loss), probes[-1], np.nan), runs)
         has_minimum = not minimum.is_solvable(problem, judged) or problem.optimum is not None
         reason = status.classify(probes, loss, nearest, blew_up, has_minimum, self.options.bound)
         return np.where(arrived < 0, reason, arrived)

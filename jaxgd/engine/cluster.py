@@ -137,9 +137,10 @@ class _Cargo(distributed.WorkerPlugin):
 
 def _work(name: str, number: int, block: Block) -> Outcome:
     cargo: Any = distributed.get_worker().plugins[name]
+    plan = cargo.unpacked()
     devices = plan.groups[block.group].devices
     try:
-        return run_block(cargo.unpacked(), block, devices[number % len(devices)], cargo.stop)
+        return run_block(plan, block, devices[number % len(devices)], cargo.stop)
     except Interrupted:
         raise distributed.Reschedule from None  # this worker is closing, and the sweep may still want the block
 

@@ -28,7 +28,7 @@ _RESHAPING |= {"unstack", "stop_gradient", "iota"}
 _WORTH_A_STORE = 4  # operations
 _WIDEST_TILE = 256
 # Enough to fill a card, and few enough that the host judges one block while the next ones run.
-_WIDEST_ON_ACCELERATOR = 2**16
+_WIDEST_ON_ACCELERATOR = 2**18
 _WORTH_A_LAUNCH = 5e4  # for each core that could do the work instead
 _TILE_MEMORY = 2**27
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxgd import blas
 from jaxgd.engine.descend import Run
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.minimum import in_float64
@@ -129,7 +130,8 @@ def largest_eigenvalues(landscape: Landscape, points: np.ndarray) -> np.ndarray:
         except ArpackError:
             return np.nan
 
-    return np.array([largest(point) for point in points])
+    with blas.one_thread():
+        return np.array([largest(point) for point in points])
 
 
 def decompose(matrix: np.ndarray) -> Curvature:
@@ -161,9 +163,10 @@ def _ends(product: Any, size: int, count: int, products: int, tol: float) -> Cur
     operator = linalg.LinearOperator((size, size), lambda v: product(v) / typical + shift * v.ravel(), dtype=float)
     for which, span, wanted in (("LA", slice(count), count), ("SA", slice(count, None), 1)):
         try:
-            found, directions = linalg.eigsh(
-                operator, wanted, which=which, v0=first, ncv=width, maxiter=max(3, 2 * products // width), tol=tol
-            )
+            with blas.one_thread():
+                found, directions = linalg.eigsh(
+                    operator, wanted, which=which, v0=first, ncv=width, maxiter=max(3, 2 * products // width), tol=tol
+                )
         except linalg.ArpackError:
             continue
         values[span] = typical * np.where(np.abs(found - shift) > shift / 100, found - shift, 0)[::-1]

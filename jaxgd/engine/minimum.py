@@ -18,6 +18,7 @@ from jaxgd.status import Nearest, Reason
 _DENSE_NUMBERS = 2**21
 # An optimum that costs fewer multiplications than this is simply computed, needed or not.
 _CHEAP_SOLUTION = 1e7
+_MOST_SCREENS = 24
 _NOISE = 1e-6  # a Newton step this short, relative to the parameters, may be rounding alone
 _widened: WeakKeyDictionary[Landscape, Landscape] = WeakKeyDictionary()
 
@@ -59,7 +60,7 @@ def nearest(
     gradient = np.zeros_like(params)
     if runs.size:
         gradient[:, runs] = losses.of(runs).gradient(params[:, runs])
-        runs = runs[_least_distance(losses.of(runs), params[:, runs], gradient[:, runs]) <= reach[runs]]
+        runs = runs[_may_be_within(reach[runs], losses.of(runs), params[:, runs], gradient[:, runs])]
     if runs.size and problem.solve and not landscape.swept and (known := _known(problem, start, reasons)):
         return known
 
@@ -97,12 +98,28 @@ def _known(problem: Problem, start: np.ndarray, reasons: np.ndarray) -> Nearest 
     return Nearest(np.broadcast_to(point, start.shape), np.broadcast_to(scale, start.shape), reasons)
 
 
-def _least_distance(losses: Losses, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The distance to the lowest point along the gradient, which no Newton step is shorter than."""
+def _may_be_within(reach: np.ndarray, losses: Losses, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """Rules out most runs without their Hessians: conjugate gradients only ever lengthen toward the Newton step."""
     largest = np.abs(gradient).max(axis=0)
-    direction = gradient / np.where(largest > 0, largest, 1)
-    bend = np.sum(direction * losses.product(params, direction), axis=0)
-    return np.where(largest == 0, 0, largest * np.linalg.norm(direction, axis=0) ** 3 / np.abs(bend))
+    may_be, runs = np.ones(len(reach), bool), np.flatnonzero(largest != 0)
+    residual = direction = gradient[:, runs] / largest[runs]
+    step, steepest = np.zeros_like(residual), np.zeros(len(runs))
+    for _ in range(min(_MOST_SCREENS, 1 + len(params) // 8)):
+        if not runs.size:
+            break
+        image = losses.of(runs).product(params[:, runs], direction)
+        bend, squares = np.sum(direction * image, axis=0), np.sum(residual**2, axis=0)
+        curvature = np.abs(bend) / np.sum(direction**2, axis=0)
+        # Along a flat direction the step is rounding over rounding, which proves nothing.
+        is_flat, steepest = curvature < 1e-8 * steepest, np.maximum(steepest, curvature)
+        step, residual = step + squares / bend * direction, residual - squares / bend * image
+        may_be[runs] = is_flat | (largest[runs] * np.linalg.norm(step, axis=0) <= reach[runs])
+        direction = residual + np.sum(residual**2, axis=0) / squares * direction
+        goes_on = may_be[runs] & ~is_flat & (np.abs(residual).max(axis=0) > 1e-6)
+        runs, step, residual, direction, steepest = (
+            x[..., goes_on] for x in (runs, step, residual, direction, steepest)
+        )
+    return may_be
 
 
 def _confirmed(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgd import blas
 from jaxgd.engine.landscape import Landscape, Numbers
 from jaxgd.status import Reason
 
@@ -67,7 +68,8 @@ def dense(losses: Losses, params: np.ndarray, gradient: np.ndarray) -> Newton:
     step, least_pivot = _eliminate(hessian, slope)
     reason = np.full(len(is_usable), Reason.at_minimum, np.int8)
     if (odd := np.flatnonzero(is_usable & ~(least_pivot > 1e-6))).size:
-        values, vectors = np.linalg.eigh(np.moveaxis(hessian[..., odd], -1, 0))
+        with blas.one_thread():
+            values, vectors = np.linalg.eigh(np.moveaxis(hessian[..., odd], -1, 0))
         parts, flat = np.einsum("rij,ir->rj", vectors, slope[:, odd]), is_flat(values)
         energy = np.sum((curvature * params**2)[:, odd], axis=0)
         noise = _FLAT * np.abs(values).max(axis=1) * np.sqrt(energy)
@@ -130,7 +132,8 @@ def iterative(losses: Losses, params: np.ndarray, gradient: np.ndarray, longest:
         most = max(_FEWEST_ITERATIONS, affordable_products(losses.landscape, _SOLVE_NANOSECONDS))
         hessian = linalg.LinearOperator((size, size), product, dtype=float)
         try:
-            solution, unfinished = linalg.cg(hessian, target, rtol=1e-10, maxiter=most, callback=watch)
+            with blas.one_thread():
+                solution, unfinished = linalg.cg(hessian, target, rtol=1e-10, maxiter=most, callback=watch)
         except _Abandoned:
             return np.full(size, np.nan)
         return np.where(unfinished, np.nan, solution / units)

@@ -13,6 +13,8 @@ from jaxgd.names import Tree
 from jaxgd.problems import linear
 from jaxgd.problems.problem import Optimum, Problem, Solution
 
+_MOST_REFINED = 100_000  # numbers, as extended precision is slow
+_WORST_REFINED = 1e7  # past this condition number, the step itself is in doubt
 _factors: WeakKeyDictionary[Problem, np.ndarray] = WeakKeyDictionary()
 
 
@@ -72,6 +74,15 @@ def _shrink(reduction: str, problem: Problem) -> Problem:
     return replace(problem, loss=_factored_error, data=data, solve=None, shrink=None)
 
 
+def _half_gradient(reduction: str, problem: Problem, point: np.ndarray) -> np.ndarray:
+    """In extended precision, so that one Newton step wins back the digits that the factor's rounding lost."""
+    (x, y), intercept = problem.data, "b" in problem.init
+    rows = linear.side_by_side(intercept, x).astype(np.longdouble)
+    gradient = linear.row_weight(reduction, len(y)) * ((rows @ point - y) @ rows)
+    gradient[int(intercept) :] += problem.numbers.get("l2", 0) * point[int(intercept) :]
+    return gradient.astype(float)
+
+
 def _solve(reduction: str, problem: Problem) -> Solution:
     size, factor = problem.layout.size, _factor(reduction, problem)
     if l2 := problem.numbers.get("l2"):
@@ -84,6 +95,9 @@ def _solve(reduction: str, problem: Problem) -> Solution:
         best = linear.least_norm(basis @ ((design @ basis).T @ target), null)
     else:
         best = np.linalg.solve(design[:size], target[:size])
+        condition = np.linalg.norm(basis * np.linalg.norm(design, axis=0)[:, None])
+        if problem.rows * size <= _MOST_REFINED and condition < _WORST_REFINED:
+            best -= basis @ (basis.T @ _half_gradient(reduction, problem, best))
     # A coefficient whose whole effect is below the target's rounding is 0.
     norms = np.linalg.norm(design, axis=0)
     best[np.abs(best) * norms <= np.finfo(float).eps * np.linalg.norm(target)] = 0

@@ -1,5 +1,7 @@
 """The exact optimum of logistic and softmax regression by Newton's method, or the reason that there is none."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ _MOST_ITERATIONS = 200
 # In whitened units the curvature starts near 1/4. It falls this low only on the way to infinity.
 _VANISHED_CURVATURE = 1e-13
 _WARM_START_ROWS = 20_000
+_PART_ROWS, _MOST_THREADS = 2**15, 8
 
 
 class _Model(NamedTuple):
@@ -34,8 +37,7 @@ def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
     penalty = 2 * np.kron((ridge @ basis).T @ (ridge @ basis), centring)
 
     def model(theta: np.ndarray, every: int = 1) -> _Model:
-        with linear.on_one_thread(len(y) // every, len(basis)):
-            fit = _fit(x[::every], y[::every], intercept, basis, theta.reshape(-1, others))
+        fit = _fit_in_parts(x[::every], y[::every], intercept, basis, theta.reshape(-1, others))
         loss = every * fit.loss + theta @ penalty @ theta / 2
         return _Model(loss, every * fit.gradient + penalty @ theta, every * fit.hessian + penalty, fit.separates)
 
@@ -74,6 +76,18 @@ def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
         linear.degeneracy(null, len(y)),
         problem.layout.unflatten(curvature),
     )
+
+
+def _fit_in_parts(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarray, theta: np.ndarray) -> _Model:
+    """A long table with few coefficients is shared among threads, in parts that do not depend on their number."""
+    with linear.on_one_thread(len(y), len(basis)):
+        if len(y) <= _PART_ROWS or theta.size >= linear.NARROW:
+            return _fit(x, y, intercept, basis, theta)
+        parts = [slice(first, first + _PART_ROWS) for first in range(0, len(y), _PART_ROWS)]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            fits = pool.map(lambda rows: _fit(x[rows], y[rows], intercept, basis, theta), parts)
+            losses, gradients, hessians, separates = zip(*fits, strict=True)
+    return _Model(sum(losses), np.sum(gradients, axis=0), np.sum(hessians, axis=0), all(separates))
 
 
 def _fit(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarray, theta: np.ndarray) -> _Model:

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 import jax
 import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from jaxgd import blas
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems.problem import Problem
@@ -19,7 +19,7 @@ REDUCTIONS = ("sum", "mean", "half_mean")
 _FACTOR_ROWS = 256
 _CACHED_NUMBERS = 2**17
 _XLA_ALIGNMENT = 64
-_NARROW = 200
+NARROW = 200  # columns
 
 
 class Bowl(NamedTuple):
@@ -87,8 +87,8 @@ def row_chunks(rows: int, columns: int) -> Iterator[slice]:
 
 
 def on_one_thread(rows: int, columns: int) -> AbstractContextManager[Any]:
-    """For a pass over many narrow chunks, BLAS's threads gain nothing, and on a busy machine cost twentyfold."""
-    return threadpool_limits(1, "blas") if columns < _NARROW and rows * columns > _CACHED_NUMBERS else nullcontext()
+    """For a pass over many narrow chunks."""
+    return blas.one_thread() if columns < NARROW and rows * columns > _CACHED_NUMBERS else nullcontext()
 
 
 def side_by_side(intercept: bool, *columns: np.ndarray) -> np.ndarray:

@@ -183,10 +183,10 @@ def test_the_stated_limit_of_the_step_size_holds(rows):
 
 
 def test_collinear_columns_get_the_answer_of_least_norm_and_no_standard_error(rows):
-    x, y = np.column_stack([rows[0], 2 * rows[0][:, 0]]), rows[1]
-    fit = jaxgd.fit(x, y)
-    close(flat(fit.params), np.linalg.pinv(sm.add_constant(x), 1e-12) @ y, 1e-7)
-    assert np.isnan(flat(fit.standard_errors)).tolist() == [False, True, False, True]
+    x, y = np.column_stack([rows[0], 2 * rows[0][:, 0], 0 * rows[1]]), rows[1]
+    fit = jaxgd.fit(x, y, features=[1, 2, 3, 4])
+    close(flat(fit.params)[:-1], np.linalg.pinv(sm.add_constant(x[:, :3]), 1e-12) @ y, 1e-7)
+    assert np.isnan(flat(fit.standard_errors)).tolist() == [False, True, False, True, True]
     assert "collinear" in str(fit.explanation)
 
 
@@ -217,6 +217,8 @@ def test_the_answer_holds_in_any_units(rows, seed):
         (([1, 2, 3], [1, 2]), {}, "a row for each value of y"),
         (("table.csv", "price"), {}, "set target"),
         (([1, 2, 3], [1, 2, 4]), {"learning_rate": -1}, "must be positive"),
+        (([1e-200, 0, 3e-200], [1, 2, 4]), {}, "other units"),
+        (([0, 0, 0], [1, 2, 4]), {"formula": "y ~ x1 - 1"}, "every feature is 0"),
         (([1, 2, 3], [1, 2, 4]), {"l2": -1}, "not negative"),
         (([1, 2, 3], [1, 2, 4]), {"optimizer": "adamm"}, "did you mean 'adam"),
         ((np.eye(3, 3001) + np.arange(3)[:, None], [1, 2, 4]), {}, "the limit is 3,000"),

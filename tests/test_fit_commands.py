@@ -1,6 +1,5 @@
 import csv
 import html
-import json
 from pathlib import Path
 
 import chex
@@ -8,9 +7,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
-
-from jaxgd.cli import app
+from commands import as_json, jaxgd
 
 AREA, SOLD = '面积 $m^2$ <b>"x"', "=sold"
 
@@ -26,16 +23,6 @@ def frame(tmp_path, monkeypatch):
     frame.drop(columns="price").to_csv("sales.csv", index=False)
     frame.drop(columns=SOLD).mask(np.eye(80, 3, -3, bool)).to_csv("gaps.csv", index=False)
     return frame
-
-
-def jaxgd(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-
-def as_json(*arguments):
-    result = jaxgd(*arguments, "--json")
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def flat(params):

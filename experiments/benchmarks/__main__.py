@@ -3,6 +3,7 @@
 python experiments/benchmarks              W1 to W10, then memory
 python experiments/benchmarks W2 W5        some of them
 python experiments/benchmarks wide         random shapes; --seed and --draws choose which
+python experiments/benchmarks fit          jaxgd fit on a large CSV, with its memory
 python experiments/benchmarks W11          a million runs, for a GPU
 """
 
@@ -10,6 +11,7 @@ import argparse
 import platform
 from pathlib import Path
 
+import fit_csv
 import jax
 import memory
 import timing
@@ -47,12 +49,12 @@ def main():
     parser.add_argument("--chart", type=Path, default=Path("results/benchmarks.png"))
     asked = parser.parse_args()
 
-    known = workloads.CPU | {"W10": whole_process.w10} | workloads.GPU
+    known = workloads.CPU | {"W10": whole_process.w10} | workloads.GPU | fit_csv.WORKLOADS
     chosen = {name: make for name, make in known.items() if name.split()[0] in asked.names}
     if "wide" in asked.names:
         chosen |= dict(wide.draw((asked.seed, number)) for number in range(asked.draws))
     if not chosen and "memory" not in asked.names:
-        parser.error("name W1 to W11, wide or memory")
+        parser.error("name W1 to W11, wide, fit or memory")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {sizing.cores()} cores\n")
     print(timing.HEADER)
@@ -64,6 +66,8 @@ def main():
     if comparisons:
         chart(comparisons, asked.chart)
         print(f"\nChart: {asked.chart}\n")
+    if "fit" in asked.names:
+        fit_csv.report()
     if "memory" in asked.names:
         memory.report()
 

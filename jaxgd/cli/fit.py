@@ -1,19 +1,17 @@
 """`jaxgd fit`."""
 
-import gc
 import shlex
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from jaxgd.cli import reading, terminal
+from jaxgd.cli.painter import painter
 from jaxgd.cli.reading import given, with_flags
 
 if TYPE_CHECKING:
@@ -44,21 +42,19 @@ def command(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Fit a table by descent, and show the coefficients beside the exact ones."""
-    from jaxgd import tables
-
     options = given(target=target, features=features, model=model, formula=formula, categories=categories)
     options |= given(sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
-    with reading.naming_flags(), ThreadPoolExecutor(1) as beside:
+    with reading.naming_flags(), painter() if report else nullcontext() as drawing, ThreadPoolExecutor(1) as beside:
+        from jaxgd import tables
+
         # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
         designs = [beside.submit(tables.read_design, file, **options)]
-        with _lasting():
-            from jaxgd import fitting
-            from jaxgd.experiment import fitted
+        from jaxgd import fitting
+        from jaxgd.experiment import fitted
+
         notes = designs[0].result().notes
         if not as_json:
             terminal.say(*map(with_flags, notes), "")
-        if report:
-            beside.submit(import_module, "matplotlib.figure")
         with terminal.working() as progress:
             fit = fitting.fit_design(
                 designs.pop().result(),
@@ -69,23 +65,11 @@ def command(
                 steps=steps,
                 progress=progress and partial(progress, "fit"),
             )
-    with reading.naming_flags():
-        home = fitted.save(fit, out, {"data": file, **options}, with_report=report)
+        home = fitted.save(fit, out, {"data": file, **options}, with_report=report, painter=drawing)
     if as_json:
         terminal.print_json(fitted.summary(fit) | {"folder": str(home.absolute())})
     else:
         _show(fit, home, report)
-
-
-@contextmanager
-def _lasting() -> Iterator[None]:
-    """What is imported here lasts as long as the process, so the collector need not look at it, now or at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _show(fit: "Fit", home: Path, with_report: bool) -> None:

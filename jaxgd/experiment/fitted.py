@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,12 @@ def summary(fit: Fit) -> dict[str, Any]:
 
 
 def save(
-    fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None, with_report: bool = True
+    fit: Fit,
+    out: str | Path | None = None,
+    source: Mapping[str, Any] | None = None,
+    *,
+    with_report: bool = True,
+    painter: Executor | None = None,
 ) -> Path:
     """Write the fit's folder. `source` has the file as `data`, and the options that it was read and chosen with."""
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
@@ -66,7 +72,7 @@ def save(
         saved = summary(fit) | {"recipe": fit.design.recipe, "format_version": storage.FORMAT_VERSION}
         _write(home / SAVED, json.dumps(saved, indent=1))
         if with_report:
-            fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS))
+            fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS, painter))
             parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
             writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
     return home
@@ -105,8 +111,13 @@ def _identifier(optimizer: str) -> str:
 
 def _settings(fit: Fit, optimizer: str) -> Settings:
     tuning = fit.tuning
-    settings = {"optimizer": optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"}
-    settings |= tuning.settings | {"steps": tuning.steps, "tolerance": fit.run.plan.options.tolerance}
+    optimizer = optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
+    settings = {
+        "optimizer": optimizer,
+        **tuning.settings,
+        "steps": tuning.steps,
+        "tolerance": fit.run.plan.options.tolerance,
+    }
     return plain(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
 
 

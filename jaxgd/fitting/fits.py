@@ -23,8 +23,9 @@ from jaxgd.problems import KINDS, Problem
 from jaxgd.problems.problem import Optimum
 
 MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
+_LARGEST = 1e100  # so that sums of squares neither overflow nor vanish
 # The tightest is tried first. Where rounding holds descent further off, it is judged by the first that it can meet.
-_TOLERANCES = (1e-11, 1e-9, 1e-7)
+_TOLERANCES = (1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,9 +130,7 @@ def fit_design(
     progress: Progress | None = None,
 ) -> Fit:
     """Descend the mean loss plus l2·‖w‖². `learning_rate` is in the standardised units, and `l2` in the user's."""
-    outputs = len(design.classes) - 1 if design.model == "softmax" else 1
-    if (size := (len(design.features) + design.intercept) * outputs) > MOST_PARAMETERS:
-        raise InputError(f"the model has {size:,} coefficients and the limit is {MOST_PARAMETERS:,}; set features")
+    _check_limits(design)
     if learning_rate is not None and not learning_rate > 0:
         raise InputError(f"learning_rate must be positive, but is {learning_rate}")
     x = design.x[:, 0] if len(design.features) == 1 else design.x  # as in a config
@@ -139,11 +138,22 @@ def fit_design(
     design = replace(design, x=problem.data[0].reshape(design.x.shape))  # one copy is enough to keep
     for tuning in Tuner(problem).tunings(standardise, optimizer, learning_rate, steps):
         run = _descend(problem, tuning, _TOLERANCES[0], progress)
-        if run.status != "converged" and (met := [bound for bound in _TOLERANCES if bound > 10 * distance(run)]):
+        if run.status != "converged" and (met := [bound for bound in _TOLERANCES if bound > 2 * distance(run)]):
             run = _descend(problem, tuning, met[0], progress)
         if run.status == "converged":
             break
     return Fit(design, tuning, run)
+
+
+def _check_limits(design: tables.Design) -> None:
+    outputs = len(design.classes) - 1 if design.model == "softmax" else 1
+    if (size := (len(design.features) + design.intercept) * outputs) > MOST_PARAMETERS:
+        raise InputError(f"the model has {size:,} coefficients and the limit is {MOST_PARAMETERS:,}; set features")
+    for name, column in zip([*design.features, design.target], [*design.x.T, design.y], strict=True):
+        if (largest := max(column.max(), -column.min())) and not 1 / _LARGEST <= largest <= _LARGEST:
+            raise InputError(f"{name!r} reaches {largest:.3g}, outside 1e-100 to 1e100; give it in other units")
+    if not design.intercept and not design.x.any():
+        raise InputError("every feature is 0 in every row; set features")
 
 
 def _descend(problem: Problem, tuning: Tuning, tolerance: float, progress: Progress | None) -> Run:

@@ -57,5 +57,5 @@ def as_columns(source: Any) -> Any:
     if isinstance(source, list | tuple) and all(map(np.isscalar, source)):
         return [[value] for value in source]
     if getattr(source, "ndim", None) == 1 and source.dtype.kind != "V":
-        return np.asarray(source)[:, None]
+        return source.to_frame() if hasattr(source, "to_frame") else source[:, None]
     return source

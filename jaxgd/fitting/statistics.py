@@ -20,7 +20,8 @@ def standard_errors(problem: Problem) -> Tree:
     variance = 1 / problem.rows
     if problem.kind == "least_squares":
         variance = 2 * optimum.loss / freedom if freedom else np.nan
-    is_undecided = np.linalg.norm(null, axis=1) * np.linalg.norm(factor, axis=0) > 1e-8
+    sizes = np.linalg.norm(factor, axis=0)
+    is_undecided = (np.linalg.norm(null, axis=1) * sizes > 1e-8) | (sizes == 0)
     return problem.layout.unflatten(np.where(is_undecided, np.nan, np.sqrt(variance) * np.linalg.norm(root, axis=1)))
 
 

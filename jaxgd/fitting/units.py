@@ -64,7 +64,7 @@ def in_units(optimizer: Any, units: np.ndarray) -> Callable[..., optax.GradientT
             def loss(point: Tree) -> jax.Array:
                 return value_fn(optax.apply_updates(params, times(units, optax.tree.sub(point, here))))
 
-            felt, held = times(units.T, gradients), jax.tree.structure(inner.init(here)).unflatten(leaves)
+            felt, held = times(units.T, gradients), jax.tree.unflatten(jax.tree.structure(inner.init(here)), leaves)
             step, held = inner.update(felt, held, here, value=value, grad=felt, value_fn=loss)
             return times(units, step), (optax.apply_updates(here, step), jax.tree.leaves(held))
 

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +13,9 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 Built = TypeVar("Built")
+_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Handing a small operation to XLA's own threads takes longer than doing it.
+_ON_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # Held while building too, so that threads which need the same executable wait for one compilation.
@@ -46,12 +50,16 @@ def signature(tree: Tree) -> tuple[Any, ...]:
     return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
 
-def executable(function: Callable[..., Tree], device: Any, *example: Tree) -> Callable[..., Tree]:
+def executable(
+    function: Callable[..., Tree], device: Any, *example: Tree, is_small: bool = False
+) -> Callable[..., Tree]:
     """`function` compiled for `device`. Only the machine code is kept, not the trace."""
-    options = {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
     placement = jax.sharding.make_single_device_sharding(device)
-    jitted = jax.jit(function, in_shardings=placement, out_shardings=placement, compiler_options=options)
-    return jitted.lower(*shapes(example)).compile()
+    lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*shapes(example))
+    if device.platform == "cpu":
+        with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
+            return lowered.compile(_WIDE_VECTORS | (_ON_ONE_THREAD if is_small else {}))
+    return lowered.compile()
 
 
 def explained(what: str, attempt: Callable[[], Built]) -> Built:

@@ -19,6 +19,7 @@ from jaxgd.optimizers import adapter
 
 RECORDABLE = ("gradients", "state", "step_sizes")
 _UNROLL = 16
+_SMALL_STEP_NANOSECONDS = 1e5
 Values = Mapping[str, Any]
 
 
@@ -114,9 +115,11 @@ class Kernel:
         return [np.zeros((shape.tiles, *x.shape, shape.width) if varies else x.shape, x.dtype) for x, varies in pairs]
 
     def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
-        return compiling.remembered(
-            (self, shape, device), lambda: compiling.executable(self._build(shape, device), device, *example)
-        )
+        def compile() -> Callable[..., Tree]:
+            is_small = self.cost.of_tile(shape.width) < _SMALL_STEP_NANOSECONDS
+            return compiling.executable(self._build(shape, device), device, *example, is_small=is_small)
+
+        return compiling.remembered((self, shape, device), compile)
 
     def _build(self, shape: Shape, device: Any) -> Callable[..., Tree]:
         on_cpu, width = device.platform == "cpu", shape.width

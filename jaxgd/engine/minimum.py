@@ -101,7 +101,8 @@ def _known(problem: Problem, start: np.ndarray, reasons: np.ndarray) -> Nearest 
 def _may_be_within(reach: np.ndarray, losses: Losses, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Rules out most runs without their Hessians: conjugate gradients only ever lengthen toward the Newton step."""
     largest = np.abs(gradient).max(axis=0)
-    may_be, runs = np.ones(len(reach), bool), np.flatnonzero(largest != 0)
+    may_be = np.ones(len(reach), bool)
+    runs: np.ndarray = np.flatnonzero(largest != 0)
     residual = direction = gradient[:, runs] / largest[runs]
     step, steepest = np.zeros_like(residual), np.zeros(len(runs))
     for _ in range(min(_MOST_SCREENS, 1 + len(params) // 8)):

@@ -5,7 +5,6 @@ Run as a script, this file is that peer: python fit_csv.py FILE PARSER SOLVER.
 
 import atexit
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -21,8 +20,6 @@ ROWS, FEATURES = 10**6, 20
 # With these the coefficients agree with jaxgd's to 1e-9. L-BFGS stops short of that at any tolerance.
 SOLVERS = {"least_squares": ["lstsq", "cholesky"], "logistic": ["newton-cholesky"]}
 PEERS = {"pandas + scikit-learn": "c", "the same with Arrow's parser": "pyarrow"}
-# A fit's compiled code holds its table's means and spreads, so a new table would find none cached.
-COLD = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 peaks = {}
 
 
@@ -57,7 +54,7 @@ def output_of(name, *arguments):
     import psutil
 
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as printed:
-        process = psutil.Popen([sys.executable, *arguments], stdout=printed, cwd=folder, env=COLD)
+        process = psutil.Popen([sys.executable, *arguments], stdout=printed, cwd=folder)
         children = []
         while process.poll() is None:  # the kernel's own figure for a child would include its parent's peak
             with suppress(psutil.Error):

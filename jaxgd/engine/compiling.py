@@ -2,13 +2,15 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxgd.engine.program import Program
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
@@ -60,6 +62,21 @@ def executable(
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
             return lowered.compile(_WIDE_VECTORS | (_ON_ONE_THREAD if is_small else {}))
     return lowered.compile()
+
+
+def executable_of(
+    programs: Sequence[Program], build: Callable[..., Callable[..., Tree]], device: Any, *example: Tree, **options: Any
+) -> Callable[..., Tree]:
+    """The function that `build(*programs)` gives, compiled with the programs' arrays as arguments.
+
+    A closed-over table then neither slows the compiler nor ends up in its cache on disk.
+    """
+
+    def function(arrays: list[Tree], *args: Tree) -> Tree:
+        return build(*map(Program.holding, programs, arrays))(*args)
+
+    arrays = jax.device_put([program.arrays for program in programs], device)
+    return partial(executable(function, device, arrays, *example, **options), arrays)
 
 
 def explained(what: str, attempt: Callable[[], Built]) -> Built:

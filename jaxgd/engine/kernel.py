@@ -1,6 +1,7 @@
 """The scan compiled for tiles of runs."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -117,11 +118,14 @@ class Kernel:
     def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
         def compile() -> Callable[..., Tree]:
             is_small = self.cost.of_tile(shape.width) < _SMALL_STEP_NANOSECONDS
-            return compiling.executable(self._build(shape, device), device, *example, is_small=is_small)
+            programs, build = (self._start, self._step, self._observe), partial(self._build, shape, device)
+            return compiling.executable_of(programs, build, device, *example, is_small=is_small)
 
         return compiling.remembered((self, shape, device), compile)
 
-    def _build(self, shape: Shape, device: Any) -> Callable[..., Tree]:
+    def _build(
+        self, shape: Shape, device: Any, starting: Program, stepping: Program, observing: Program
+    ) -> Callable[..., Tree]:
         on_cpu, width = device.platform == "cpu", shape.width
 
         stored = self._worth_storing if on_cpu and width > 1 else set()
@@ -137,10 +141,10 @@ class Kernel:
 
         def loop(state: list[jax.Array], inputs: Tree, strides: jax.Array) -> Tree:
             def step(state: list[jax.Array]) -> list[jax.Array]:
-                return conform(lanes.run(self._step, state, *inputs, on_cpu=on_cpu, stored=stored))
+                return conform(lanes.run(stepping, state, *inputs, on_cpu=on_cpu, stored=stored))
 
             def observe(state: list[jax.Array]) -> Tree:
-                return lanes.for_each_run(lanes.run(self._observe, state, *inputs, on_cpu=on_cpu), self.records, width)
+                return lanes.for_each_run(lanes.run(observing, state, *inputs, on_cpu=on_cpu), self.records, width)
 
             # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
             return advance(step, observe, state, strides, _UNROLL if self._is_elementwise and not on_cpu else 1)
@@ -159,7 +163,7 @@ class Kernel:
             def tile(own: Tree) -> Tree:
                 mine, start, each = jax.tree.map(in_lanes, own[0])
                 inputs = (each, shared, data)
-                fresh = conform(settled(lanes.run(self._start, start, *inputs, on_cpu=on_cpu), self.leaves))
+                fresh = conform(settled(lanes.run(starting, start, *inputs, on_cpu=on_cpu), self.leaves))
                 kept = [old if leaf is None else leaf for leaf, old in zip(mine, state, strict=True)]
                 begin = [jnp.where(is_first, *pair) for pair in zip(fresh, kept, strict=True)]
                 end, seen = (_as_one_kernel(loop) if on_cpu and self._is_elementwise else loop)(begin, inputs, own[1])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -161,7 +161,10 @@ class Landscape:
             with compiling.precision(self.dtype):
                 arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-(span.stop - first) // width)))
                 key = (self.key, quantity, width, tiles, device)
-                compiled = compiling.remembered(key, lambda: _compile(program, width, tiles, device, arguments))
+                build = partial(_on_tiles, width, tiles, device)
+                compiled = compiling.remembered(
+                    key, lambda: compiling.executable_of([program], build, device, *arguments)
+                )
                 for result, part in zip(results, compiled(*arguments), strict=True):
                     result[..., span] = untiled(np.asarray(part), span.stop - first)
 
@@ -182,7 +185,7 @@ def _gradient_and_product(loss: Callable[..., Any], point: jax.Array, direction:
     return list(jax.jvp(jax.grad(loss), (point,), (direction,)))
 
 
-def _compile(program: Program, width: int, tiles: int, device: Any, example: Tree) -> Callable[..., Tree]:
+def _on_tiles(width: int, tiles: int, device: Any, program: Program) -> Callable[..., Tree]:
     def evaluate(vectors: Tree, each: Numbers, shared: Numbers, data: Tree, used: jax.Array) -> Tree:
         def fill(tile: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
             inputs = jax.tree.map(lambda x: x[tile] if width > 1 else x[tile, ..., 0], (vectors, each))
@@ -192,4 +195,4 @@ def _compile(program: Program, width: int, tiles: int, device: Any, example: Tre
 
         return lax.fori_loop(0, used, fill, [jnp.zeros((tiles, *x.shape, width), x.dtype) for x in program.result])
 
-    return compiling.executable(evaluate, device, *example)
+    return evaluate

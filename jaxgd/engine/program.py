@@ -1,5 +1,6 @@
 """A traced function as a flat list of operations, which the engine can size, identify and run across lanes."""
 
+import copy
 import gc
 import hashlib
 import math
@@ -107,6 +108,16 @@ class Program:
                 kept.append(op)
         self.ops = kept[::-1]
         self.constants = {slot: value for slot, value in self.constants.items() if slot in needed}
+
+    @property
+    def arrays(self) -> dict[int, np.ndarray]:
+        """The constants that may be data, such as a closed-over table."""
+        return {slot: x for slot, x in self.constants.items() if isinstance(x, np.ndarray) and x.size > 1}
+
+    def holding(self, arrays: dict[int, Any]) -> "Program":
+        program = copy.copy(self)
+        program.constants = self.constants | arrays
+        return program
 
     def size(self, slot: int) -> int:
         return math.prod(getattr(self.avals[slot], "shape", ()))

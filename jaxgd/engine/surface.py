@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -92,7 +93,7 @@ def loss_on_grid(
             )
             key = (landscape.key, "grid", at_once, tiles, width, device)
             compiled = compiling.remembered(
-                key, lambda: compiling.executable(_on_rows(program, device), device, *arguments)
+                key, lambda: compiling.executable_of([program], partial(_on_rows, device), device, *arguments)
             )
             values[first : first + at_once] = np.asarray(compiled(*arguments)).reshape(at_once, -1)[
                 : rows - first, :columns
@@ -102,7 +103,7 @@ def loss_on_grid(
     return values.reshape(*map(len, axes))
 
 
-def _on_rows(program: Program, device: Any) -> Callable[..., jax.Array]:
+def _on_rows(device: Any, program: Program) -> Callable[..., jax.Array]:
     def evaluate(bases: jax.Array, direction: jax.Array, last: jax.Array, numbers: Tree, data: Tree) -> jax.Array:
         def tile(base: jax.Array, offsets: jax.Array) -> jax.Array:
             points = base[:, None] + direction[:, None] * offsets

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxgd.comparison import compare as compare
     from jaxgd.analysis import curvature as curvature
     from jaxgd.analysis import explain as explain
     from jaxgd.analysis import predict as predict
+    from jaxgd.comparison import compare as compare
     from jaxgd.engine.cells import best as best
     from jaxgd.engine.cells import replay as replay
     from jaxgd.engine.descend import Run as Run

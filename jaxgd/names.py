@@ -34,12 +34,18 @@ def named_leaves(tree: Tree) -> dict[str, Any]:
     >>> named_leaves({"layers": [{"w": 1}], "b": 2})
     {'b': 2, 'layers[0].w': 1}
     """
+    try:
+        leaves = jax.tree.leaves_with_path(tree)
+    except ValueError:
+        raise InputError(f"a mapping's keys must be of one type, and are not in {tree!r:.60}") from None
     named = {}
-    for path, leaf in jax.tree.leaves_with_path(tree):
+    for path, leaf in leaves:
         name = ""
         for key in path:
             text = jax.tree_util.keystr((key,), simple=True)
             name = join(name, f"[{text}]" if isinstance(key, jax.tree_util.SequenceKey) else text)
+        if name in named:
+            raise InputError(f"two entries are both named {name}; rename one")
         named[name] = leaf
     return named
 
@@ -51,7 +57,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
         if array.dtype.kind == "c":
             raise TypeError
         array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"{what} must hold real numbers, not {value!r:.60}") from None
     if not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()
@@ -110,10 +116,13 @@ class Layout:
         start = self.spans[indexed[1]].start + int(np.ravel_multi_index(index + [0] * len(rest), shape))
         return slice(start, start + math.prod(rest)), rest
 
+    def bare(self, name: str) -> str:
+        """`name` without the `params.` that it has in a table of results."""
+        return name if self._has("params") else under("params", name) or name
+
     def index(self, coordinate: str) -> int:
         """The position of one number, such as `b` or `w[1]`."""
-        if coordinate not in self.shapes and under("params", coordinate) and not self._has("params"):
-            coordinate = under("params", coordinate) or ""
+        coordinate = self.bare(coordinate)
         span, shape = self.locate(coordinate)
         if span.stop - span.start != 1:
             raise InputError(f"{coordinate!r} has shape {shape}; name one number, such as '{coordinate}[0]'")

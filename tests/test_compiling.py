@@ -164,3 +164,31 @@ def test_vector_functions_are_right_to_a_few_last_places():
         chex.assert_trees_all_close(vectormath.whole_power(bases, counts), bases**counts, rtol=1e-13, atol=0)
         np.testing.assert_array_equal(sigmoid(edges), [0, 0, 0, 1, 1, 1, np.nan])
         np.testing.assert_array_equal(tanh(edges), [-1, -1, -1, 1, 1, 1, np.nan])
+
+
+def test_built_optimizers_that_differ_only_in_where_they_take_a_gradient_are_told_apart():
+    for radius in (0.1, 0.5):
+        adversary = optax.chain(optax.contrib.normalize(), optax.sgd(radius))
+        sam = optax.contrib.sam(optax.sgd(0.25), adversary, opaque_mode=True)
+        run = jaxgd.descend(jaxgd.Problem(lambda p: p["b"] ** 2, {"a": 0.0, "b": 1.0}), sam, steps=1)
+        chex.assert_trees_all_close(run.params["b"], 1 - 0.5 * (1 + radius), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("optimizer", "rows"), [("gd", 2), ("dpsgd", 1)])
+def test_losses_that_differ_only_on_part_of_the_rows_are_told_apart(optimizer, rows):
+    private = {"l2_norm_clip": 9.0, "noise_multiplier": 0.0, "seed": 0}
+    settings = {"batch_size": rows} if optimizer == "gd" else private
+
+    def end(loss):
+        problem = jaxgd.Problem(loss, 0.0, np.ones(8))
+        return jaxgd.descend(problem, optimizer, {"learning_rate": 0.5, **settings}, steps=1).params
+
+    ends = end(lambda p, y: jnp.sum((p - y) ** 2) / 8), end(lambda p, y: jnp.sum((p - y) ** 2) / len(y))
+    chex.assert_trees_all_close(ends, (rows / 8, 1.0), rtol=1e-9)
+
+
+def test_a_problem_used_as_a_loss_is_not_taken_for_a_built_in_one():
+    centre = [1.0]
+    problem = jaxgd.Problem(jaxgd.Problem(lambda p: (p - centre[0]) ** 2, 0.0), 5.0)
+    for centre[0] in (1.0, 2.0):
+        assert jaxgd.descend(problem, jaxgd.gd(0.5), steps=1).params == centre[0]

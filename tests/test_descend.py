@@ -192,3 +192,31 @@ def test_leaving_a_saddle_diverges_only_if_there_is_no_valley_ahead():
     valley, cliff = (jaxgd.Problem(lambda p, a=a: a * p**4 - p**2, 1e-6) for a in (1, 0))
     assert jaxgd.descend(valley, jaxgd.gd(0.05), steps=80).status == "slow"
     assert jaxgd.descend(cliff, jaxgd.gd(0.05), steps=80).status == "diverged"
+
+
+@pytest.mark.parametrize("data", [([1, 2, 3], [2, 4, 6]), [[1, 2, 3], [2, 4, 6]], ([[1], [2], [3]], [[2], [4], [6]])])
+def test_lists_in_the_data_are_arrays_of_rows(data):
+    problem = jaxgd.Problem(lambda p, data: jnp.mean((p * data[0] - data[1]) ** 2), 0.0, data)
+    assert problem.rows == 3
+    chex.assert_trees_all_close(jaxgd.descend(problem, jaxgd.gd(0.1), steps=50, batch_size=2).params, 2.0, rtol=1e-9)
+
+
+def test_a_group_of_parameters_may_be_called_linear():
+    problem = jaxgd.Problem(lambda p: p["linear"] ** 2 + p["b"] ** 2, {"linear": 1, "b": 1})
+    run = jaxgd.descend(problem, "gd", {"learning_rate": {"linear": 0.25, "b": 0.5}}, steps=1, metrics=None)
+    assert run.params == {"linear": 0.5, "b": 0}
+
+
+@pytest.mark.parametrize(
+    ("problem", "options", "message"),
+    [
+        (jaxgd.quadratic([1, 25]), {"batch_size": 1}, "a quadratic has none"),
+        (jaxgd.Problem(jnp.sum, lambda: 1.0), {}, r"init\(key\) failed"),
+        (jaxgd.Problem(jnp.sum, {"a.b": 1, "a": {"b": 1}}), {}, "both named a.b"),
+        (LESSON, {"metrics": jnp.sum}, "give a mapping"),
+        (LESSON, {"seed": 10**400}, "seed must be"),
+    ],
+)
+def test_odd_arguments_are_refused_by_name(problem, options, message):
+    with pytest.raises(jaxgd.InputError, match=message):
+        jaxgd.descend(problem, jaxgd.gd(0.1), steps=1, **options)

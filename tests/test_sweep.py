@@ -1,3 +1,4 @@
+import contextlib
 import re
 
 import chex
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from plain import LESSON_START, LESSON_X, LESSON_Y, cell_params, two_classes
 
 import jaxgd
+from jaxgd.engine.sweep import prepare_sweep
 from jaxgd.engine.table import plan_of
 
 BOWL = jaxgd.quadratic([1, 25], optimum=[2, -1])
@@ -173,3 +175,64 @@ def test_multi_start_lbfgs_reaches_the_certified_nist_parameters(reference_data,
     best = jaxgd.best(jaxgd.sweep(problem, optax.lbfgs, {"init": starts}, steps=400))
     assert best["status"] == "converged"
     chex.assert_trees_all_close(best["params"].values, certified, rtol=5e-7)
+
+
+def test_arrays_that_print_alike_are_different_choices():
+    centres = [np.array([1.0]), np.array([1 + 1e-10])]
+    problem = jaxgd.Problem(lambda p, centre=0: jnp.sum((p - centre) ** 2), 0.0)
+    table = jaxgd.sweep(problem, jaxgd.gd(0.5), {"problem.centre": centres}, steps=1)
+    chex.assert_trees_all_close(table["params"].values, np.ravel(centres), rtol=1e-14)
+
+
+def test_a_built_optimizer_or_a_key_is_one_value_and_a_schedule_may_be_a_choice():
+    inner = {"optimizer": optax.sgd(0.01), "adv_optimizer": optax.sgd(0.01)}
+    table = jaxgd.sweep(BOWL, optax.contrib.sam, inner, steps=4)
+    assert_cell_is_run(table, jaxgd.descend(BOWL, optax.contrib.sam(**inner), steps=4))
+    rates = [0.01, {"schedule": "constant_schedule", "value": 0.01}]
+    table = jaxgd.sweep(BOWL, "noisy_sgd", {"learning_rate": rates, "key": jax.random.key(1)}, steps=4)
+    chex.assert_trees_all_close(*table["loss"].values, rtol=1e-9)
+
+
+def test_a_replay_takes_changes_over_the_cells_own_settings():
+    problem = jaxgd.Problem(lambda p: p["x"] ** 2, lambda key: {"x": jax.random.normal(key)})
+    table = jaxgd.sweep(problem, jaxgd.gd(0.1), {"seed": [0.0, 1.0]}, steps=3)
+    assert_cell_is_run(table.isel(seed=1), jaxgd.replay(table.isel(seed=1)))
+    assert_cell_is_run(table.isel(seed=1), jaxgd.replay(table.isel(seed=0), seed=1))
+    with pytest.raises(jaxgd.InputError, match="did you mean 'steps'"):
+        jaxgd.replay(table.isel(seed=0), step=1)
+
+
+def test_a_surface_checks_its_arguments_and_takes_the_names_of_results():
+    assert jaxgd.surface(jaxgd.saddle(), {"params.x": [0.5], "params.y": 2}).item() == -3.75
+    with pytest.raises(jaxgd.InputError, match="unknown dtype"):
+        jaxgd.surface(BOWL, {"w[0]": [0.5]}, dtype="int32")
+    with pytest.raises(jaxgd.InputError, match="must be a jaxgd"):
+        jaxgd.surface(jnp.sum, {"[0]": [0.5]})
+
+
+KEYS = st.sampled_from(["log", "linear", "num", "w", "w[0]", "w[2]", "[0]", "", 0])
+ANYTHING = st.recursive(
+    st.floats() | st.integers(-2, 5) | st.sampled_from([None, True, "a", 1j, 10**30, 10**400, np.ones(2), np.eye(2)]),
+    lambda parts: st.lists(parts, max_size=3) | st.tuples(parts, parts) | st.dictionaries(KEYS, parts, max_size=3),
+    max_leaves=5,
+)
+RANGES = st.dictionaries(st.sampled_from(["log", "linear", "num"]), ANYTHING | st.tuples(st.floats(), st.floats()))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.sampled_from(["init", "init.w", "init.w[0]", "seed"]), ANYTHING | RANGES, st.sampled_from([None, 2]))
+def test_any_start_or_range_is_planned_or_refused(name, value, sample):
+    with contextlib.suppress(jaxgd.InputError):
+        assert callable(prepare_sweep(BOWL, jaxgd.gd(0.01), {name: value}, steps=1, sample=sample))
+    with contextlib.suppress(jaxgd.InputError):
+        assert np.isfinite(jaxgd.descend(BOWL, jaxgd.gd(0.01), steps=0, init=value).params["w"]).all()
+
+
+@pytest.mark.parametrize("begins", [[0], [0, 0, 0, 0]])
+def test_a_staircase_falls_on_its_exact_step(begins):
+    stairs = {"schedule": "exponential_decay", "init_value": 1, "decay_rate": 0.5, "staircase": True}
+    rate = {**stairs, "transition_steps": 49, "transition_begin": begins}
+    table = jaxgd.sweep(jaxgd.Problem(lambda p: -p, 0.0), "gd", {"learning_rate": rate}, steps=50)
+    chex.assert_trees_all_close(table["params"].values, np.full(len(begins), 49.5), rtol=1e-12)
+    floors = jaxgd.surface(jaxgd.Problem(lambda p: jnp.floor(p["x"] / 49), {"x": 0.0}), {"x": [49, 98]})
+    assert floors.values.tolist() == [1, 2]

@@ -63,9 +63,7 @@ def starts(plan: Plan, runs: np.ndarray) -> np.ndarray:
         seeds, back = np.unique(space.axes["seed"][space.positions("seed", runs)], return_inverse=True)
         flat = layout.flatten(jax.vmap(problem.start)(seeds.astype(np.uint32)))[back].astype(float)
     else:
-        flat = np.tile(
-            layout.flatten(problem.start(space.fixed.get("seed", plan.options.seed))).astype(float), (len(runs), 1)
-        )
+        flat = np.tile(layout.flatten(problem.start(plan.seed)).astype(float), (len(runs), 1))
     if plan.options.init is not None:
         layout.assign(flat, "", plan.options.init)
     # The more particular name wins, as `init.b` over `init`.

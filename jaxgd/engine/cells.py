@@ -1,7 +1,7 @@
 """The way back from a sweep's table: its best cell, and a cell as a full run."""
 
 import math
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from jaxgd.engine import table
 from jaxgd.engine.descend import Run, prepare_run
 from jaxgd.errors import InputError, unknown
+from jaxgd.names import under
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,5 +49,11 @@ def settings_of(cell: "xr.Dataset") -> dict[str, Any]:
 def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> Run:
     """One cell of a sweep as a full run. `changes` replace options, such as `steps` or `record`."""
     plan = table.plan_of(cell)
+    valid = [option.name for option in fields(plan.options) if option.name != "kept_steps"]
+    for name in changes.keys() - valid:
+        raise unknown("option", name, valid)
     options = replace(plan.options, kept_steps=np.zeros(0, int), **changes)
-    return prepare_run(plan.problem, plan.optimizer, settings_of(cell), options, every)(None)
+    # The cell's own `seed`, `batch_size` or `init.b` would win over an option.
+    replaced, settings = changes.keys() & {"seed", "batch_size", "init"}, settings_of(cell)
+    settings = {name: value for name, value in settings.items() if all(under(key, name) is None for key in replaced)}
+    return prepare_run(plan.problem, plan.optimizer, settings, options, every)(None)

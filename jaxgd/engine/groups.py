@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxgd.engine.kernel import Kernel
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import Options
-from jaxgd.engine.space import Space, identity, whole
+from jaxgd.engine.space import Space, flatten, identity, whole
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import under
 from jaxgd.optimizers import recipe
@@ -30,6 +31,7 @@ class Group:
     metrics: Mapping[str, Landscape]
     method: method.Method
     batch_size: int | None
+    part_digests: tuple[str, ...]  # of the loss on a minibatch and on one row, where steps see those
     record: tuple[str, ...]
     shared: Mapping[str, Any]
     swept: tuple[str, ...]  # the traced settings that differ between its runs
@@ -42,7 +44,8 @@ class Group:
     @property
     def kernel(self) -> Kernel:
         each = {name: np.uint32(0) if name == "seed" else self.stepped.dtype.type(0) for name in self.swept}
-        key = (self.stepped.key, self.method.digest, self.batch_size, self.record, self.swept, *self.shared)
+        digests = (self.stepped.key, self.part_digests, self.method.digest)
+        key = (digests, self.batch_size, self.record, self.swept, *self.shared)
 
         def trace() -> Kernel:
             with compiling.precision(self.stepped.dtype):
@@ -91,25 +94,32 @@ class _GroupMaker:
         values |= {name: axis[space.positions(name, first)].tolist()[0] for name, axis in space.axes.items()}
         free = [name for name in space.axes if name not in looped]
 
-        own = {name: value for name, value in values.items() if _belongs_to_optimizer(name)}
-        settings = recipe.resolve(own.pop("optimizer", self.optimizer), own, self.once)
+        # An entry of an axis may itself be a table, such as a schedule.
+        own = flatten({name: value for name, value in values.items() if _belongs_to_optimizer(name)})
+        settings = recipe.resolve(self.optimizer, own, self.once)
         prepared = method.prepare(settings, self.problem.layout, options.dtype)
 
         numbers = {rest: value for name, value in values.items() if (rest := under("problem", name))}
-        problem = self.once(repr(numbers), lambda: self.problem.with_numbers(**numbers))
+        problem = self.once(identity(tuple(numbers.items())), lambda: self.problem.with_numbers(**numbers))
         batch_size = None if values["batch_size"] is None else whole("batch_size", values["batch_size"], 1)
         if batch_size and batch_size >= problem.rows:
             batch_size = None
         swept_numbers = tuple(rest for name in free if (rest := under("problem", name)))
         judged = self.landscape(problem.shrunk, swept_numbers)
         stepped = self.landscape(problem, swept_numbers) if batch_size or prepared.reads_rows else judged
+        parts = [batch_size] if batch_size else []
+        if prepared.reads_rows and problem.data is not None and problem.rows > 1:
+            parts.append(1)
+        digests = tuple(self.once((stepped, rows), partial(stepped.digest_on, rows)) for rows in parts)
 
         traced: dict[str, Any] = {name: options.dtype.type(settings[name]) for name in prepared.traced}
         traced |= {f"problem.{name}": stepped.numbers.get(name) for name in (*stepped.numbers, *swept_numbers)}
         traced["seed"] = np.uint32(values["seed"])
         swept = tuple(name for name in free if name in traced)
         shared = {name: value for name, value in traced.items() if name not in swept}
-        return Group(problem, stepped, judged, self.metrics, prepared, batch_size, options.record, shared, swept, runs)
+        return Group(
+            problem, stepped, judged, self.metrics, prepared, batch_size, digests, options.record, shared, swept, runs
+        )
 
     def landscape(self, problem: Problem, swept: tuple[str, ...]) -> Landscape:
         return self.once((problem, swept), lambda: Landscape(problem, self.options.dtype, swept))
@@ -146,7 +156,7 @@ def _metrics(problem: Problem, options: Options) -> dict[str, Landscape]:
             return metric.shrunk
         if callable(metric):
             return replace(problem, loss=metric, data=None, numbers={}, kind="custom")
-        if metric not in problem.metrics:
+        if not isinstance(metric, str) or metric not in problem.metrics:
             raise unknown("metric", metric, problem.metrics)
         return replace(problem, loss=problem.metrics[metric], numbers={})
 

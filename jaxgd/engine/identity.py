@@ -42,7 +42,7 @@ def _parts(plan: Plan) -> Iterator[Any]:
     yield data, space.size
     for group in plan.groups:
         yield whole[group.judged].digest, group.method.digest, dict(group.shared), group.swept, group.batch_size
-        yield None if isinstance(group.runs, range) else group.runs
+        yield group.part_digests, None if isinstance(group.runs, range) else group.runs
     for metric in plan.groups[0].metrics.values():
         yield metric.digest, metric.numbers, "the problem's" if metric.problem.data is problem.data else metric.data
 
@@ -53,7 +53,7 @@ def _starts(plan: Plan) -> Iterator[Any]:
         if problem.has_random_start and "seed" in space.axes:
             yield Program(lambda seed: jax.tree.leaves(problem.start(seed)), np.uint32(0)).digest()
         else:
-            yield problem.layout.flatten(problem.start(space.fixed.get("seed", plan.options.seed)))
+            yield problem.layout.flatten(problem.start(plan.seed))
     yield plan.options.init
     yield [(name, value) for name, value in space.fixed.items() if under("init", name) is not None]
     # The table only numbers these.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -44,7 +45,7 @@ class Landscape:
         self.numbers = {name: self.dtype.type(value) for name, value in floats.items() if name not in swept}
         self._on_device: dict[Any, Tree] = {}
         with compiling.precision(self.dtype):
-            if getattr(problem.loss, "__module__", "").startswith("jaxgd.") and floats == problem.numbers:
+            if _is_built_in(problem.loss) and floats == problem.numbers:
                 key = (problem.loss, self.layout, self.dtype, compiling.signature(problem.data), *self.numbers, swept)
                 self.digest = compiling.remembered(key, self._identify)
                 return
@@ -104,6 +105,11 @@ class Landscape:
         if program.hides_derivatives and self._what == "the loss":
             program = self._program(_value_and_gradient, 1)
         return program.digest()
+
+    def digest_on(self, rows: int) -> str:
+        """Two losses that agree on the whole data may differ on part of it, as `sum / 40` and `mean` do."""
+        part = self.bound(jax.tree.map(lambda leaf: leaf[:rows], self.data), {})
+        return Landscape(part, self.dtype, self.swept).digest
 
     def loss(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
         return self._evaluate(_value, [points], numbers or {}, **where)[0]
@@ -171,6 +177,11 @@ class Landscape:
         is_light = count * cost.of_tile(width) / width < _WORTH_THREADS
         map_on_threads(fill, range(0, count, tiles * width), 1 if is_light else threads)
         return results
+
+
+def _is_built_in(loss: Callable[..., Any]) -> bool:
+    # `__module__` would not do: a user's wrapper copies it, and a Problem used as a loss has it.
+    return isinstance(loss, FunctionType) and loss.__globals__.get("__name__", "").startswith("jaxgd.problems.")
 
 
 def _value(loss: Callable[..., Any], point: jax.Array) -> list[jax.Array]:

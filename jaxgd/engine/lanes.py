@@ -30,11 +30,15 @@ def run(program: Program, *args: Tree, on_cpu: bool, stored: Container[int] = ()
     The `stored` slots are written to memory once, not computed again inside each of their users.
     """
     values = program.constants | dict(zip(program.inputs, jax.tree.leaves(args), strict=True))
+    rounded = {op.inputs[0] for op in program.ops if op.primitive.name in ("floor", "ceil")}
     for op in program.ops:
         operands = [values[slot] for slot in op.inputs]
         avals = [program.avals[slot] for slot in (*op.inputs, *op.outputs)]
         varies = [np.ndim(operand) > aval.ndim for operand, aval in zip(operands, avals, strict=False)]
-        results = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
+        if op.primitive.name == "div" and op.outputs[0] in rounded:
+            results = _true_quotient(operands, varies)
+        else:
+            results = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
         if op.outputs and op.outputs[0] in stored:
             results = lax.optimization_barrier(results)
         values |= zip(op.outputs, results if op.primitive.multiple_results else [results], strict=True)
@@ -76,6 +80,12 @@ def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu:
     if name == "squeeze" or (name == "reshape" and op.params["dimensions"] is None):
         return operands[0].reshape(result.shape + runs)
     return _mapped(bind, operands, varies)
+
+
+def _true_quotient(operands: Sequence[Any], varies: Sequence[bool]) -> Any:
+    """A shared divisor would become a reciprocal, and 49 · (1/49) < 1 makes a staircase schedule step late."""
+    top, bottom = jnp.broadcast_arrays(*(_with_run_axis(operands, varies) if any(varies) else operands))
+    return lax.div(top, lax.optimization_barrier(bottom))
 
 
 def _mapped(bind: Callable[..., Any], operands: Sequence[Any], varies: Sequence[bool]) -> Any:

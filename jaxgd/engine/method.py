@@ -1,5 +1,7 @@
 """An optimizer's settings, split into the numbers that are traced and the choices that are compiled in."""
 
+import math
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
@@ -32,8 +34,10 @@ class Method(NamedTuple):
 
 
 def is_number(value: Any) -> bool:
-    is_scalar_array = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
-    return is_scalar_array or (isinstance(value, Real) and not isinstance(value, bool))
+    if isinstance(value, int):
+        return not isinstance(value, bool) and abs(value) <= sys.float_info.max
+    is_scalar_array = getattr(value, "shape", None) == () and isinstance(value.dtype, np.dtype)
+    return value.dtype.kind in "fiu" if is_scalar_array else isinstance(value, Real)
 
 
 def prepare(settings: Mapping[str, Any], layout: Layout, dtype: np.dtype) -> Method:
@@ -41,7 +45,7 @@ def prepare(settings: Mapping[str, Any], layout: Layout, dtype: np.dtype) -> Met
     # A random key accepts a traced float, and fails only when it is compiled.
     numbers = tuple(name for name, value in settings.items() if is_number(value) and not name.endswith(("key", "seed")))
     for name in numbers:
-        if np.isnan(settings[name]) or (name == "learning_rate" and np.isinf(settings[name])):
+        if math.isnan(settings[name]) or (name == "learning_rate" and math.isinf(settings[name])):
             raise InputError(f"{name} must be finite, but is {settings[name]}")
     if not all(_is_plain(value) for name, value in settings.items() if name not in numbers):
         return _most_traced(settings, numbers, layout, dtype)
@@ -77,7 +81,8 @@ def _probe(settings: Mapping[str, Any], traced: tuple[str, ...], layout: Layout,
     method, reads_rows = Method(settings, traced, "", False), []
 
     def loss(params: Tree) -> jax.Array:
-        return jax.tree.leaves(params)[0].sum()
+        # Every derivative depends on every parameter, so the digest shows where the optimizer evaluates them.
+        return jnp.asarray(sum(jnp.exp(leaf).sum() for leaf in jax.tree.leaves(params)))
 
     def row_gradients(params: Tree) -> Tree:
         reads_rows.append(True)

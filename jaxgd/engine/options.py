@@ -1,6 +1,6 @@
 """What `descend` and `sweep` are asked for, checked once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -37,11 +37,8 @@ class Options:
         self.seed = whole("seed", self.seed, 0, 2**32 - 1)
         if self.tolerance is not None and not (is_number(self.tolerance) and 0 < self.tolerance < 1):
             raise InputError(f"tolerance is a relative error, between 0 and 1, but is {self.tolerance!r}")
-        name = getattr(self.dtype, "__name__", str(self.dtype))
-        if name not in ("float64", "float32"):
-            raise unknown("dtype", name, ["float64", "float32"])
-        self.dtype = np.dtype(name)
-        self.record = tuple(sorted(_names(self.record)))
+        self.dtype = float_type(self.dtype)
+        self.record = tuple(sorted(_names(self.record), key=str))
         for name in set(self.record) - set(RECORDABLE):
             raise unknown("record", name, RECORDABLE)
         named = self.metrics if isinstance(self.metrics, Mapping) else {name: name for name in _names(self.metrics)}
@@ -75,8 +72,17 @@ class Options:
         return self.tolerance_steps[self.tolerance_steps <= check][-_LOOKS_PER_DOUBLING - 1 :]
 
 
-def _names(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
+def float_type(dtype: Any) -> np.dtype:
+    name = getattr(dtype, "__name__", str(dtype))
+    if name not in ("float64", "float32"):
+        raise unknown("dtype", name, ["float64", "float32"])
+    return np.dtype(name)
+
+
+def _names(names: Any) -> Iterable[Any]:
+    if names is None:
+        return ()
+    return names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def thinned(steps: int, most: int) -> np.ndarray:

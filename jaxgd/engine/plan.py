@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxgd import status
+from jaxgd.engine import compiling
 from jaxgd.engine.cutting import cut
 from jaxgd.engine.groups import Group as Group
 from jaxgd.engine.groups import make_groups
@@ -40,6 +42,11 @@ class Plan:
         options = self.options
         return merged(options.kept_steps, status.probe_steps(options.steps), options.tolerance_steps)
 
+    @property
+    def seed(self) -> int:
+        """That of every run, unless it is an axis."""
+        return int(self.space.fixed.get("seed", self.options.seed))
+
     def runs(self, block: Block) -> np.ndarray:
         """The block's runs, numbered as in the flattened result."""
         runs = self.groups[block.group].runs[block.first : block.stop]
@@ -58,8 +65,7 @@ def make_plan(
     problem: Problem, optimizer: Any, space: Space, options: Options, workers: int, block_size: int | None = None
 ) -> Plan:
     """Check everything, and cut the work for `workers` threads or processes."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"the problem must be a jaxgd.Problem, as in Problem(loss, init), not {problem!r:.60}")
+    require_problem(problem)
     block_size = None if block_size is None else whole("block_size", block_size, 1)
     _check_starts(problem, space, options)
     plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options))
@@ -68,6 +74,11 @@ def make_plan(
         size, shape = cut(group, options, len(plan.ticks), workers, block_size)
         plan.blocks.extend(Block(index, first, min(first + size, count), shape) for first in range(0, count, size))
     return plan
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"the problem must be a jaxgd.Problem, as in Problem(loss, init), not {problem!r:.60}")
 
 
 def _check_starts(problem: Problem, space: Space, options: Options) -> None:
@@ -85,3 +96,6 @@ def _check_starts(problem: Problem, space: Space, options: Options) -> None:
                 problem.with_numbers(**{number: value})
     if "seed" in space.axes and np.any(space.axes["seed"] % 1):
         raise InputError("every seed must be a whole number")
+    if "seed" in space.axes and problem.has_random_start:
+        with compiling.precision(options.dtype):
+            compiling.explained("init failed on a traced key", lambda: jax.eval_shape(problem.start, np.uint32(0)))

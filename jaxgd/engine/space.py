@@ -60,11 +60,17 @@ def flatten(settings: Mapping[str, Any] | None, prefix: str = "") -> dict[str, A
 
 
 def _is_range(value: Any) -> bool:
-    return isinstance(value, Mapping) and not {*_SCALES, "num"}.isdisjoint(value)
+    """A group of parameters may be called `linear` too, but its setting is no pair of ends."""
+    return isinstance(value, Mapping) and ("num" in value or any(_is_sequence(value.get(scale)) for scale in _SCALES))
+
+
+def _is_sequence(value: Any) -> bool:
+    # Not a named tuple, which a built optimizer is.
+    return type(value) in (list, tuple, range) or getattr(value, "ndim", 0) > 0
 
 
 def _is_axis(value: Any) -> bool:
-    return _is_range(value) or type(value) in (list, tuple, range) or np.ndim(value) > 0
+    return _is_range(value) or _is_sequence(value)
 
 
 def single(settings: Mapping[str, Any] | None) -> Space:
@@ -118,7 +124,7 @@ def sampled(settings: Mapping[str, Any] | None, count: int, seed: int) -> Space:
 
 def whole(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
     if not is_number(value) or not math.isfinite(value) or value != int(value):
-        raise InputError(f"{name} must be a whole number, not {value!r}")
+        raise InputError(f"{name} must be a whole number, not {value!r:.60}")
     if not least <= value <= most:
         bound = f"at most {most:,}" if value > most else f"at least {least}" if least else "zero or more, not negative"
         raise InputError(f"{name} must be {bound}, but is {value}")
@@ -153,6 +159,8 @@ def _axis(name: str, values: Any) -> np.ndarray:
         (values.dtype.kind in "fiu" and values.ndim == 1) if hasattr(values, "dtype") else all(map(is_number, values))
     )
     axis = np.array(values) if is_numeric else np.fromiter(map(_hashable, values), object, len(values))
+    if is_numeric and axis.dtype == object:  # integers too long for NumPy's
+        axis = axis.astype(float)
     numbers = axis if is_numeric else np.array([value for value in axis if is_number(value)], float)
     if not np.isfinite(numbers).all():
         raise InputError(f"the axis {name} must be finite, but holds {numbers[~np.isfinite(numbers)][0]}")
@@ -166,5 +174,7 @@ def _hashable(value: Any) -> Any:
 
 
 def identity(choice: Any) -> Any:
-    """What makes two entries of an axis the same choice."""
-    return id(choice) if callable(choice) or hasattr(choice, "update") else repr(choice)
+    """What makes two entries of an axis the same choice. Not an array's repr, which rounds and abridges."""
+    if type(choice) is tuple:
+        return tuple(map(identity, choice))
+    return repr(choice) if isinstance(choice, str | int | float | None) else id(choice)

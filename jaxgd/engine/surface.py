@@ -13,6 +13,8 @@ from jax import lax
 from jaxgd.engine import compiling, lanes, sizing, space
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.memory import require_memory
+from jaxgd.engine.options import float_type
+from jaxgd.engine.plan import require_problem
 from jaxgd.engine.program import Program
 from jaxgd.engine.threads import map_on_threads
 from jaxgd.errors import InputError
@@ -35,7 +37,8 @@ def surface(problem: Problem, axes: Mapping[str, Any], *, at: Tree = None, dtype
     """
     import xarray as xr
 
-    grid, layout = space.grid(axes), problem.layout
+    require_problem(problem)
+    grid, layout, dtype = space.grid(axes), problem.layout, float_type(dtype)
     if not grid.axes or any(axis.dtype == object for axis in grid.axes.values()):
         raise InputError("a surface needs a list of numbers for at least one coordinate, as in {'b': [0, 1, 2]}")
     require_memory(8 * grid.size, f"a surface of {grid.size:,} points", "use fewer values")
@@ -47,7 +50,7 @@ def surface(problem: Problem, axes: Mapping[str, Any], *, at: Tree = None, dtype
     if at is not None:
         layout.assign(origin, "", at)
     for name, value in grid.fixed.items():
-        layout.assign(origin, name, value)
+        layout.assign(origin, layout.bare(name), value)
     origin[indices] = 0
     directions = (np.arange(layout.size) == np.array(indices)[:, None]).astype(float)
     values = loss_on_grid(problem, origin, directions, list(grid.axes.values()), dtype)
@@ -75,14 +78,9 @@ def loss_on_grid(
     def fill(first: int) -> None:
         numbers = np.minimum(np.arange(first, first + at_once), rows - 1)
         positions = np.unravel_index(numbers, [*map(len, axes[:-1]), 1])
-        bases = (
-            origin
-            + sum(
-                axis[at, None] * direction
-                for axis, at, direction in zip(axes[:-1], positions, directions, strict=False)
-            )
-            + np.zeros((at_once, 1))
-        )
+        bases = np.tile(origin, (at_once, 1)).astype(float)
+        for axis, at, direction in zip(axes[:-1], positions, directions, strict=False):
+            bases += axis[at, None] * direction
         with compiling.precision(dtype):
             arguments = (
                 bases.astype(dtype),
@@ -95,9 +93,8 @@ def loss_on_grid(
             compiled = compiling.remembered(
                 key, lambda: compiling.executable_of([program], partial(_on_rows, device), device, *arguments)
             )
-            values[first : first + at_once] = np.asarray(compiled(*arguments)).reshape(at_once, -1)[
-                : rows - first, :columns
-            ]
+            padded = np.asarray(compiled(*arguments)).reshape(at_once, -1)
+        values[first : first + at_once] = padded[: rows - first, :columns]
 
     map_on_threads(fill, range(0, rows, at_once))
     return values.reshape(*map(len, axes))

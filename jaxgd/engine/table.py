@@ -11,6 +11,7 @@ from jaxgd.engine.space import identity
 from jaxgd.errors import InputError
 from jaxgd.names import join, under
 from jaxgd.optimizers import catalogue
+from jaxgd.optimizers.recipe import is_built
 from jaxgd.status import Reason
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _labels(name: str, axis: np.ndarray) -> np.ndarray:
         return axis.astype(bool)
     names: dict[Any, str] = {}
     for value in axis:
-        text = catalogue.name_of(value) if callable(value) or hasattr(value, "update") else str(value)
+        text = catalogue.name_of(getattr(value, "factory", value)) if callable(value) or is_built(value) else str(value)
         if (key := identity(value)) not in names:
             names[key] = f"{text} ({len(names) + 1})" if text in names.values() else text
     return np.array([names[identity(value)] for value in axis], object)

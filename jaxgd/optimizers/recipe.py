@@ -24,14 +24,23 @@ from jaxgd.optimizers.handwritten import Rule
 Settings = Mapping[str, Any]
 
 
+def is_built(value: Any) -> bool:
+    """Whether this is a transformation, as opposed to a function or class that makes one."""
+    return hasattr(value, "init") and hasattr(value, "update") and not isinstance(value, type)
+
+
 def resolve(optimizer: Any, settings: Settings, once: Callable[[str, Callable[[], Any]], Any]) -> dict[str, Any]:
     """The settings with `optimizer` among them as a function, whichever way it was given.
 
     `once` remembers what has been loaded, so that a user's file runs once for a whole sweep.
     """
+    settings = dict(settings)
+    if optimizer is not None and is_built(settings.get("optimizer")):
+        settings["optimizer."] = settings.pop("optimizer")  # an argument of that name, as SAM has
+    optimizer = settings.pop("optimizer", optimizer)
     if isinstance(optimizer, Rule):
         optimizer, settings = optimizer.factory, {**optimizer.settings, **settings}
-    elif hasattr(optimizer, "update") and hasattr(optimizer, "init") and not isinstance(optimizer, type):
+    elif is_built(optimizer):
         if settings:
             raise InputError(
                 f"{next(iter(settings))} cannot be set on an optimizer that is already built; "
@@ -58,7 +67,7 @@ def build(settings: Settings, layout: Layout, seed: Any) -> optax.GradientTransf
         optimizer = _per_group(factory, others, rates, layout, seed)
     else:
         optimizer = _call(factory, own, layout, seed)
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+    if not is_built(optimizer):
         raise InputError(f"{catalogue.name_of(factory)} must return an optax.GradientTransformation")
     chain = _within("chain", settings)
     links = [

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +35,7 @@ class Problem:
 
     The loss is called as `loss(params)`, or as `loss(params, data)` if there is data, whose rows minibatches
     slice. `init` is a pytree or `init(key)`. `numbers` are keywords of the loss, swept as `problem.<name>`.
+    In the data, a list of numbers or a data frame arrives as one array; `dict(frame)` keeps the columns' names.
 
     >>> bowl = Problem(lambda p, centre=0.0: (p["x"] - centre) ** 2, {"x": 3.0}, numbers={"centre": 1.0})
     >>> bowl({"x": 4.0})
@@ -60,6 +62,7 @@ class Problem:
     def __post_init__(self) -> None:
         if not callable(self.loss):
             raise InputError(f"the loss must be a function, not {self.loss!r:.60}")
+        object.__setattr__(self, "data", _lists_as_arrays(self.data))
 
     def __call__(self, params: Tree, data: Tree = None, **numbers: Any) -> Any:
         """The loss at `params`, as a pure function; on the problem's own data unless given other data."""
@@ -79,8 +82,11 @@ class Problem:
 
     @cached_property
     def layout(self) -> Layout:
-        with jax.enable_x64():
-            start = self.start()
+        try:
+            with jax.enable_x64():
+                start = self.start()
+        except Exception as error:
+            raise InputError(f"init(key) failed: {type(error).__name__}: {error}") from error
         for name, leaf in named_leaves(start).items():
             as_numbers(leaf, join("init", name))
         if (layout := Layout(start)).size == 0:
@@ -90,6 +96,8 @@ class Problem:
     @property
     def rows(self) -> int:
         """The number of rows that minibatches draw from."""
+        if self.kind == "quadratic":  # its data is its spectrum
+            raise InputError("minibatches need rows of data, and a quadratic has none")
         lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(self.data)}
         if len(lengths) != 1 or lengths == {()}:
             shapes = [np.shape(leaf) for leaf in jax.tree.leaves(self.data)] or "no data"
@@ -124,6 +132,21 @@ class Problem:
         if self.kind != "custom":
             numbers = {name: _checked_number(name, value) for name, value in numbers.items()}
         return replace(self, numbers={**self.numbers, **numbers}, minima=())
+
+
+def _lists_as_arrays(data: Tree) -> Tree:
+    """JAX would take a list of numbers for so many scalars. An outermost list of lists is columns, as in [x, y]."""
+
+    def is_array(node: Any) -> bool:
+        if type(node) is not list or not node:
+            return False
+        if node is not data and all(map(is_array, node)):
+            return len(set(map(np.shape, node))) == 1
+        return all(isinstance(entry, Real) for entry in node)
+
+    if not any(type(leaf) is list for leaf in jax.tree.leaves(data, is_leaf=is_array)):
+        return data
+    return jax.tree.map(lambda leaf: np.array(leaf) if type(leaf) is list else leaf, data, is_leaf=is_array)
 
 
 def _checked_number(name: str, value: Any) -> float:

@@ -107,3 +107,35 @@ def test_other_endings(problem, optimizer, options, phrase, action):
     assert phrase in str(explain(run))
     actions = followed(run, 1000)
     assert action in actions if action else not actions
+
+
+def test_a_unique_minimum_is_not_called_flat_when_rounding_hides_its_curvature():
+    x = np.linspace(-9, -3, 80)
+    problem = jaxgd.least_squares(x[:, None] ** np.arange(1, 11), np.sin(x))
+    assert problem.solution.degeneracy is None and jaxgd.curvature(problem).smallest == 0
+    found = explain(descend(problem, gd(1e-20), steps=100))
+    assert (found.degeneracy, found.prediction.steps_needed) == (None, None)
+    assert "only one minimum" in str(found)
+    assert "converged" not in [advice.expects for advice in found.advice]
+
+
+@pytest.mark.parametrize("model", [jaxgd.logistic, jaxgd.softmax])
+def test_the_advised_penalty_keeps_separable_classes_apart_in_any_units(model):
+    x, y = X * [0.01, 1000] + [0, 5000], X[:, 0] > 0
+    penalty = explain(descend(model(x, y), gd(1e-9), steps=10)).advice[0].settings["problem.l2"]
+    best = model(x, y, l2=penalty).optimum.params
+    assert np.mean((np.ravel(best["b"] + x @ best["w"]) > 0) == y) >= 0.95
+
+
+def test_more_steps_are_counted_from_where_the_run_stands():
+    run = descend(jaxgd.logistic(X, X[:, 0] + X[::-1, 1] > 0), gd(0.5), steps=60, init=2)
+    found = explain(run)
+    total = next(advice.steps for advice in found.advice if advice.action == "more_steps")
+    assert found.prediction.steps_needed < total - run.steps < 4 * found.prediction.steps_needed
+    assert "more_steps" in followed(run)
+
+
+def test_only_a_built_optimizer_is_told_how_to_get_advice_on_its_step_size():
+    ways = [(optax.sgd(1e-5), None), (optax.sgd, {"learning_rate": 1e-5}), (gd(1e-5), None)]
+    texts = [str(explain(descend(LESSON, *way, steps=10))) for way in ways]
+    assert ["pass them apart" in text for text in texts] == [True, False, False]

@@ -25,6 +25,14 @@ _NO_SINGLE_ANSWER = {
     "endless": "The loss keeps falling toward infinity, as it does for separable classes: there is no finite optimum.",
     "flat": "The loss is flat along some direction, so this is one of many equally good points.",
 }
+_TOO_NARROW = (
+    "There is only one minimum, but its valley is too narrow for float64 to measure: "
+    "rescale the parameters, or decorrelate the columns as jaxgd.fit does."
+)
+_BUILT = (
+    "A built optimizer hides its name and step size; for advice on the step size, pass them apart, "
+    'as in descend(problem, optax.adam, {"learning_rate": 0.1}, …).'
+)
 _WATCHED_NUMBERS = 2**20
 
 
@@ -86,6 +94,7 @@ class _Story:
         self.end, self.batch_size = self.layout.flatten(run.params), run.plan.groups[0].batch_size
         self.degeneracy, self.is_stuck = valley.degeneracy, is_stuck
         is_flat = run.reason == "flat_minimum" or (valley.minimum is not None and valley.curvature.smallest == 0)
+        is_flat = is_flat and not valley.only_looks_flat
         if (self.degeneracy and run.problem.kind == "quadratic") or (is_flat and not self.degeneracy):
             self.degeneracy = "flat"
 
@@ -95,6 +104,8 @@ class _Story:
             yield _NO_SINGLE_ANSWER[self.degeneracy]
         if self.run.status == "converged" or self.run.reason == "saddle" or not np.isfinite(self.run.losses[0]):
             return
+        if self.valley.only_looks_flat:
+            yield _TOO_NARROW
         if self.valley.curves_down:
             bend = number(self.valley.curvature.smallest)
             yield f"No minimum was found nearby: in one direction the curvature is {bend}."
@@ -102,6 +113,8 @@ class _Story:
         if self.run.status != "diverged":
             yield from self.zig_zag()
             yield from () if self.vanishes else self.pace()
+        if self.run.settings == {"optimizer": "optimizer"}:
+            yield _BUILT
 
     @cached_property
     def vanishes(self) -> bool:

@@ -76,8 +76,8 @@ def _predict(valley: Valley, run: Run) -> Prediction:
         response, kind = stepper.frozen(group.shared, run.state.iterate), "frozen"
     gains = response.gains[:, 0]
     felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
-    is_dense = valley.hessian is not None
-    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0 or (felt.smallest == 0 and is_dense))
+    is_flat = felt.smallest == 0 and valley.hessian is not None and not valley.only_looks_flat
+    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0 or is_flat)
 
     # The step is affine in its size, so two sizes give every other.
     rate = float(group.shared["learning_rate"]) if "learning_rate" in group.shared else None

@@ -39,7 +39,8 @@ class Remedies:
             remedies += [self.nudge]
         elif self.run.status != "converged" and 0 < self.steepest < math.inf:
             remedies += [self.float64, self.step_size, self.safe_step, self.decay]
-            if self.valley.minimum is not None and self.is_convex and self.shallowest > 0:
+            is_measured = self.valley.minimum is not None and not self.valley.only_looks_flat
+            if is_measured and self.is_convex and self.shallowest > 0:
                 remedies += [self.standardise, self.momentum, self.adagrad, self.more_steps]
             else:
                 remedies += [self.carry_on]
@@ -75,13 +76,14 @@ class Remedies:
             earlier[index] == end[index] and self.valley.slopes(end, end)[0][index] and self.run.status == "slow"
         )
 
-    def _steps(self, gain: float, distance: float | None = None) -> int:
-        """Enough steps from the start, when each removes this share of the slowest error."""
-        valley, error = self.valley, self.valley.start - self.valley.centre
+    def _steps(self, gain: float, distance: float | None = None, point: np.ndarray | None = None) -> int:
+        """Enough steps from `point`, or else the start, when each removes this share of the slowest error."""
+        valley, point = self.valley, self.valley.start if point is None else point
+        error = point - valley.centre
         distance = np.linalg.norm(error) / valley.scale.min() if distance is None else distance
         steps = math.log(max(distance / self.run.plan.options.bound, 3)) / gain
         if not valley.is_quadratic:  # far out, the slope may be gentler than the minimum's curvature suggests
-            secant = error @ valley.slopes(valley.start, error)[0]
+            secant = error @ valley.slopes(point, error)[0]
             steps *= 2 * np.fmax(1, error @ valley.slopes(valley.centre, error)[1] / secant)
         return int(rounded(np.fmin(steps + 10, 1e30), up=True))
 
@@ -90,9 +92,19 @@ class Remedies:
 
     def penalty(self) -> Iterator[Advice]:
         if self.valley.degeneracy and self.run.problem.kind in _LINEAR_MODELS and self.steepest > 0:
-            l2 = rounded(1e-4 * self.steepest)
+            l2 = rounded(1e-4 * self._gentlest_weight())
             advice = self._changed("penalty", f"Add a penalty, such as l2 = {number(l2)}, to make one answer best.")
             yield replace(advice, expects="single_minimum", settings={"problem.l2": l2})
+
+    def _gentlest_weight(self) -> float:
+        """The curvature at 0 from the spread of the narrowest column, whose weight a penalty hurts most."""
+        problem, unit = self.run.problem, np.zeros_like(self.valley.start)
+        x = np.reshape(problem.data[0], (problem.rows, -1))
+        spreads = np.where(np.ptp(x, axis=0) > 0, x.var(axis=0), np.inf)
+        column, weights = np.argmin(spreads), problem.layout.spans["w"]
+        unit[weights].reshape(len(spreads), -1)[column, 0] = 1
+        found = unit @ self.valley.slopes(0 * unit, unit)[1] * spreads[column] / np.mean(x[:, column] ** 2)
+        return float(found) if 0 < found < math.inf else self.steepest
 
     def nudge(self) -> Iterator[Advice]:
         vectors, start = self.valley.curvature.eigenvectors, self.valley.start
@@ -224,7 +236,8 @@ class Remedies:
             # The margin covers a repeated eigenvalue, a flat valley, and a run caught as it swings through the minimum.
             is_simple = self.run.settings["optimizer"] == "gd" and self.valley.curvature.smallest > 0
             swing = 0 if is_simple else 5 / (1 - found.radius)
-            needed = self.run.steps + 1.1 * found.steps_needed + swing
-            steps = int(rounded(needed, up=True)) if self.valley.is_quadratic else self._steps(1 - found.radius)
-            if steps > self.run.steps:
-                yield Advice("more_steps", f"Keep the settings and take {count(steps)}.", "converged", steps)
+            is_exact = self.valley.is_quadratic
+            more = 1.1 * found.steps_needed if is_exact else self._steps(1 - found.radius, point=self.valley.here)
+            steps = int(rounded(self.run.steps + more + swing, up=True))
+            text = f"Keep the settings and take {count(steps)} in all, which includes a safety margin."
+            yield Advice("more_steps", text, "converged", steps)

@@ -75,6 +75,11 @@ class Valley:
         return self.curvature_at(self.centre)
 
     @property
+    def only_looks_flat(self) -> bool:
+        """Whether the minimum is known to be the only one, though its least curvature is lost in rounding."""
+        return self.is_solved and not self.degeneracy and self.minimum is not None and self.curvature.smallest <= 0
+
+    @property
     def curves_down(self) -> bool:
         return bool(self.curvature.smallest < -1e-6 * abs(self.curvature.largest))
 

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.engine import space
+from jaxgd.engine.cells import replay
+from jaxgd.engine.descend import Run
 from jaxgd.engine.execute import Progress
 from jaxgd.engine.sweep import prepare_sweep
 from jaxgd.errors import InputError, unknown
@@ -35,6 +38,7 @@ class Standing:
     trials: int
     edges: dict[str, str]  # "low" or "high", for each setting that is at an end of what was tried
     table: "xr.Dataset" = field(repr=False)  # all its runs, along `point`
+    point: int = field(repr=False)  # in `table`, of the best trial on its median seed
 
     @property
     def median(self) -> float:
@@ -50,6 +54,11 @@ class Comparison:
     @property
     def winner(self) -> Standing | None:
         return self.standings[0] if math.isfinite(self.standings[0].median) else None
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """Each optimizer's best trial on its median seed, run again to get its path."""
+        return {one.name: replay(one.table.isel(point=one.point)) for one in self.standings}
 
     @property
     def notes(self) -> list[str]:
@@ -167,6 +176,8 @@ def prepare_comparison(
 
 def _trials(settings: Mapping[str, Any], budget: int, seed: int) -> space.Space:
     """Even steps along a single range, all of a few listed choices, or else a random sample."""
+    if not isinstance(settings, Mapping):
+        raise InputError("give its settings, as in {'optimizer': optax.adam, 'learning_rate': {'log': [1e-3, 1]}}")
     flat = space.flatten(settings)
     ranges = [name for name, value in flat.items() if isinstance(value, Mapping)]
     if "seed" in flat or "steps" in flat:
@@ -193,7 +204,9 @@ def _standing(name: str, trials: space.Space, table: "xr.Dataset", by: str, high
     settings = _trial(trials, chosen)
     edges = {} if failed[chosen].all() else _edges(trials, settings)
     spent = float(np.median(evaluations[chosen])), int(evaluations.sum())
-    return Standing(name, settings, sign * costs[chosen], best[0], *spent, trials.size, edges, table)
+    seeds = costs.shape[1]
+    point = chosen * seeds + int(np.argsort(costs[chosen])[seeds // 2])
+    return Standing(name, settings, sign * costs[chosen], best[0], *spent, trials.size, edges, table, point)
 
 
 def _edges(trials: space.Space, settings: Mapping[str, Any]) -> dict[str, str]:

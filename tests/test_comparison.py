@@ -50,3 +50,13 @@ def test_each_seed_is_the_run_that_descend_gives():
 def test_an_unfair_or_unclear_request_is_refused(settings, options, words):
     with pytest.raises(jaxgd.InputError, match=words):
         jaxgd.compare(BOWL, {"gd": settings}, steps=5, **options)
+
+
+def test_the_tuned_runs_have_the_median_scores():
+    random = np.random.default_rng(0)
+    problem = jaxgd.least_squares(random.normal(size=(30, 2)), random.normal(size=30))
+    rates = {"learning_rate": {"log": [1e-3, 1]}}
+    found = jaxgd.compare(problem, {"gd": rates, "adam": rates}, steps=20, budget=4, seeds=3, batch_size=4)
+    for one in found.standings:
+        chex.assert_trees_all_close(float(found.runs[one.name].loss), one.median, rtol=1e-9)
+        assert found.runs[one.name].settings["learning_rate"] == one.settings["learning_rate"]

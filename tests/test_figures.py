@@ -281,3 +281,11 @@ def test_the_explorer_says_when_there_is_no_display(monkeypatch):
     monkeypatch.setattr(matplotlib, "get_backend", lambda: "agg")
     with pytest.raises(InputError, match="needs a display"):
         figures.explore(LESSON)
+
+
+def test_the_window_holds_all_of_a_path_that_swings_wide_and_arrives():
+    settings = {"learning_rate": 4 / 31**2, "momentum": (29 / 31) ** 2}
+    run = descend(jaxgd.quadratic([1, 900]), "optax.sgd", settings, steps=400, init=1)
+    ax = drawn(figures.contour, run)
+    low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    assert np.abs(run.path["w"]).max() > 10 and np.all((low < run.path["w"]) & (run.path["w"] < high))

@@ -65,29 +65,29 @@ def _usual(config: Config, setup: Setup, formats: list[str]) -> dict[str, Pictur
 def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, usual: list[str]) -> dict[str, Picture]:
     options: Settings = {key: flat[key] if key in flat else within(key, flat) for key in map(head, flat) if key}
     kind = figures.find(str(options.pop("kind", title)))
-    known = {section.name: section for section in sections if section.kind == _SECTIONS[kind.takes]}
+    takes = "comparison" if kind.takes == "runs" and "comparison" in options else kind.takes
+    known = {section.name: section for section in sections if section.kind == _SECTIONS[takes]}
     if not known:
-        raise InputError(f"the figure {kind.name} draws {_SECTIONS[kind.takes]}, and this config has none")
-    for key in (key for key in _SECTIONS if key in options and key != kind.takes):
-        raise InputError(f"the figure {kind.name} takes {kind.takes}, not {key}")
-    subjects = checks.names(kind.takes, options.pop(kind.takes, list(known)))
+        raise InputError(f"the figure {kind.name} draws {_SECTIONS[takes]}, and this config has none")
+    for key in (key for key in _SECTIONS if key in options and key != takes):
+        raise InputError(f"the figure {kind.name} takes {takes}, not {key}")
+    subjects = checks.names(takes, options.pop(takes, list(known)))
     for name in subjects:
-        checks.choice(kind.takes.removesuffix("s"), name, list(known))
+        checks.choice(takes.removesuffix("s"), name, list(known))
     formats = checks.names("formats", options.pop("formats", ["gif"] if kind.is_animation else usual))
     formats = [checked_format(kind.name, format) for format in formats]
-    is_each = checks.flag("each", options.pop("each", kind.takes != "runs" and len(subjects) > 1))
-    if not is_each and kind.takes != "runs" and len(subjects) > 1:
-        raise InputError(f"the figure {kind.name} draws one {kind.takes}; name it, or leave each out")
+    is_each = checks.flag("each", options.pop("each", takes != "runs" and len(subjects) > 1))
+    if not is_each and takes != "runs" and len(subjects) > 1:
+        raise InputError(f"the figure {kind.name} draws one {takes}; name it, or leave each out")
     kind.check(options)
     for name in subjects:
         checks.values(kind.name, options, setup.problem.layout, *_names_in(known[name]))
     if usercode.is_reference(options.get("predict")):
         options["predict"] = setup.load(options["predict"])
     if not is_each:
-        return {title: Picture(kind.name, kind.takes, subjects, formats, options)}
+        return {title: Picture(kind.name, takes, subjects, formats, options)}
     return {
-        f"{title}-{name}": Picture(kind.name, kind.takes, [name], formats, {"title": name} | options)
-        for name in subjects
+        f"{title}-{name}": Picture(kind.name, takes, [name], formats, {"title": name} | options) for name in subjects
     }
 
 

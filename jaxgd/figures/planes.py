@@ -125,12 +125,12 @@ def caveat(plane: Plane, followed: list[Track], point: np.ndarray) -> str:
 
 
 def frame(problem: "Problem", plane: Plane, followed: list[Track], window: Any) -> np.ndarray:
-    """The window, of shape (directions, 2): the starts, ends and minima, and as much of the paths as is near them."""
-    ends = [each.points[[0] if each.has_diverged else [0, -1]] for each in followed]
-    anchors = plane.project(np.vstack([*ends, minima(problem), *([] if followed else [centre(problem, [], None)])]))
+    """The window, of shape (directions, 2): the minima and the paths, but of a diverged one only what is near them."""
+    held = [each.points[:1] if each.has_diverged else each.points[each.sane] for each in followed]
+    anchors = plane.project(np.vstack([*held, minima(problem), *([] if followed else [centre(problem, [], None)])]))
     visited = np.vstack([anchors, *(plane.project(each.points[each.sane]) for each in followed)])
     low, high = anchors.min(axis=0), anchors.max(axis=0)
-    # A coordinate that ends where it began may still have swung widely on the way.
+    # Where the anchors have no spread, only the diverged paths can give one.
     reach = np.where(high - low > 1e-3 * np.ptp(visited, axis=0), 1.5 * (high - low), np.inf)
     low, high = np.maximum(visited.min(axis=0), low - reach), np.minimum(visited.max(axis=0), high + reach)
     span = high - low

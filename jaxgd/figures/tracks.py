@@ -74,14 +74,17 @@ def flat_rows(run: "Run", tree: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def tracks(results: Any) -> list[Track]:
-    """From one run, a list of them, or a mapping of labels to them."""
+    """From one run, a list of them, a mapping of labels to them, or a comparison."""
     from jaxgd.engine.descend import Run
 
+    results = results.runs if hasattr(results, "standings") else results
     runs = list(results.values()) if isinstance(results, dict) else results
     runs = list(runs) if isinstance(runs, list | tuple) else [runs]
     if not runs or not all(isinstance(run, Run) for run in runs):
         got = "none" if not runs else type(next(run for run in runs if not isinstance(run, Run))).__name__
-        raise InputError(f"this figure takes a run from `descend`, a list of runs or a dictionary of them, not {got}")
+        raise InputError(
+            f"this figure takes a run from `descend`, a list or dictionary of runs, or a comparison, not {got}"
+        )
     labels = [str(key) for key in results] if isinstance(results, Mapping) else [run.label for run in runs]
     repeats = Counter(labels)
     return [

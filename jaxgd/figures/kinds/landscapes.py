@@ -91,6 +91,8 @@ def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, mini
     bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, rasterized=True, in_layout=False)
     shading.bar(ax, shades, ground)
     ax.set(xlim=limits[0], ylim=limits[1])
+    if np.abs(limits[0]).max() >= 1e4:  # such long labels would run together
+        ax.locator_params("x", nbins=5)
     return [(ax.plot(*minima.T, **style.STAR)[0], minimum)] if len(minima) else []
 
 

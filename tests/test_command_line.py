@@ -197,3 +197,30 @@ def test_ctrl_c_stops_cleanly():
         finally:
             process.kill()
     assert (process.returncode, output, errors.count("\n")) == (130, "", 1)
+
+
+def test_a_new_title_repeats_no_comparison_and_replaces_nothing():
+    tuned = "[comparisons.all]\nbudget = 2\nseeds = 1\noptimizers.gd = {learning_rate = [0.1, 0.2]}\n"
+    Path("bowl.toml").write_text(f'{BOWL}{tuned}[figures.loss]\ncomparison = "all"\n')
+    first = as_json("run", "bowl.toml")
+    picture, store = Path(first["figures"]["loss"][0]), Path("results/bowl/comparisons/all/gd.nc")
+    kept = picture.read_bytes()
+    with store.open("ab") as stream:
+        stream.write(b"a mark that a new run would lack")
+    second = as_json("run", "bowl.toml", "--set", "figures.loss.title=Tuned")
+    assert Path(second["comparisons"]["all"]["optimizers"]["gd"]["file"]).read_bytes() == store.read_bytes()
+    assert picture.read_bytes() == kept != Path(second["figures"]["loss"][0]).read_bytes()
+    shorter = as_json("run", "bowl.toml", "--set", "steps=3")
+    assert shorter["comparisons"]["all"]["optimizers"]["gd"]["evaluations"] == 3
+
+
+def test_runs_that_differ_only_in_their_start_share_an_explanation():
+    runs = f"[runs.a]\n{GD}[runs.b]\n{GD}init = 3\n[runs.c]\n{GD}steps = 10\n"
+    Path("bowl.toml").write_text(f"figures = false\n{BOWL}{runs}")
+    said = jaxgd("run", "bowl.toml").stdout
+    assert (said.count("It has not converged"), said.count("Only the start differs from 'a',")) == (2, 1)
+
+
+def test_a_step_size_with_a_decimal_comma_is_named():
+    refused = jaxgd("run", "linear_regression", "--set", "runs.adagrad.learning_rate=0,1")
+    assert refused.exit_code == 2 and "learning_rate must be a number such as 0.1" in refused.stderr

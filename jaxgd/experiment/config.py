@@ -197,6 +197,9 @@ def _section(kind: str, key: str, sections: dict[str, Settings]) -> tuple[str, s
             if key == spelling or key.startswith(f"{spelling}."):
                 return name, key[len(spelling) + 1 :]
     name, _, rest = key.partition(".")
-    if not name or rest not in ("", "kind" if kind == "figures" else "optimizer"):
+    first = "kind" if kind == "figures" else "optimizer"
+    if name and not sections and rest not in ("", first):
+        raise InputError(f"the config names no {kind}; add this one first, with --set {kind}.{name}.{first}=…")
+    if not name or rest not in ("", first):
         raise unknown(kind.removesuffix("s"), name, sections)
     return name, rest

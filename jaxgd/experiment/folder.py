@@ -5,9 +5,10 @@ import itertools
 import json
 import os
 import platform
+import shutil
 import sys
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import tomli_w
 from jaxgd import storage
 from jaxgd.engine.landscape import Landscape
 from jaxgd.errors import InputError
-from jaxgd.experiment.config import Config
+from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.filenames import file_name
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import head
@@ -55,11 +56,21 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
         # A user's loss may read files of its own, and what it traces to shows that.
         **({"loss_sha256": Landscape(problem).digest} if problem.kind == "custom" else {}),
     }
-    identity = json.dumps([tables, facts, sorted(hashes.values())], default=str)
+    work = {key: value for key, value in tables.items() if key not in PRESENTATION}
+    provenance = {
+        "fingerprint": _fingerprint([tables, facts], hashes),
+        "work_fingerprint": _fingerprint([work, facts], hashes),
+        "python": platform.python_version(),
+        "files": hashes,
+    }
+    return {"description": config.description, **tables, "provenance": facts | provenance}
+
+
+def _fingerprint(tables: list[Any], hashes: dict[str, str]) -> str:
+    identity = json.dumps([*tables, sorted(hashes.values())], default=str)
     for file, digest in hashes.items():  # so that moving a project changes nothing
         identity = identity.replace(json.dumps(file)[1:-1], digest)
-    provenance = {"fingerprint": _hash(identity.encode()), "python": platform.python_version(), "files": hashes}
-    return {"description": config.description, **tables, "provenance": facts | provenance}
+    return _hash(identity.encode())
 
 
 def _installed(name: str) -> list[metadata.Distribution]:
@@ -93,9 +104,19 @@ def choose(name: str, out: str | Path | None, record: dict[str, Any], files: Col
         if obstacle := _obstacle(Path(out), record, files):
             raise InputError(f"{out} {obstacle}; choose another folder with --out")
         return Path(out)
+    return next(folder for folder in _usual(name) if not _obstacle(folder, record, files))
+
+
+def _usual(name: str) -> Iterator[Path]:
     stem = Path("results", file_name(name))
-    folders = itertools.chain([stem], (Path(f"{stem}-{number}") for number in itertools.count(2)))
-    return next(folder for folder in folders if not _obstacle(folder, record, files))
+    return itertools.chain([stem], (Path(f"{stem}-{number}") for number in itertools.count(2)))
+
+
+def _provenance(folder: Path, key: str) -> str | None:
+    try:
+        return str(tomllib.loads((folder / RECORD).read_text("utf-8", "surrogateescape"))["provenance"][key])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> str | None:
@@ -103,9 +124,7 @@ def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> 
         return "is not a folder"
     if not os.path.lexists(folder / RECORD):
         return next((f"already holds a file {file}" for file in files if os.path.lexists(folder / file)), None)
-    try:
-        earlier = tomllib.loads((folder / RECORD).read_text("utf-8", "surrogateescape"))["provenance"]["fingerprint"]
-    except (OSError, ValueError, KeyError, TypeError):
+    if (earlier := _provenance(folder, "fingerprint")) is None:
         return f"already holds a file {RECORD}"
     is_same = earlier == record["provenance"]["fingerprint"]
     return None if is_same else "holds the results of other settings, data, code or library versions"
@@ -125,3 +144,13 @@ def claim(folder: Path, record: dict[str, Any], files: Collection[Path]) -> None
         except BaseException:
             (folder / RECORD).unlink()
             raise
+
+
+def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
+    """Copy any of `files` that it lacks from an earlier folder whose experiment differs only in how it is shown."""
+    for earlier in itertools.takewhile(os.path.lexists, _usual(name)):
+        wanted = [file for file in files if os.path.isfile(earlier / file) and not os.path.lexists(folder / file)]
+        if wanted and _provenance(earlier, "work_fingerprint") == record["provenance"]["work_fingerprint"]:
+            for file in wanted:
+                with storage.atomic(folder / file) as temporary:
+                    shutil.copyfile(earlier / file, temporary)

@@ -7,6 +7,7 @@ from jaxgd.engine.cells import best
 from jaxgd.errors import InputError
 from jaxgd.experiment.report import Part, Report
 from jaxgd.experiment.results import Results, slabs, status_counts
+from jaxgd.experiment.settings import head
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,7 +49,26 @@ def _runs(results: Results) -> Part:
     if optimum := results.problem.optimum:
         rows.append(["(optimum)", None, None, float(optimum.loss), *numbers(optimum.params), *[None] * len(metrics)])
     columns = ["run", "status", "steps", "loss", *(name or "params" for name in coordinates), *metrics]
-    return Part("Runs", columns, rows, [verdict(name, why) for name, why in results.explanations.items()])
+    return Part("Runs", columns, rows, _verdicts(results))
+
+
+def _verdicts(results: Results) -> list[list[str]]:
+    """Runs that have the same settings and the same trouble are explained once."""
+    alike: dict[str, list[str]] = {}
+    for name, why in results.explanations.items():
+        run = results.runs[name]
+        settings = {key: value for key, value in results.config.resolved("runs", name).items() if head(key) != "init"}
+        trouble = run.reason, why.degeneracy, [advice.action for advice in why.advice]
+        alike.setdefault(repr((sorted(settings.items()), trouble)) if why.advice else name, []).append(name)
+    points = []
+    for first, *others in alike.values():
+        points.append(verdict(first, results.explanations[first]))
+        if others:
+            same = (
+                f"Only the start differs from {first!r}, and the trouble is the same; --json has the figures for each."
+            )
+            points.append([", ".join(others), same])
+    return points
 
 
 def verdict(name: str, why: "Explanation") -> list[str]:

@@ -90,6 +90,8 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     options["init"] = within("init", starts) or None
     settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
     settings = loaded(settings, setup.load)
+    for key in (key for key, value in settings.items() if key.endswith("learning_rate") and isinstance(value, str)):
+        raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {settings[key]!r:.60}")
 
     if kind == "runs":
         if isinstance(optimizer := settings.pop("optimizer"), list):

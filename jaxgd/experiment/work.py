@@ -39,6 +39,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         formats = {name: picture.formats for name, picture in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
         every_file = [file for own in files for file in own.values()] + report.files(formats)
+        stores = [file for part, own in zip(parts, files, strict=True) if part.kind != "runs" for file in own.values()]
         try:
             home, refusal = folder.choose(config.name, out, record, every_file), None
         except InputError as error:  # a mistake in the config is the one to hear of first
@@ -55,6 +56,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         results = Results(config, setup.problem, setup.design, home)
         with report.writing(home):
             folder.claim(home, record, every_file)
+            folder.inherit(config.name, home, record, stores)
             for part, own, work in zip(parts, files, works, strict=True):
                 result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
                 results.files[part.kind, part.name] = own

@@ -192,3 +192,13 @@ def test_a_problem_used_as_a_loss_is_not_taken_for_a_built_in_one():
     problem = jaxgd.Problem(jaxgd.Problem(lambda p: (p - centre[0]) ** 2, 0.0), 5.0)
     for centre[0] in (1.0, 2.0):
         assert jaxgd.descend(problem, jaxgd.gd(0.5), steps=1).params == centre[0]
+
+
+def test_explaining_a_run_after_its_loss_has_changed_spoils_no_later_run():
+    centre = [1.25]
+    problem = jaxgd.Problem(lambda p: (p - centre[0]) ** 2, 5.0)
+    diverged = jaxgd.descend(problem, jaxgd.gd(1e9), steps=99)
+    centre[0] = 3.0
+    jaxgd.explain(diverged)
+    centre[0] = 1.25
+    assert jaxgd.descend(problem, jaxgd.gd(0.25), steps=99).status == "converged"

@@ -14,6 +14,7 @@ from jaxgd.engine import space
 from jaxgd.engine.block import Outcome
 from jaxgd.engine.execute import Progress, execute, local_workers, on_threads
 from jaxgd.engine.memory import require_memory
+from jaxgd.engine.minimum import in_float64
 from jaxgd.engine.options import Options, thinned
 from jaxgd.engine.plan import Plan, make_plan, merged
 from jaxgd.engine.scan import Descent, State
@@ -175,6 +176,7 @@ def _run(plan: Plan, progress: Progress | None) -> Run:
         }
         history[name] = states if name == "state" else layout.unflatten(arrays[f"path:{name}"][rows])
     assert outcomes[0].state is not None
+    in_float64(plan.groups[0].judged).pin()  # for `explain`
     return Run(
         params=layout.unflatten(arrays["params"]),
         loss=float(arrays["loss"]),

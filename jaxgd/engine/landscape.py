@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from types import FunctionType
@@ -137,6 +138,13 @@ class Landscape:
 
         with compiling.precision(self.dtype):
             return compiling.remembered((self.key, quantity or _value), trace)
+
+    def pin(self) -> None:
+        """Trace a user's loss now. Traced later, after a global had changed, it would be kept under the wrong key."""
+        if not _is_built_in(self.problem.loss):
+            with suppress(InputError):
+                self.traced()
+                self.traced(_gradient_and_product, 2)
 
     @cached_property
     def key(self) -> Any:

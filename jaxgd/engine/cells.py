@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 def best(results: "xr.Dataset", by: str = "loss", *, highest: bool = False) -> "xr.Dataset":
     """The cell with the lowest `by`, among runs that did not diverge. By steps or evaluations, among converged ones."""
+    if "status" not in getattr(results, "data_vars", ()):
+        raise InputError(f"best takes a table from sweep, not a {type(results).__name__}")
     candidates = [
         str(name)
         for name in results.data_vars

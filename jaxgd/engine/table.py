@@ -94,7 +94,7 @@ def attach(table: "xr.Dataset", plan: Plan) -> "xr.Dataset":
 
 
 def plan_of(table: "xr.Dataset") -> Plan:
-    if (plan := table.encoding.get("jaxgd", _Origin()).plan) is None:
+    if (plan := getattr(table, "encoding", {}).get("jaxgd", _Origin()).plan) is None:
         raise InputError(
             "this table no longer knows its problem; use one as `sweep` returned it, or a `sel` or `isel` of that"
         )

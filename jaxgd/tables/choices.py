@@ -101,4 +101,4 @@ def choose_model(table: Table, name: str, target: Column, model: str | None) -> 
 def stray_mend(cell: str) -> str:
     if is_number(cell):
         return f"{cell!r} is not written like the other numbers; correct it, or set decimal"
-    return f"{cell!r} is not a number; correct it, or list the column in categories if it holds labels"
+    return f"{cell!r} is not a number; correct it, write NA if it is missing, or list a column of labels in categories"

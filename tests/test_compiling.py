@@ -160,6 +160,9 @@ def test_vector_functions_are_right_to_a_few_last_places():
     with jax.enable_x64(), jax.default_device("cpu"):
         sigmoid, tanh = jax.jit(vectormath.sigmoid), jax.jit(vectormath.tanh)
         chex.assert_trees_all_close((sigmoid(x), tanh(x)), (1 / (1 + np.exp(-x)), np.tanh(x)), rtol=1e-15, atol=0)
+        beyond = np.concatenate([sizes, [1e308], -sizes[sizes < 1], [-1, -2, np.inf, -np.inf, np.nan]])
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(jax.jit(vectormath.log1p)(beyond), np.log1p(beyond), rtol=1e-15)
         bases, counts = np.array([[0.0], [0.9], [0.999], [1], [-0.5]]), np.array([0, 1, 2, 7, 500])
         chex.assert_trees_all_close(vectormath.whole_power(bases, counts), bases**counts, rtol=1e-13, atol=0)
         np.testing.assert_array_equal(sigmoid(edges), [0, 0, 0, 1, 1, 1, np.nan])

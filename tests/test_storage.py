@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from pathlib import Path
 
 import chex
@@ -102,7 +103,12 @@ def test_many_statuses_are_small_and_read_in_part(tmp_path):
             assert (found["status"] == "slow").sum() == (status == "slow").sum()
 
 
-def test_ctrl_c_while_writing_leaves_nothing(tmp_path):
+def test_ctrl_c_while_writing_leaves_nothing(tmp_path, monkeypatch):
+    # As on a busy machine, the writer's thread gets going before the call that starts it returns.
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), time.sleep(0.2)))
+    threads = set(threading.enumerate())
+
     def read(span):
         if span.start == 0:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -110,4 +116,4 @@ def test_ctrl_c_while_writing_leaves_nothing(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         storage.write(xr.Dataset(), tmp_path / "x.nc", {"x": storage.Stream({"x": 10**8}, np.dtype(np.int8), read)})
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.iterdir()) and set(threading.enumerate()) <= threads

@@ -15,9 +15,10 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 Built = TypeVar("Built")
-_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-# Handing a small operation to XLA's own threads takes longer than doing it.
-_ON_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
+# XLA's own splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores already.
+_ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Calling the matrix library takes longer than a small product does.
+_WITHOUT_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # Held while building too, so that threads which need the same executable wait for one compilation.
@@ -60,7 +61,7 @@ def executable(
     lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*shapes(example))
     if device.platform == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
-            return lowered.compile(_WIDE_VECTORS | (_ON_ONE_THREAD if is_small else {}))
+            return lowered.compile(_ON_CPU | (_WITHOUT_LIBRARY if is_small else {}))
     return lowered.compile()
 
 

@@ -20,7 +20,7 @@ from jaxgd.optimizers import adapter
 
 RECORDABLE = ("gradients", "state", "step_sizes")
 _UNROLL = 16
-_SMALL_STEP_NANOSECONDS = 1e5
+_SMALL_STEP_NANOSECONDS = 1e4
 Values = Mapping[str, Any]
 
 

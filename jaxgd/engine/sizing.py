@@ -26,7 +26,7 @@ _ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finit
 _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "split", "stack"}
 _RESHAPING |= {"unstack", "stop_gradient", "iota"}
 _WORTH_A_STORE = 4  # operations
-_WIDEST_TILE = 256
+_NARROWEST_TILE, _WIDEST_TILE = 16, 256
 # Enough to fill a card, and few enough that the host judges one block while the next ones run.
 _WIDEST_ON_ACCELERATOR = 2**18
 _WORTH_A_LAUNCH = 5e4  # for each core that could do the work instead
@@ -116,7 +116,7 @@ def tile_width(work: Cost, device: Any) -> int:
     sharing_data = min(4 * work.widest_shared // work.widest, _TILE_MEMORY // (8 * work.widest))
     width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))
     # A run with values this wide fills the vector lanes by itself.
-    return width if max(in_cache, sharing_data) >= 8 else 1
+    return max(width, _NARROWEST_TILE) if width >= 8 else 1
 
 
 def power_of_two_below(number: float) -> int:

@@ -6,7 +6,7 @@ They are right to a few units in the last place.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _PADE = [math.comb(6, k) / math.perm(12, k) for k in range(7)]
 # Adding this leaves a whole number, with the exponent's bias, in a float's lowest bits.
 _EXPONENT_SHIFT = 2.0**52 + 1023
+_ONE_BITS, _ROOT_HALF_BITS, _SHIFT_BITS = np.array([1, 0.5**0.5, 2.0**52]).view(np.int64)
+_WORTH_A_LOOP = 512  # numbers
 _LARGEST_EXPONENT = 1023 * math.log(2)
 
 
@@ -40,15 +42,43 @@ def _within(x: jax.Array, limit: float) -> jax.Array:
     return jnp.where(x < -limit, -limit, x)
 
 
+def _in_own_loop(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """A long chain of dependent operations runs faster alone and flat than fused with its neighbours."""
+    if x.size < _WORTH_A_LOOP:
+        return function(x)
+    return lax.optimization_barrier(function(lax.optimization_barrier(x).ravel())).reshape(x.shape)
+
+
 def sigmoid(x: jax.Array) -> jax.Array:
+    def of_negated(x: jax.Array) -> jax.Array:
+        scale, even, odd = _split(x)
+        return (even - odd) / ((even - odd) + scale * (even + odd))
+
     # At the limit the scale is 0 on one side, and on the other the quotient is flushed to 0.
-    scale, even, odd = _split(_within(-x, _LARGEST_EXPONENT))
-    return (even - odd) / ((even - odd) + scale * (even + odd))
+    return _in_own_loop(of_negated, _within(-x, _LARGEST_EXPONENT))
 
 
 def tanh(x: jax.Array) -> jax.Array:
-    scale, even, odd = _split(_within(2 * x, 50.0))
-    return ((scale - 1) * even + (scale + 1) * odd) / ((scale + 1) * even + (scale - 1) * odd)
+    def of_doubled(x: jax.Array) -> jax.Array:
+        scale, even, odd = _split(x)
+        return ((scale - 1) * even + (scale + 1) * odd) / ((scale + 1) * even + (scale - 1) * odd)
+
+    return _in_own_loop(of_doubled, _within(2 * x, 50.0))
+
+
+def log1p(x: jax.Array) -> jax.Array:
+    def of(x: jax.Array) -> jax.Array:
+        # 1 + x = 2^k · (1 + f), with 1 + f within a factor √2 of 1, and log(1 + f) = 2·atanh(f / (2 + f)).
+        bits = lax.bitcast_convert_type(1 + x, np.int64)
+        biased = lax.shift_right_logical(bits + (_ONE_BITS - _ROOT_HALF_BITS), np.int64(52))
+        k = lax.bitcast_convert_type(biased | _SHIFT_BITS, np.float64) - _EXPONENT_SHIFT
+        f = jnp.where(k == 0, x, lax.bitcast_convert_type(bits - (biased << 52) + _ONE_BITS, np.float64) - 1)
+        s = f / (2 + f)
+        series = reduce(lambda total, odd: total * (s * s) + 2 / odd, range(19, 0, -2), 2 / 21)
+        beyond = jnp.where(x == -1, -np.inf, jnp.where(x > 0, np.inf, np.nan))
+        return jnp.where((x > -1) & (x < np.inf), k * math.log(2) + s * series, beyond)
+
+    return _in_own_loop(of, x)
 
 
 def whole_power(x: jax.Array, count: jax.Array) -> jax.Array:
@@ -75,4 +105,5 @@ def rsqrt(x: jax.Array) -> jax.Array:
 
 def replacement(primitive: str) -> Callable[[jax.Array], jax.Array] | None:
     roots = {} if _has_vector_rsqrt() else {"sqrt": sqrt, "rsqrt": rsqrt}
-    return {"logistic": sigmoid, "tanh": tanh, **roots}.get(primitive)
+    alone = {function.__name__: partial(_in_own_loop, function) for function in (lax.exp, lax.log)}
+    return {"logistic": sigmoid, "tanh": tanh, "log1p": log1p, **alone, **roots}.get(primitive)

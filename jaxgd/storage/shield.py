@@ -36,6 +36,8 @@ class Shield(io.FileIO):
 def shielded(path: Path, fill: Callable[[Shield], None]) -> None:
     """Fill a new file on another thread, since signals interrupt only the main one."""
     with Shield(path, "w+") as shield, ThreadPoolExecutor(1) as pool:
+        # The pool waits only for a thread that it has finished starting, and the file must outlive the writer.
+        pool.submit(int).result()
         try:
             pool.submit(fill, shield).result()
         except KeyboardInterrupt as interrupt:

@@ -167,6 +167,7 @@ def _run(plan: Plan, progress: Progress | None) -> Run:
     layout, steps, reason = plan.problem.layout, int(arrays["steps"]), Reason(int(arrays["reason"]))
     # The first kept step at or after the end shows the end.
     rows = slice(int(np.searchsorted(plan.options.kept_steps, steps)) + 1)
+    kept = plan.options.kept_steps[rows]
     history: dict[str, Tree] = {name: arrays[f"{name}_curve"][rows] for name in plan.options.metrics}
     for name in plan.options.record:
         states = {
@@ -185,7 +186,7 @@ def _run(plan: Plan, progress: Progress | None) -> Run:
         steps=steps,
         evaluations=int(arrays["evaluations"]),
         path=layout.unflatten(arrays["path:params"][rows]),
-        path_steps=np.minimum(plan.options.kept_steps[rows], steps),
+        path_steps=kept if kept[-1] == steps else np.minimum(kept, steps),
         losses=arrays["loss_curve"][rows],
         metrics={name: float(arrays[name]) for name in plan.options.metrics},
         history=history,

@@ -15,10 +15,15 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 Built = TypeVar("Built")
+_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # XLA's own splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores already.
-_ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# Calling the matrix library takes longer than a small product does.
-_WITHOUT_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_UNSPLIT = _WIDE_VECTORS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_CPU_OPTIONS = {
+    # Calling the matrix library takes longer than a small product does.
+    "small": _UNSPLIT | {"xla_cpu_experimental_ynn_fusion_type": ""},
+    "usual": _UNSPLIT,
+    "one large run": _WIDE_VECTORS,
+}
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # Held while building too, so that threads which need the same executable wait for one compilation.
@@ -53,15 +58,13 @@ def signature(tree: Tree) -> tuple[Any, ...]:
     return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
 
-def executable(
-    function: Callable[..., Tree], device: Any, *example: Tree, is_small: bool = False
-) -> Callable[..., Tree]:
+def executable(function: Callable[..., Tree], device: Any, *example: Tree, work: str = "usual") -> Callable[..., Tree]:
     """`function` compiled for `device`. Only the machine code is kept, not the trace."""
     placement = jax.sharding.make_single_device_sharding(device)
     lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*shapes(example))
     if device.platform == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
-            return lowered.compile(_ON_CPU | (_WITHOUT_LIBRARY if is_small else {}))
+            return lowered.compile(_CPU_OPTIONS[work])
     return lowered.compile()
 
 

@@ -20,6 +20,7 @@ from jaxgd.optimizers import adapter
 
 RECORDABLE = ("gradients", "state", "step_sizes")
 _UNROLL = 16
+_WORTH_SPLITTING = 2**17  # numbers in one value
 _SMALL_STEP_NANOSECONDS = 1e4
 Values = Mapping[str, Any]
 
@@ -117,9 +118,11 @@ class Kernel:
 
     def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
         def compile() -> Callable[..., Tree]:
-            is_small = self.cost.of_tile(shape.width) < _SMALL_STEP_NANOSECONDS
+            work = "small" if self.cost.of_tile(shape.width) < _SMALL_STEP_NANOSECONDS else "usual"
+            if shape.width == shape.tiles == 1 and self.cost.widest >= _WORTH_SPLITTING:
+                work = "one large run"
             programs, build = (self._start, self._step, self._observe), partial(self._build, shape, device)
-            return compiling.executable_of(programs, build, device, *example, is_small=is_small)
+            return compiling.executable_of(programs, build, device, *example, work=work)
 
         return compiling.remembered((self, shape, device), compile)
 

@@ -165,7 +165,9 @@ class Landscape:
         device = device if device in suits else suits[0]
         width = sizing.tile_width(cost, device)
         if cost.of_tile(width) > _NEGLIGIBLE_NANOSECONDS:
-            width = min(width, 8 ** math.ceil(math.log(max(count, 1), 8)))
+            # Each width is another compilation, so there are few unless idle lanes would cost more than that.
+            ratio = 2 if cost.of_tile(width) > _CHUNK_NANOSECONDS / 10 else 8
+            width = min(width, ratio ** math.ceil(math.log(max(count, 1), ratio)))
         tiles = max(1, min(_CHUNK_NUMBERS // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
         results = [np.empty((*shape.shape, count), self.dtype) for shape in program.result]
 

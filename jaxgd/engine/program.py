@@ -145,7 +145,9 @@ def _forget_traces() -> None:
 
 def _hash(array: Any) -> bytes:
     is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended)
-    return hashlib.sha256(np.ascontiguousarray(jax.random.key_data(array) if is_key else array).view(np.uint8)).digest()
+    return hashlib.sha256(
+        np.ascontiguousarray(jax.random.key_data(array) if is_key else array).view(np.uint8).data
+    ).digest()
 
 
 def _describe(value: Any) -> Iterator[Any]:

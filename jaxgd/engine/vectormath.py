@@ -74,7 +74,7 @@ def log1p(x: jax.Array) -> jax.Array:
         k = lax.bitcast_convert_type(biased | _SHIFT_BITS, np.float64) - _EXPONENT_SHIFT
         f = jnp.where(k == 0, x, lax.bitcast_convert_type(bits - (biased << 52) + _ONE_BITS, np.float64) - 1)
         s = f / (2 + f)
-        series = reduce(lambda total, odd: total * (s * s) + 2 / odd, range(19, 0, -2), 2 / 21)
+        series = reduce(lambda total, odd: total * (s * s) + 2 / odd, range(19, 0, -2), jnp.full_like(s, 2 / 21))
         beyond = jnp.where(x == -1, -np.inf, jnp.where(x > 0, np.inf, np.nan))
         return jnp.where((x > -1) & (x < np.inf), k * math.log(2) + s * series, beyond)
 
@@ -106,4 +106,5 @@ def rsqrt(x: jax.Array) -> jax.Array:
 def replacement(primitive: str) -> Callable[[jax.Array], jax.Array] | None:
     roots = {} if _has_vector_rsqrt() else {"sqrt": sqrt, "rsqrt": rsqrt}
     alone = {function.__name__: partial(_in_own_loop, function) for function in (lax.exp, lax.log)}
-    return {"logistic": sigmoid, "tanh": tanh, "log1p": log1p, **alone, **roots}.get(primitive)
+    own: dict[str, Callable[..., jax.Array]] = {"logistic": sigmoid, "tanh": tanh, "log1p": log1p, **alone, **roots}
+    return own.get(primitive)

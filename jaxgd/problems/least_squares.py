@@ -87,7 +87,7 @@ def _solve(reduction: str, problem: Problem) -> Solution:
     size, factor = problem.layout.size, _factor(reduction, problem)
     if l2 := problem.numbers.get("l2"):
         penalty = np.sqrt(l2) * np.eye(size, size + 1)[int("b" in problem.init) :]
-        factor = np.linalg.qr(np.vstack([factor, penalty]), mode="r")
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, penalty]), mode="r"))
     design, target = factor[:, :size], factor[:, size]
     linear.bowls[problem] = linear.Bowl(np.sqrt(2) * design, np.sqrt(2) * design)
     basis, null = linear.whitening(design)

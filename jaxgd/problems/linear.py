@@ -104,8 +104,8 @@ def triangular_factor(intercept: bool, *columns: np.ndarray) -> np.ndarray:
             chunk = side_by_side(intercept, *(column[rows] for column in columns))
             if len(chunk) % _FACTOR_ROWS == 0 and 4 * width < _FACTOR_ROWS:
                 # LAPACK is several times faster on many short matrices than on one tall one.
-                chunk = np.linalg.qr(chunk.reshape(-1, _FACTOR_ROWS, width), mode="r").reshape(-1, width)
-            factor = np.linalg.qr(np.vstack([factor, chunk]), mode="r")
+                chunk = np.asarray(np.linalg.qr(chunk.reshape(-1, _FACTOR_ROWS, width), mode="r")).reshape(-1, width)
+            factor = np.asarray(np.linalg.qr(np.vstack([factor, chunk]), mode="r"))
     return factor
 
 

@@ -1,5 +1,7 @@
 import csv
 import html
+import subprocess
+import sys
 from pathlib import Path
 
 import chex
@@ -62,6 +64,7 @@ def test_json_and_predictions_agree_with_numpy(frame):
     assert (fit["target"], fit["features"], fit["rows"]) == ("price", [AREA, "town[Chur]"], 80)
     chex.assert_trees_all_close(flat(fit["params"]), flat(fit["optimum"]["params"]), best, rtol=1e-9, atol=0)
     found = as_json("predict", "results/flats", "gaps.csv")
+    assert found["notes"][-1].startswith("No prediction on 2 rows of 80")
     assert found["rows"] == list(range(2, 82))
     expected = np.where(np.isin(np.arange(80), [3, 4]), np.nan, x @ best)  # the third gap is in the target
     chex.assert_trees_all_close(np.array(found["predictions"], float), expected, rtol=1e-9, atol=0)
@@ -78,6 +81,14 @@ def test_predicted_text_stays_text_and_no_file_is_replaced():
     before = Path("flats.csv").read_bytes()
     assert jaxgd("predict", "results/sales", "flats.csv", "--out", "flats.csv").exit_code == 2
     assert Path("flats.csv").read_bytes() == before
+
+
+def test_predicting_needs_no_jax():
+    as_json("fit", "flats.csv", "--no-report")
+    command = [sys.executable, "-X", "importtime", "-m", "jaxgd", "predict", "results/flats", "flats.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == 81
+    assert {"pyarrow", "jax", "pandas"} & set(done.stderr.split()) == {"pyarrow"}
 
 
 def test_another_fit_gets_another_folder():
@@ -98,6 +109,7 @@ def test_another_fit_gets_another_folder():
         (["fit", "flats.csv", "--l2", "nan"], "l2 must be finite"),
         (["fit", "flats.csv", "--steps", "-1"], "steps"),
         (["predict", ".", "flats.csv"], "give the folder that `jaxgd fit` wrote"),
+        (["predict", "flats.csv", "."], "flats.csv is a file; give the folder that `jaxgd fit` wrote, and then"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(arguments, message):

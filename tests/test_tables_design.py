@@ -113,6 +113,25 @@ def test_categories_keep_their_letter_case_on_request():
     assert design(read(columns, categories="gene")).features == ["gene[Aa]", "gene[aa]", "gene[bb]"]
 
 
+@pytest.mark.parametrize(
+    ("towns", "name"),
+    [(["köln", "KÖLN", "KÖLN"], "KÖLN"), (["köln", "KÖLN", "Köln"], "Köln"), (["Bad  Ems", "Bad Ems"], "Bad Ems")],
+)
+def test_a_label_has_its_commonest_or_else_its_tidiest_spelling(towns, name):
+    towns = [*towns, "Aachen"] * 2
+    assert design(read({"town": towns, "y": range(len(towns))})).features == [f"town[{name}]"]
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ", "%d %b %Y", "%B %d, %Y", "%H:%M"]
+)
+def test_dates_are_called_dates(form):
+    days = pd.date_range("2024-01-25", periods=12, freq="25h").strftime(form)
+    table = read({"day": days, "who": [f"case {n}" for n in range(12)], "x": range(12), "y": range(12)})
+    assert "'day' (dates or times); to use them" in (notes := " ".join(design(table).notes))
+    assert "'who' (free text)" in notes
+
+
 def test_formula_terms(frame):
     made = design(read(frame), formula="log(y) ~ I(`a b`^2) + C(C) - 1")
     assert (made.target, made.intercept, made.features[:2]) == ("log(y)", False, ["I(a b ** 2)", "C(C)[1]"])

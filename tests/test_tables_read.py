@@ -1,5 +1,6 @@
 """Files as people save them give the same arrays as a clean one, or a message that names the cause."""
 
+import datetime
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxgd.errors import InputError
-from jaxgd.tables import design, read, sources
+from jaxgd.tables import design, read
 
 X = np.array([[1.75, 1200.5], [-1.62, 980.25], [1.8, 1500.75], [1.55, 2100.5], [1.234, 1320.125]])
 Y = np.array([3.0, 1.0, 4.0, 1.0, 5.0])
@@ -169,7 +170,7 @@ def test_unreadable_paths(tmp_path, load, monkeypatch):
     for path in (tmp_path, tmp_path / "absent.csv"):
         with pytest.raises(InputError, match="check the path"):
             read(path)
-    monkeypatch.setattr(sources, "MAX_BYTES", 10)
+    monkeypatch.setattr("jaxgd.tables.table.MAX_BYTES", 10)
     with pytest.raises(InputError, match="limit"):
         load(text())
 
@@ -187,6 +188,22 @@ def test_workbook(tmp_path):
     assert design(read(path, sheet=2, decimal=",")).x[:, 0].tolist() == [1.234, 2.5, 3.456]
     with pytest.raises(InputError, match="did you mean 'typed'"):
         read(path, sheet="type")
+
+
+def test_a_workbook_keeps_its_errors_dates_and_whole_numbers(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["day", "ratio", 2019, "y"])
+    for n, ratio in enumerate([0.5, "#N/A", "#DIV/0!", 1.5, 2.5], 1):
+        book.active.append([datetime.date(2024, 1, n), ratio, n, n * n])
+    book.save(path := tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="row 4, column 'ratio': '#DIV/0!' is not a number"):
+        design(read(path, header=True))
+    with pytest.raises(InputError, match="'day': it holds dates"):
+        design(read(path, header=True), features=["2019", "day"])
+    book.active["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(InputError, match="limit"):
+        read(path)
 
 
 def test_tables_in_memory():
@@ -213,12 +230,26 @@ def large():
         lambda t: t.replace(",", ";").replace(".", ",").encode("utf-16"),
         lambda t: t.replace(",", "  ").encode(),
         lambda t: (t + "NA,1,2\n\n").encode("utf-8-sig"),
-        lambda t: (t + " \n# café\n").encode("cp1252"),
+        lambda t: (t + " \n# café\n").encode(),
+        lambda t: ("# 价格\n" + t).encode("gbk"),
     ],
 )
 def test_large_files_are_read_to_the_last_bit(load, large, resave):
     made = design(load(resave(large[1])))
     chex.assert_trees_all_equal(np.column_stack([made.x, made.y]), large[0])
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_letter_may_lie_across_the_end_of_the_beginning(load, shift):
+    content = "a" * shift + "x,town\n" + "1,北京北京北京北京北京北京北京北京北京北京\n" * 20_000
+    assert load(content).columns["town"].labels == ["北京" * 10]
+
+
+def test_a_legacy_letter_far_down_asks_for_the_encoding(load, large):
+    content = (large[1] + "# café\n").encode("cp1252")
+    with pytest.raises(InputError, match="set encoding"):
+        load(content)
+    assert len(load(content, encoding="cp1252")) == 25_000
 
 
 def test_a_stray_word_far_down_is_found(load, large):
@@ -230,7 +261,7 @@ def test_a_clean_file_needs_no_heavy_import(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b,y\n1.5,u,no\n2,v,yes\n3,u,no\nNA,v,no\n")
     code = "import sys, jaxgd.tables as t; t.design(t.read(sys.argv[1])); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True)
-    assert not {"pandas", "formulaic", "openpyxl"} & set(done.stdout.split())
+    assert not {"pandas", "formulaic", "python_calamine"} & set(done.stdout.split())
 
 
 PIECES = [

@@ -1,6 +1,5 @@
 """`jaxgd predict`."""
 
-import io
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -23,22 +22,22 @@ def command(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Apply a saved fit to the rows of another table."""
-    from jaxgd.experiment import fitted, predictions
-    from jaxgd.experiment.results import plain
+    from jaxgd.experiment import predictions
 
     with reading.naming_flags():
-        model, saved = fitted.load(folder)
+        model, saved = predictions.load(folder)
         found = model.predict(file, sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
-    notes = found.notes + [f"The fit did not converge: it is {saved['status']}."] * (saved["status"] != "converged")
+    target, status = saved["target"], saved["status"]
+    notes = found.notes + [f"The fit did not converge: it is {status}."] * (status != "converged")
     if out is not None:
-        predictions.write(predictions.as_columns(found, saved["target"]), out)
+        predictions.write(found, target, out)
     if as_json:
-        fields = {"rows": found.rows, "predictions": found.values, "probabilities": found.probabilities}
-        terminal.print_json(plain({"target": saved["target"], **fields, "notes": notes}))
+        shares = {label: predictions.cells(values) for label, values in found.probabilities.items()}
+        fields = {"rows": found.rows.tolist(), "predictions": predictions.cells(found.values), "probabilities": shares}
+        terminal.print_json({"target": target, **fields, "notes": notes})
         return
     with redirect_stdout(sys.stderr):
         for note in notes + [f"The predictions are in {out}"] * (out is not None):
             terminal.say(reading.with_flags(note))
     if out is None:
-        predictions.write_csv(predictions.as_columns(found, saved["target"]), text := io.StringIO(), "\n")
-        terminal.say(text.getvalue().removesuffix("\n"))
+        terminal.say(predictions.as_csv(found, target).removesuffix("\n"))

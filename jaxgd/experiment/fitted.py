@@ -15,14 +15,13 @@ from jaxgd import storage, usercode
 from jaxgd.errors import InputError
 from jaxgd.experiment import fit_report, folder, report
 from jaxgd.experiment.config import Config
-from jaxgd.experiment.predictions import inert
+from jaxgd.experiment.predictions import SAVED, inert
 from jaxgd.experiment.results import plain
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import Settings, flat
-from jaxgd.fitting import Fit, Model
+from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
 
-SAVED = "fit.json"
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""
 
@@ -131,20 +130,3 @@ def _write_rows(fit: Fit, file: Path) -> None:
     names = [inert(name) for name in (*design.features, design.target)]
     with storage.atomic(file) as temporary:
         pyarrow.csv.write_csv(pa.table([*design.x.T, design.y], names), temporary)
-
-
-def load(home: str | Path) -> tuple[Model, dict[str, Any]]:
-    """The model that `save` wrote, and the fit's summary. A formula in it is code, as in a config."""
-    file = Path(home, SAVED)
-    try:
-        saved = json.loads(file.read_text("utf-8"))
-        if saved["format_version"] > storage.FORMAT_VERSION:
-            raise InputError(f"{file} was written by a later jaxgd; upgrade")
-        params = {name: np.array(saved["params"][name], float) for name in ("b", "w")}
-        return Model(saved["model"], params, saved["classes"], saved["recipe"]), saved
-    except OSError as error:
-        raise InputError(f"{file}: cannot read it ({error.strerror}); give the folder that `jaxgd fit` wrote") from None
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is not a saved fit ({error!r}); run `jaxgd fit` again") from None

@@ -1,19 +1,41 @@
-"""Predictions as CSV or as a workbook, in which the user's text stays text."""
+"""A saved fit, loaded without JAX, and its predictions as CSV or a workbook in which the user's text stays text."""
 
 import csv
 import io
+import json
 import os
 import re
+from functools import cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+import numpy as np
 
 from jaxgd import storage
 from jaxgd.errors import InputError
-from jaxgd.experiment.results import plain
-from jaxgd.fitting import Predictions
+from jaxgd.tables.model import Model, Predictions
 
+SAVED = "fit.json"
 _FORMULA = re.compile(r"\s*[=@＝＠＋－]|\s*[-+](?!\d+(\.\d+)?$)|[\t\r]")
 _SHEET_ROWS = 2**20 - 1
+
+
+def load(home: Path) -> tuple[Model, dict[str, Any]]:
+    """The model that `fitted.save` wrote, and the fit's summary. A formula in it is code, as in a config."""
+    file = home / SAVED
+    try:
+        saved = json.loads(file.read_text("utf-8"))
+        if saved["format_version"] > storage.FORMAT_VERSION:
+            raise InputError(f"{file} was written by a later jaxgd; upgrade")
+        params = {name: np.array(saved["params"][name], float) for name in ("b", "w")}
+        return Model(saved["model"], params, saved["classes"], saved["recipe"]), saved
+    except OSError as error:
+        cause = f"{home} is a file" if os.path.isfile(home) else f"{file}: cannot read it ({error.strerror})"
+        raise InputError(f"{cause}; give the folder that `jaxgd fit` wrote, and then the table") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is not a saved fit ({error!r}); run `jaxgd fit` again") from None
 
 
 def inert(cell: Any) -> Any:
@@ -25,21 +47,32 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def as_columns(found: Predictions, target: str) -> dict[str, list[Any]]:
+def cells(values: np.ndarray) -> list[Any]:
+    """As JSON and spreadsheets hold them, with None for a number that is not finite."""
+    return (values if values.dtype == object else np.where(np.isfinite(values), values.astype(object), None)).tolist()
+
+
+def _columns(found: Predictions, target: str) -> dict[str, np.ndarray]:
     shares = {f"probability of {label}": values for label, values in found.probabilities.items()}
-    return plain({"row": found.rows, f"predicted {target}": found.values, **shares})
+    return {"row": found.rows, f"predicted {target}": found.values, **shares}
 
 
-def write_csv(columns: dict[str, list[Any]], stream: TextIO, line_end: str = "\r\n") -> None:
+def as_csv(found: Predictions, target: str) -> str:
+    columns, text = _columns(found, target), io.StringIO()
+    safe = (map(cache(inert), values) if values.dtype == object else cells(values) for values in columns.values())
     # Text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside it.
-    writer = csv.writer(stream, lineterminator=line_end, quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows(zip(*(map(inert, values) for values in columns.values()), strict=True))
+    writer.writerows(zip(*safe, strict=True))
+    return text.getvalue()
 
 
-def write(columns: dict[str, list[Any]], file: Path) -> None:
+def write(found: Predictions, target: str, file: Path) -> None:
     """As a workbook if the name ends in .xlsx. A file that holds anything else is never replaced."""
-    content = _workbook(columns) if file.suffix.lower() == ".xlsx" else _text(columns)
+    if file.suffix.lower() == ".xlsx":
+        content = _workbook(_columns(found, target))
+    else:
+        content = as_csv(found, target).encode("utf-8-sig")  # without the mark, Excel reads a legacy encoding
     try:
         if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == content):
             raise InputError(f"{file} exists already; remove it, or choose another file with --out")
@@ -49,12 +82,7 @@ def write(columns: dict[str, list[Any]], file: Path) -> None:
         raise InputError(f"cannot write {file} ({error.strerror or error}); choose another file with --out") from None
 
 
-def _text(columns: dict[str, list[Any]]) -> bytes:
-    write_csv(columns, text := io.StringIO())
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel reads a legacy encoding
-
-
-def _workbook(columns: dict[str, list[Any]]) -> bytes:
+def _workbook(columns: dict[str, np.ndarray]) -> bytes:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -69,7 +97,7 @@ def _workbook(columns: dict[str, list[Any]]) -> bytes:
             value.data_type = "s"
         return value
 
-    for row in (columns, *zip(*columns.values(), strict=True)):
+    for row in (columns, *zip(*map(cells, columns.values()), strict=True)):
         sheet.append([typed(value) for value in row])
     book.save(content := io.BytesIO())
     return content.getvalue()

@@ -15,12 +15,12 @@ from jaxgd.engine.execute import Progress
 from jaxgd.errors import InputError
 from jaxgd.fitting import statistics
 from jaxgd.fitting.explaining import distance, explained
-from jaxgd.fitting.model import Model, Predictions, as_columns
 from jaxgd.fitting.tuning import Tuner, Tuning
 from jaxgd.fitting.units import in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
 from jaxgd.problems.problem import Optimum
+from jaxgd.tables.model import Model, Predictions, as_columns
 
 MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
 _LARGEST = 1e100  # so that sums of squares neither overflow nor vanish

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxgd.fitting.model import Model
 from jaxgd.names import Tree
 from jaxgd.problems import Problem, linear
+from jaxgd.tables.model import Model
 
 
 def standard_errors(problem: Problem) -> Tree:

@@ -10,6 +10,7 @@ from jaxgd.tables.table import Column, Table, fold, listed
 
 MODELS = ("least_squares", "logistic", "softmax")
 MAX_LEVELS = 1000
+DATES = "dates or times"
 
 _FEW_LEVELS = 100
 _POSITIVE = {"yes", "y", "true", "t", "+", "positive", "pos", "ja", "oui", "si", "sí", "wahr", "是", "да"}
@@ -17,16 +18,21 @@ _ROW_NAME = re.compile(
     r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
     r"|.*[a-z]I[dD]|序号|编号|序號|編號"
 )
+_DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}(-\d\d|年.*)|(\d\d?\.?[- ])?[^\W\d]{3,9}\.?[- ](\d\d?,? )?\d{4}"
+_DATE = re.compile(rf"({_DAY})?([ T]?\d\d?:\d\d.*)?")
 
 
-def is_free_text(table: Table, name: str) -> bool:
-    """Whether a column's labels are too many, or repeat too seldom, to be categories."""
+def unlike_categories(table: Table, name: str) -> str | None:
+    """What a column holds if its labels are too many, or repeat too seldom, to be categories."""
     column = table.columns[name]
     if column.labels is None or column.stray is not None or name in table.categories:
-        return False
+        return None
     tally = column.tally()
     distinct, cells = len(set(map(fold, tally))), tally.total()
-    return distinct > min(_FEW_LEVELS, max(cells / 2, 5)) or distinct == cells > 2
+    if distinct > min(_FEW_LEVELS, max(cells / 2, 5)) or distinct == cells > 2:
+        first = list(tally)[:_FEW_LEVELS]
+        return DATES if 2 * sum(bool(_DATE.fullmatch(label)) for label in first) > len(first) else "free text"
+    return None
 
 
 def _numbers_the_rows(table: Table, name: str) -> bool:
@@ -53,20 +59,22 @@ def useful_columns(table: Table, names: list[str], notes: list[str]) -> list[str
             unfit.setdefault("mostly empty", []).append(name)
         elif _numbers_the_rows(table, name):
             unfit.setdefault("row numbers", []).append(name)
-        elif is_free_text(table, name):
-            unfit.setdefault("free text", []).append(name)
+        elif kind := unlike_categories(table, name):
+            unfit.setdefault(kind, []).append(name)
         elif name not in table.categories and is_constant(table.columns[name]):
             unfit.setdefault("constant", []).append(name)
-    notes += [f"Left out {listed(out)} ({why}); set features to choose." for why, out in unfit.items()]
+    mends = {DATES: "to use them, give them as numbers, such as days since the first"}
+    for why, out in unfit.items():
+        notes.append(f"Left out {listed(out)} ({why}); {mends.get(why, 'set features to choose')}.")
     left_out = {name for out in unfit.values() for name in out}
     return [name for name in names if name not in left_out]
 
 
 def levels(table: Table, name: str, column: Column, notes: list[str]) -> list[str]:
-    """A column's labels in order, the baseline first. Of spellings that differ in case, the commonest."""
+    """A column's labels in order, the baseline first. Each has its commonest spelling, and of equals the tidiest."""
     tally = column.tally()
     spellings: dict[str, list[str]] = {}
-    for label, _ in tally.most_common():
+    for label in sorted(tally, key=lambda x: (-tally[x], len(x), x.islower(), x.isupper(), x)):
         spellings.setdefault(label if name in table.categories else fold(label), []).append(label)
     if len(spellings) > MAX_LEVELS:
         message = f"it has {len(spellings):,} categories and the limit is {MAX_LEVELS:,}; group them"

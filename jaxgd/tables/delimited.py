@@ -19,11 +19,16 @@ from jaxgd.tables.table import Column, Table, check_size, counted, unique_names
 
 HEAD_BYTES = 2**20
 
+_TRUSTED_ROWS = 200
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|合计|总计|合計|總計|平均):?", re.I)
 
 
-def _open(content: Path | bytes) -> pa.NativeFile:
-    return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(str(content))
+def _whole(content: Path | bytes) -> str:
+    return (content.read_bytes() if isinstance(content, Path) else content).decode("utf-8-sig")
+
+
+def _encoded(text: str) -> bytes:
+    return text.lstrip("\ufeff").encode() + b"\n"  # Arrow cannot skip a line that has no end
 
 
 def _head(content: Path | bytes) -> bytes:
@@ -31,6 +36,10 @@ def _head(content: Path | bytes) -> bytes:
     with _open(content) as stream:
         head = stream.read(HEAD_BYTES)
     return head if len(head) < HEAD_BYTES else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+
+
+def _open(content: Path | bytes) -> pa.NativeFile:
+    return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(str(content))
 
 
 def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: str = ".") -> tuple[pa.Table, np.ndarray]:
@@ -52,7 +61,7 @@ def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: st
                     delimiter=layout.delimiter,
                     newlines_in_values=len(numeric) < len(names),
                     ignore_empty_lines=False,
-                    invalid_row_handler=set_aside if isinstance(content, bytes) and not numeric else None,
+                    invalid_row_handler=None if numeric else set_aside,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types={name: pa.float64() if name in numeric else pa.string() for name in names},
@@ -72,19 +81,19 @@ def _parse_numbers(
     content: Path | bytes, layout: Layout, decimal: str | None, usual: str | None
 ) -> tuple[pa.Table, np.ndarray, str]:
     """The fast way: trust the first rows to show the decimal mark and which columns are plain numbers."""
-    head = _parse(_head(content), layout, set())[0].slice(0, 200)
-    sample = {name: Cells(head[name]) for name in head.column_names}
-    decimal = decimal or decimal_mark(sample.items(), usual) or ("." if layout.delimiter == "," else None)
-    if decimal is None and not any(pc.any(pc.match_substring(text, ",")).as_py() for text in head.columns):
-        decimal = usual
-    if decimal is None:
-        raise InputError("the first rows do not show the decimal mark")
-    plain = re.compile(rf"[-+\d{decimal}eE ]*\d *")
-    numeric = {
-        name
-        for name, cells in sample.items()
-        if cells.numeric and all(plain.fullmatch(cell) or cell in MISSING for cell in head[name].to_pylist())
-    }
+    head = _parse(_head(content), layout, set())[0].slice(0, _TRUSTED_ROWS)
+    sample = {name: set(cells).difference(MISSING) for name, cells in head.to_pydict().items()}
+
+    def plain(mark: str) -> set[str]:
+        number = re.compile(rf" *[-+]?[{mark}\d]*\d([eE][-+]?\d+)? *")
+        return {name for name, cells in sample.items() if cells and all(map(number.fullmatch, cells))}
+
+    if decimal is None and not (usual and len(plain(usual)) == len(sample)):
+        decimal = decimal_mark(((name, Cells(head[name])) for name in sample), usual)
+    has_commas = layout.delimiter != "," and any("," in cell for cells in sample.values() for cell in cells)
+    decimal = decimal or (None if has_commas else usual)
+    if decimal is None or not (numeric := plain(decimal)):
+        raise InputError("the first rows do not show plain numbers")
     return *_parse(content, layout, numeric, decimal), decimal
 
 
@@ -109,21 +118,22 @@ def _ends_in_total(cells: pa.Table, last: int) -> bool:
 
 
 def parse_table(
-    source: str, content: Path | bytes, delimiter: str | None, header: bool | None, decimal: str | None
+    source: str, text: Path | str, delimiter: str | None, header: bool | None, decimal: str | None
 ) -> Table:
-    """The table in UTF-8 `content`. Given a path, it streams the file."""
+    """The table in `text`, which may be a file in UTF-8. A long file of plain numbers is streamed."""
+    content = text if isinstance(text, Path) else _encoded(text)
     head = _head(content)
     layout = find_layout(head.decode("utf-8-sig"), delimiter, header, decimal)
     if layout.delimiter == " " or f'{layout.delimiter} "'.encode() in head:
-        text = (content if isinstance(content, bytes) else content.read_bytes()).decode("utf-8-sig")
-        text = single_spaced(text) if layout.delimiter == " " else text
-        content = re.sub(f'(?<={re.escape(layout.delimiter)}) +"(?=[^"]*\\w)', '"', text).encode() + b"\n"
+        text = single_spaced(_whole(content)) if layout.delimiter == " " else _whole(content)
+        content = _encoded(re.sub(f'(?<={re.escape(layout.delimiter)}) +"(?=[^"]*\\w)', '"', text))
     usual = None if layout.delimiter == ";" else "."
     cells = None
     if len(head) > HEAD_BYTES // 2:
         with suppress(pa.ArrowInvalid, InputError):
             cells, rows, decimal = _parse_numbers(content, layout, decimal, usual)
     if cells is None:
+        content = _encoded(_whole(content)) if isinstance(content, Path) else content
         cells, rows = _parse(content, layout, set())
     check_size("it", len(cells), cells.num_columns)
 

@@ -68,7 +68,7 @@ def design(
     if features is not None or right:
         _check_inputs(table, inputs, outcome, right)
 
-    used = complete_rows(table, list(dict.fromkeys(inputs + outcome)), table.categories, missing, notes)
+    used = complete_rows(table, list(dict.fromkeys(inputs + outcome)), table.categories, missing, notes, "Dropped")
     labelled = [name for name in inputs if used.columns[name].labels is not None or name in table.categories]
     levels = dict.fromkeys(inputs) | {x: choices.levels(used, x, used.columns[x], notes) for x in labelled}
     columns = coded_columns(used, levels)
@@ -112,17 +112,19 @@ def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:
         empty = np.isnan(table.columns[name].values).mean()
         if empty == 1 or (guessed and empty > 0.5):
             raise table.error("the target is mostly empty; set target to the column to predict", column=name)
-        if choices.is_free_text(table, name):
+        if kind := choices.unlike_categories(table, name):
             mend = "set target to the column to predict, or list this one in categories"
-            raise table.error(f"the target is free text, not numbers or a few classes; {mend}", column=name)
+            raise table.error(f"the target holds {kind}, not numbers or a few classes; {mend}", column=name)
 
 
 def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: str) -> None:
     for name in inputs:
         if [name] == outcome:
             raise table.error("the target cannot also be a feature; set target to another column", column=name)
-        if choices.is_free_text(table, name) and f"C(_c{table.names.index(name)}_" not in terms:
-            raise table.error("it is free text; leave it out, or list it in categories", column=name)
+        if (kind := choices.unlike_categories(table, name)) and f"C(_c{table.names.index(name)}_" not in terms:
+            raise table.error(
+                f"it holds {kind}; leave it out, give it as numbers, or list it in categories", column=name
+            )
 
 
 def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> Column:

@@ -23,8 +23,10 @@ class Inputs:
     notes: list[str]
 
 
-def complete_rows(table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str]) -> Table:
-    """The columns `names`, checked, without the rows where one of them is missing."""
+def complete_rows(
+    table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str], fate: str
+) -> Table:
+    """The columns `names`, checked, without the rows where one of them is missing. A note tells their `fate`."""
     if missing not in ("drop", "error"):
         raise unknown("value of missing", missing, ["drop", "error"])
     gaps, gappy = np.zeros(len(table), bool), []
@@ -45,7 +47,7 @@ def complete_rows(table: Table, names: list[str], labelled: Collection[str], mis
         raise table.error(f"every row lacks a value in {listed(gappy)}; fill them in, or use other columns")
     if gappy:
         notes.append(
-            f"Dropped {counted(int(gaps.sum()), 'row')} of {len(table):,} for missing values in "
+            f"{fate} {counted(int(gaps.sum()), 'row')} of {len(table):,}, for missing values in "
             f"{listed(gappy)}: {listed(table.rows[gaps][:9].tolist())}."
         )
     kept = ~gaps if gappy else slice(None)
@@ -118,7 +120,7 @@ def apply_recipe(recipe: Recipe, table: Table, *, missing: str = "drop") -> Inpu
     notes = list(table.notes)
     inputs = recipe["inputs"]
     labelled = [name for name, levels in inputs.items() if levels is not None]
-    table = complete_rows(_line_up(recipe, table), list(inputs), labelled, missing, notes)
+    table = complete_rows(_line_up(recipe, table), list(inputs), labelled, missing, notes, "No prediction on")
     columns = coded_columns(table, inputs)
     if recipe["formula"]:
         return Inputs(formulas.replay(recipe["formula"], table, columns), table.rows, notes)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxgd.errors import InputError, unknown
 
+MAX_BYTES = 4 * 10**9
 MAX_COLUMNS = 10_000
 MAX_CELLS = 500_000_000
 
@@ -17,8 +18,8 @@ Keys = Key | Sequence[Key]
 
 
 def fold(text: str) -> str:
-    """The same string for spellings that differ only in letter case or Unicode form."""
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+    """The same string for spellings that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def counted(n: int, noun: str) -> str:
@@ -28,6 +29,11 @@ def counted(n: int, noun: str) -> str:
 def listed(items: Iterable[object], most: int = 8) -> str:
     shown = [repr(item) for item in items]
     return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"it holds {size / 1e9:.1f} GB and the limit is {MAX_BYTES / 1e9:g} GB; use fewer rows")
 
 
 def check_size(what: str, rows: int, columns: int) -> None:

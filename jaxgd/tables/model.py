@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd import tables
 from jaxgd.errors import InputError
+from jaxgd.tables.recipes import Recipe, apply_recipe
+from jaxgd.tables.sources import read
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Model:
     kind: str
     params: dict[str, np.ndarray]  # `w` has a row for each feature; softmax has a column for each class but the first
     classes: list[str]
-    recipe: dict[str, Any]
+    recipe: Recipe
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """A number for each row, or a logit for each row and class."""
@@ -32,11 +33,11 @@ class Model:
         return values if self.kind == "least_squares" else np.column_stack([np.zeros(len(x)), values])
 
     def predict(self, source: Any, **reading: Any) -> Predictions:
-        """For a path, a data frame, a dict of columns or an array. The keywords are those of `tables.read`."""
+        """For a path, a data frame, a dict of columns or an array. The keywords are those of `read`."""
         if not all(np.isfinite(leaf).all() for leaf in self.params.values()):
             raise InputError("the fit diverged, so it predicts nothing; fit again with a smaller step size")
-        table = tables.read(as_columns(source), **reading)
-        inputs = tables.apply_recipe(self.recipe, table)
+        table = read(as_columns(source), **reading)
+        inputs = apply_recipe(self.recipe, table)
         outputs, places = self.outputs(inputs.x), np.searchsorted(table.rows, inputs.rows)
 
         def in_place(values: np.ndarray, blank: Any = np.nan) -> np.ndarray:

@@ -44,6 +44,11 @@ class Standing:
     def median(self) -> float:
         return float(np.median(self.scores))
 
+    @property
+    def tuned(self) -> str:
+        """The settings, rounded for reading."""
+        return ", ".join(f"{key}={_short(value)}" for key, value in self.settings.items())
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
@@ -92,7 +97,7 @@ class Comparison:
                 *(float(f"{score:.4g}") for score in (one.median, one.scores.min(), one.scores.max())),
                 round(one.evaluations),
                 one.trials,
-                ", ".join(f"{key}={_short(value)}" for key, value in one.settings.items()),
+                one.tuned,
             ]
             for one in self.standings
         ]
@@ -102,7 +107,10 @@ class Comparison:
         return html_table(*self.table()) + "".join(f"<p>{escape(note)}</p>" for note in [self.terms, *self.notes])
 
     def __repr__(self) -> str:
-        ranks = [f"{one.name}: median {self.by} {one.median:.6g} with {one.settings}" for one in self.standings]
+        ranks = [
+            f"{one.name}: median {self.by} {one.median:.6g}" + f" with {one.tuned}" * bool(one.settings)
+            for one in self.standings
+        ]
         return "\n".join(ranks + self.notes)
 
 
@@ -111,16 +119,30 @@ def _short(value: Any) -> str:
 
 
 def compare(
-    problem: Problem, optimizers: Mapping[str, Mapping[str, Any]], *, progress: Progress | None = None, **options: Any
+    problem: Problem,
+    optimizers: Mapping[str, Mapping[str, Any]],
+    *,
+    steps: int,
+    progress: Progress | None = None,
+    **options: Any,
 ) -> Comparison:
-    """Tune each optimizer over its ranges, and rank them. The options are those of `prepare_comparison`.
+    """Tune each optimizer over its ranges, and rank them by the median over seeds.
+
+    Args:
+        problem: what to minimise.
+        optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
+            the optimizer, unless its settings hold an `optimizer`.
+        steps: how many steps each run takes.
+        progress: called with the share of the work that is done.
+        options: `budget`, the most trials of each optimizer (32); `seeds` for each trial (5); `by` and `highest`,
+            as for `best`; and those of `sweep`, such as `init`, `batch_size`, `tolerance` and `metrics`.
 
     >>> from jaxgd import quadratic
     >>> rates = {"learning_rate": {"log": [1e-4, 1e-2]}}
     >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
     ["gd's best learning_rate, 0.01, is at the high edge of its range; widen the range."]
     """
-    return prepare_comparison(problem, optimizers, **options)(progress)
+    return prepare_comparison(problem, optimizers, steps=steps, **options)(progress)
 
 
 def prepare_comparison(
@@ -136,11 +158,9 @@ def prepare_comparison(
     stores: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Callable[[Progress | None], Comparison]:
-    """Check everything now, and give the function that does the work.
-
-    Each name maps to settings as `sweep` takes them, and is the optimizer unless they hold an `optimizer`. Each
-    gets at most `budget` trials, on `seeds` seeds. `stores` gives each a file; other options are `sweep`'s.
-    """
+    """Check the arguments of `compare` now, and give the function that does the work. `stores` gives each a file."""
+    for name in options.keys() & {"store", "points", "sample"}:
+        raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
     if not isinstance(optimizers, Mapping) or not optimizers:
         raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
     seeds, seed = space.whole("seeds", seeds, 1, 1000), space.whole("seed", seed)

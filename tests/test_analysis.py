@@ -32,7 +32,7 @@ def test_curvature_in_wild_units_and_along_flat_directions():
 
 def test_curvature_along_a_run():
     run = descend(Problem(lambda p: p**4, 1.0), gd(0.01), steps=100)
-    found = curvature(run, along=5)
+    found = curvature(run, samples=5)
     assert found.steps.tolist() == [0, 25, 50, 75, 100]
     chex.assert_trees_all_close(found.largest, 12 * run.path[::25] ** 2, rtol=1e-12)
 

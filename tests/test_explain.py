@@ -17,6 +17,8 @@ LESSON = jaxgd.least_squares(
 START = {"b": -120, "w": -4}
 X = np.random.default_rng(0).normal(size=(40, 2))
 MARKED = np.column_stack([X[:, 0], np.arange(40) < 8])
+BOWL = jaxgd.quadratic([1, 100])
+LASSO = Problem(lambda w: jnp.sum((w - jnp.array([3, 0.2])) ** 2 + jnp.abs(w)), np.ones(2))
 PARTLY = np.maximum(MARKED[:, 1], X[:, 1] > 0)
 
 
@@ -99,6 +101,20 @@ def test_no_single_answer_is_named(problem, degeneracy, phrase):
         (Problem(lambda p: jnp.maximum(p, 0), -1.0), gd(0.1), {}, "plateau", None),
         (Problem(jnp.log, -1.0), gd(0.1), {}, "at the start", None),
         (Problem(jnp.sqrt, 1.0), gd(0.1), {}, "not defined", None),
+        (Problem(jnp.linalg.norm, np.zeros(2)), gd(0.1), {}, "gradient there is not finite", None),
+        (LASSO, gd(0.01), {}, "has a kink", "decay"),
+        (BOWL, "adam", {"settings": {"learning_rate": 1e-5}}, "because the step size is now only", "raise_step"),
+        (BOWL, "sgd", {"settings": {"learning_rate": 1e-3, "momentum": 1}}, "never die down", "momentum"),
+        (BOWL, optax.chain(optax.clip(1e-3), optax.sgd(0.01)), {}, "clips its step", "momentum"),
+        (jaxgd.rosenbrock(), optax.sgd(optax.cosine_decay_schedule(1e-3, 400)), {}, "would change nothing", None),
+        (LESSON, gd(1e-10), {"batch_size": 5}, "not yet what holds it back", "raise_step"),
+        (
+            Problem(lambda p: (p[0] * p[1] - 1) ** 2 + p @ p / 9, np.full(2, 1e-9)),
+            gd(0.01),
+            {},
+            "not yet in",
+            "carry_on",
+        ),
         (jaxgd.himmelblau(), gd(0.01), {}, "local", None),
     ],
 )
@@ -133,6 +149,18 @@ def test_more_steps_are_counted_from_where_the_run_stands():
     total = next(advice.steps for advice in found.advice if advice.action == "more_steps")
     assert found.prediction.steps_needed < total - run.steps < 4 * found.prediction.steps_needed
     assert "more_steps" in followed(run)
+
+
+def test_a_schedule_that_ends_where_it_began_is_not_taken_for_a_constant():
+    schedule = optax.warmup_cosine_decay_schedule(1e-4, 0.01, 50, 400, 1e-4)
+    found = jaxgd.predict(descend(BOWL, optax.sgd(schedule), steps=100))
+    assert (found.kind, found.excess) == ("frozen", pytest.approx(float(schedule(100)) * 100 / 2, rel=1e-4))
+
+
+def test_a_run_that_rounding_stopped_is_promised_no_further_progress():
+    run = descend(jaxgd.quadratic([1, 100], optimum=3), gd(0.01), steps=1500, tolerance=1e-7, dtype="float32")
+    assert run.reason == "stalled" and "more steps" not in str(explain(run))
+    assert "float64" in followed(run)
 
 
 def test_only_a_built_optimizer_is_told_how_to_get_advice_on_its_step_size():

@@ -203,7 +203,7 @@ from jaxgd import figures
 scenes = [figures.load_scene(f"{index}.npz") for index in range(3)]
 assert figures.available() and "matplotlib" not in sys.modules
 for index, scene in enumerate(scenes):
-    figures.save(scene, f"{index}.png")
+    figures.draw(scene, file=f"{index}.png")
 assert not {"jax", "xarray", "pandas", "matplotlib.pyplot"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
@@ -238,6 +238,7 @@ def test_runs_that_never_move_or_overflow_at_once_are_drawn(name):
         (lambda: figures.contour(lesson(1), window={"b": [1, 0]}), r"\[low, high\]"),
         (lambda: figures.contour([lesson(1), descend(jaxgd.least_squares(X, -Y, "sum"), gd(0), steps=0)]), "different"),
         (lambda: figures.loss(momentum_map()), "takes a run"),
+        (lambda: figures.explore(LESSON, step=9, figure=Figure()), "did you mean 'steps'"),
         (lambda: figures.phase(lesson(1)), "takes the table"),
         (lambda: figures.final_loss(momentum_map()), "use select"),
         (lambda: figures.loss(lesson(1), file="loss.jpeg"), "png, svg, pdf"),
@@ -252,7 +253,7 @@ def test_bad_input_gets_one_message(attempt, message):
 def test_the_explorer_follows_the_mouse_without_compiling(monkeypatch):
     canvas = FigureCanvasAgg(Figure((10.5, 5.6)))
     given = {
-        "gd": {"optimizer": "gd", "learning_rate": 1e-6},
+        "gd": {"learning_rate": 1e-6},
         "heavy": {"optimizer": "optax.sgd", "learning_rate": 1e-6, "momentum": 0.9},
     }
     explorer = figures.explore(LESSON, given, steps=100_000, init=START, figure=canvas.figure)
@@ -281,6 +282,41 @@ def test_the_explorer_says_when_there_is_no_display(monkeypatch):
     monkeypatch.setattr(matplotlib, "get_backend", lambda: "agg")
     with pytest.raises(InputError, match="needs a display"):
         figures.explore(LESSON)
+
+
+def test_a_failed_optimizer_does_not_stretch_a_comparison():
+    rates = {"gd": {"learning_rate": 0.01}, "sgd": {"learning_rate": 10}}
+    result = jaxgd.compare(jaxgd.quadratic([1, 25]), rates, steps=300, seeds=1)
+    low, high = drawn(figures.comparison, result).get_xlim()
+    assert result.standings[1].failures and 0 < low < result.winner.median < high < 1
+
+
+def test_sharpness_shows_momentums_own_limit_and_none_for_adam():
+    bowl = jaxgd.quadratic([1, 25])
+    runs = [descend(bowl, "sgd", {"learning_rate": 0.05, "momentum": 0.5}, steps=9)]
+    runs += [descend(bowl, "adam", {"learning_rate": 0.05}, steps=9)]
+    (rule,) = figures.sharpness.scene(runs).content["rules"]
+    chex.assert_trees_all_close(rule["value"], (2 + 2 * 0.5) / 0.05, rtol=1e-6)
+
+
+def test_losses_from_one_factory_share_a_picture_only_if_they_are_equal():
+    def run(centre, dtype="float64"):
+        return descend(jaxgd.Problem(lambda p: ((p - centre) ** 2).sum(), np.zeros(2)), gd(0.1), steps=3, dtype=dtype)
+
+    assert len(figures.contour.scene([run(1.0), run(1.0, "float32")], resolution=4).content["paths"]) == 2
+    with pytest.raises(InputError, match="different problems"):
+        figures.contour.scene([run(1.0), run(2.0)])
+
+
+def test_a_profile_holds_the_steps_that_lie_off_its_curve():
+    run = descend(jaxgd.quadratic([1, 25]), gd(0.01), steps=5)
+    low, high = drawn(figures.profile, run).get_ylim()
+    assert low < 0 < run.losses[0] < high
+
+
+def test_the_explorers_first_step_sizes_are_stable_at_the_minima():
+    explorer = figures.explore(jaxgd.himmelblau(), figure=FigureCanvasAgg(Figure()).figure)
+    assert [explorer.runs[name].status for name in ("gd", "momentum")] == ["converged"] * 2
 
 
 def test_the_window_holds_all_of_a_path_that_swings_wide_and_arrives():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
@@ -36,6 +37,8 @@ class Prediction:
     steps_needed: int | None = None  # more, to come within the tolerance
     condition: float | None = None  # through the preconditioner, without flat directions
     decays: bool = False  # whether it pulls the parameters away from the loss's minimum, as weight decay does
+    rings: bool = False  # whether momentum carries it past the minimum and back
+    clipped_to: float | None = None  # the share of its step that is left where it stands, if clipping takes most
 
 
 @overload
@@ -73,7 +76,7 @@ def _predict(valley: Valley, run: Run) -> Prediction:
     if (response := stepper.linear(group.shared)) is None:
         if run.reason == "overflow":
             raise NoPrediction("the optimizer adapts or follows a schedule, and its state overflowed")
-        response, kind = stepper.frozen(group.shared, run.state.iterate), "frozen"
+        response, kind = stepper.frozen(group.shared, run.state.iterate, valley.gradient(valley.here)), "frozen"
     gains = response.gains[:, 0]
     felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
     is_flat = felt.smallest == 0 and valley.hessian is not None and not valley.only_looks_flat
@@ -94,7 +97,8 @@ def _predict(valley: Valley, run: Run) -> Prediction:
     best = _lowest(radius_at, margin) if margin and knows_slowest else None
     now = float(worst_radius(response, eigenvalues)[0])
     decays = bool(abs(np.linalg.det(response.drift[..., 0])) > 1e-14)
-    arrives = valley.minimum is not None and knows_slowest and now < 1 and not decays
+    clipped_to = response.kept if response.kept < 0.2 else None
+    arrives = valley.minimum is not None and knows_slowest and now < 1 and not decays and not clipped_to
     return Prediction(
         kind,
         at_minimum=valley.minimum is not None,
@@ -103,10 +107,22 @@ def _predict(valley: Valley, run: Run) -> Prediction:
         limit=rate and margin and rate * margin,
         best_learning_rate=rate and best and rate * best,
         best_radius=best and float(radius_at(np.array([best]))[0]),
-        steps_needed=steps_needed(valley, valley.here, response, felt, run.plan.options.bound) if arrives else None,
+        steps_needed=_steps_needed(valley, response, felt, run.plan.options.bound) if arrives else None,
         condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
         decays=decays,
+        rings=bool(np.linalg.eigvals(np.moveaxis(response.change(eigenvalues), -1, 0)).imag.any()),
+        clipped_to=clipped_to,
     )
+
+
+def steepest_stable(run: Run) -> float | None:
+    """The curvature above which the run's optimizer is unstable, if one holds for all its steps and parameters."""
+    group = run.plan.groups[0]
+    with suppress(InputError), np.errstate(all="ignore"):
+        response = Stepper(group.method, run.problem.layout).linear(group.shared)
+        if response is not None and np.all(response.gains == 1):
+            return _last_stable(lambda curvatures: radius(response.change(curvatures)))
+    return None
 
 
 def _last_stable(radius_at: Callable[[np.ndarray], np.ndarray]) -> float | None:
@@ -129,15 +145,15 @@ def _lowest(radius_at: Callable[[np.ndarray], np.ndarray], margin: float) -> flo
     return float(factors[32])
 
 
-def steps_needed(valley: Valley, point: np.ndarray, response: Response, felt: Curvature, bound: float) -> int | None:
-    """From `point`, with each mode's share of the error shrinking by its own radius."""
+def _steps_needed(valley: Valley, response: Response, felt: Curvature, bound: float) -> int | None:
+    """From where the run stands, with each mode's share of the error shrinking by its own radius."""
     moving = felt.eigenvalues > 0
     radii = radius(response.change(felt.eigenvalues[moving]))
     if valley.hessian is None or felt.eigenvectors is None:
-        distances = valley.distance(point) * radii.max() ** _TIMES
+        distances = valley.distance(valley.here) * radii.max() ** _TIMES
     else:
         root, vectors = np.sqrt(response.gains[:, 0]), felt.eigenvectors[:, moving]
-        shares = vectors.T @ np.where(root > 0, (point - valley.centre) / root, 0)
+        shares = vectors.T @ np.where(root > 0, (valley.here - valley.centre) / root, 0)
         errors = (vectors * shares * (root / valley.scale)[:, None]) @ radii[:, None] ** _TIMES
         distances = np.abs(errors).max(axis=0)
     outside = np.flatnonzero(~(distances <= bound))

@@ -10,15 +10,14 @@ import numpy as np
 
 from jaxgd.analysis import spectrum
 from jaxgd.analysis.advice import Advice, moments
-from jaxgd.analysis.prediction import Prediction
-from jaxgd.analysis.valley import Valley
+from jaxgd.analysis.response import ZERO_STEP
+from jaxgd.analysis.symptoms import Symptoms
+from jaxgd.analysis.valley import LINEAR_MODELS
 from jaxgd.analysis.wording import coordinate, count, number, rounded
-from jaxgd.engine.descend import Run
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.options import MOST_STEPS
 from jaxgd.names import join
 
-_LINEAR_MODELS = ("least_squares", "logistic", "softmax")
 _ILL_CONDITIONED = 30
 _SAMPLED_BATCHES = 16
 _ADAGRAD_REHEARSAL = 200
@@ -27,20 +26,21 @@ _ADAGRAD_REHEARSAL = 200
 class Remedies:
     """Each remedy gives its advice only where it applies."""
 
-    def __init__(self, run: Run, valley: Valley, prediction: Prediction) -> None:
-        self.run, self.valley, self.prediction, self.group = run, valley, prediction, run.plan.groups[0]
+    def __init__(self, seen: Symptoms) -> None:
+        self.seen, self.run, self.valley, self.prediction = seen, seen.run, seen.valley, seen.prediction
+        self.group = seen.run.plan.groups[0]
         self.rate = float(self.group.shared.get("learning_rate", 0))
-        # Only on a convex loss does the minimum's neighbourhood speak for the whole way there.
-        self.is_convex = run.problem.kind in _LINEAR_MODELS or valley.is_quadratic
 
     def __iter__(self) -> Iterator[Advice]:
         remedies = [self.penalty]
         if self.run.reason == "saddle":
             remedies += [self.nudge]
-        elif self.run.status != "converged" and 0 < self.steepest < math.inf:
-            remedies += [self.float64, self.step_size, self.safe_step, self.decay]
+        elif self.seen.has_kink:
+            remedies += [self.decay]
+        elif self.run.status != "converged" and not self.seen.has_no_gradient and 0 < self.steepest < math.inf:
+            remedies += [self.float64, self.step_size, self.longer_step, self.safe_step, self.decay]
             is_measured = self.valley.minimum is not None and not self.valley.only_looks_flat
-            if is_measured and self.is_convex and self.shallowest > 0:
+            if is_measured and self.valley.is_convex and self.shallowest > 0:
                 remedies += [self.standardise, self.momentum, self.adagrad, self.more_steps]
             else:
                 remedies += [self.carry_on]
@@ -51,10 +51,11 @@ class Remedies:
     @cached_property
     def steepest(self) -> float:
         """The most curvature that a run may meet. A classifier has its most at 0."""
-        valley, points = self.valley, []
-        if not valley.is_quadratic:
-            points = [0 * valley.start] if self.is_convex else [valley.start, valley.here]
-        others = (valley.curvature_at(point) for point in points if point is not valley.centre)
+        valley, others = self.valley, []
+        if not valley.is_convex:
+            others = [valley.curvature_at(valley.start), valley.curvature_here]
+        elif not valley.is_quadratic:
+            others = [valley.curvature_at(0 * valley.start)]
         # Softmax's bound is up to half the number of classes times its curvature at 0.
         classes = 1 + np.size(self.run.params["w"][0]) if self.run.problem.kind == "softmax" else 2
         return float(np.max([found.largest for found in (valley.curvature, *others)])) * classes / 2
@@ -64,18 +65,6 @@ class Remedies:
         values = self.valley.curvature.eigenvalues
         return float(values[values > 0].min(initial=math.inf) if self.valley.hessian is not None else values[-1])
 
-    @cached_property
-    def is_stuck(self) -> bool:
-        """Whether rounding holds the worst coordinate still, though the optimizer would move it."""
-        if not self.prediction.excess or self.run.status == "diverged" or not self.run.steps:
-            return False
-        rows = [len(self.run.path_steps) // 2 - 1, -1]
-        earlier, end = self.run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], self.run.path))
-        index = self.valley.farthest(end)
-        return bool(
-            earlier[index] == end[index] and self.valley.slopes(end, end)[0][index] and self.run.status == "slow"
-        )
-
     def _steps(self, gain: float, distance: float | None = None, point: np.ndarray | None = None) -> int:
         """Enough steps from `point`, or else the start, when each removes this share of the slowest error."""
         valley, point = self.valley, self.valley.start if point is None else point
@@ -83,15 +72,15 @@ class Remedies:
         distance = np.linalg.norm(error) / valley.scale.min() if distance is None else distance
         steps = math.log(max(distance / self.run.plan.options.bound, 3)) / gain
         if not valley.is_quadratic:  # far out, the slope may be gentler than the minimum's curvature suggests
-            secant = error @ valley.slopes(point, error)[0]
+            secant = error @ valley.gradient(point)
             steps *= 2 * np.fmax(1, error @ valley.slopes(valley.centre, error)[1] / secant)
         return int(rounded(np.fmin(steps + 10, 1e30), up=True))
 
-    def _changed(self, action: str, text: str, **settings: float | str) -> Advice:
+    def _changed(self, action: str, text: str, **settings: float) -> Advice:
         return Advice(action, text, "lower_loss", self.run.plan.options.steps, None, settings, self.group.batch_size)
 
     def penalty(self) -> Iterator[Advice]:
-        if self.valley.degeneracy and self.run.problem.kind in _LINEAR_MODELS and self.steepest > 0:
+        if self.valley.degeneracy and self.run.problem.kind in LINEAR_MODELS and self.steepest > 0:
             l2 = rounded(1e-4 * self._gentlest_weight())
             advice = self._changed("penalty", f"Add a penalty, such as l2 = {number(l2)}, to make one answer best.")
             yield replace(advice, expects="single_minimum", settings={"problem.l2": l2})
@@ -115,7 +104,7 @@ class Remedies:
             yield self._changed("nudge", f"Start off the ridge, with {name} = {number(value, 4)}.", **{name: value})
 
     def float64(self) -> Iterator[Advice]:
-        if self.is_stuck and self.run.plan.options.dtype != np.float64:
+        if self.seen.is_stuck and self.run.plan.options.dtype != np.float64:
             yield self._changed("float64", "Use float64, which keeps such small steps.")
 
     def step_size(self) -> Iterator[Advice]:
@@ -131,12 +120,25 @@ class Remedies:
             longer = f", and take {count(steps)}" * (self.run.status != "diverged")
             advice = self._changed("lower_step", f"Lower the step size to {number(rate)}{longer}.", learning_rate=rate)
             yield replace(advice, steps=steps)
-        elif self.run.status == "slow" and self.run.steps and self.is_convex and 2 * self.rate < rate:
+        elif self.run.status == "slow" and self.run.steps and self.valley.is_convex and 2 * self.rate < rate:
+            yield self._changed("raise_step", f"Raise the step size to {number(rate)}.", learning_rate=rate)
+
+    def longer_step(self) -> Iterator[Advice]:
+        """For a step that is far too short, where theory cannot name the right one."""
+        if not self.seen.is_falling or not self.rate or (self.prediction.kind == "linear" and self.valley.is_convex):
+            return
+        if self.group.batch_size and self.run.settings["optimizer"] == "gd":
+            excess = self.rate * self._steepest_batch() / 2
+        else:
+            excess = (self.prediction.excess or math.inf) * self.steepest / self.valley.curvature.largest
+        if 0 < excess < 0.01:
+            rate = rounded(10 * self.rate)
             yield self._changed("raise_step", f"Raise the step size to {number(rate)}.", learning_rate=rate)
 
     def safe_step(self) -> Iterator[Advice]:
         """For a run that blew up under any other optimizer."""
-        if self.run.status != "diverged" or (self.prediction.kind == "linear" and self.prediction.limit):
+        has_blown_up = self.run.status == "diverged" or self.run.loss > 10 * abs(self.run.losses[0])
+        if not has_blown_up or (self.prediction.kind == "linear" and self.prediction.limit):
             return
         if self.valley.minimum is not None or not self.run.loss < self.run.losses[0]:
             steepest = self._steepest_batch() if self.group.batch_size else self.steepest
@@ -155,14 +157,18 @@ class Remedies:
         return float(np.max(largest))
 
     def decay(self) -> Iterator[Advice]:
-        if self.run.status == "oscillating" and self.prediction.kind != "linear" and self.rate > 0:
-            schedule = {"schedule": "cosine_decay_schedule", "init_value": self.rate, "decay_steps": self.run.steps}
-            text = "Let the step size decay to 0, as with cosine_decay_schedule."
-            yield self._changed("decay", text, **{f"learning_rate.{key}": value for key, value in schedule.items()})  # type: ignore[arg-type]
+        """Over twice the steps, since the schedule halves the average step."""
+        has_no_safe_size = self.prediction.kind != "linear" or self.seen.has_kink
+        if self.run.status == "oscillating" and has_no_safe_size and self.rate > 0:
+            steps = 2 * self.run.steps
+            schedule = {"schedule": "cosine_decay_schedule", "init_value": self.rate, "decay_steps": steps}
+            text = f"Let the step size decay to 0 over {count(steps)}, as with cosine_decay_schedule."
+            settings = {f"learning_rate.{key}": value for key, value in schedule.items()}
+            yield replace(self._changed("decay", text), steps=steps, settings=settings)
 
     def standardise(self) -> Iterator[Advice]:
         problem, hessian = self.run.problem, self.valley.hessian
-        is_plain = problem.kind in _LINEAR_MODELS[:2] and "b" in problem.init and not problem.numbers.get("l2")
+        is_plain = problem.kind in LINEAR_MODELS[:2] and "b" in problem.init and not problem.numbers.get("l2")
         if not is_plain or hessian is None or self.valley.degeneracy:
             return
         mean, spread = map(np.ravel, moments(problem.data[0]))
@@ -223,11 +229,11 @@ class Remedies:
             yield Advice("adagrad", text, "converged", steps, "adagrad", {"learning_rate": rate})
 
     def carry_on(self) -> Iterator[Advice]:
-        """Where theory gives no count, but the loss was still falling at every look in the run's second half."""
-        run, looks = self.run, np.searchsorted(self.run.path_steps, np.linspace(0.5, 1, 9) * self.run.steps)
-        if run.reason == "crawling" and not self.group.batch_size and np.all(np.diff(run.losses[np.unique(looks)]) < 0):
-            text = f"The loss is still falling: take {count(4 * run.steps)}."
-            yield replace(self._changed("carry_on", text), steps=4 * run.steps)
+        """Where theory gives no count. A schedule may have run out, which with minibatches cannot be seen."""
+        can_go_on = self.rate if self.group.batch_size else self.prediction.reason != ZERO_STEP
+        if self.seen.is_falling and can_go_on:
+            steps = 4 * self.run.steps
+            yield replace(self._changed("carry_on", f"The loss is still falling: take {count(steps)}."), steps=steps)
 
     def more_steps(self) -> Iterator[Advice]:
         found, is_moving = self.prediction, self.run.reason != "stalled" and self.run.plan.options.dtype == np.float64

@@ -7,6 +7,7 @@ Hessian's eigenvectors is a small system of its own, however many parameters the
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,10 @@ from jaxgd.errors import InputError
 from jaxgd.names import Layout, Tree, named_leaves
 from jaxgd.optimizers import adapter
 
+ZERO_STEP = "the step size is now 0"
 _LATE_STEP = 1_000_002
+# A schedule may end where it began, so it is looked at on the way too.
+_EARLIER_STEPS = 3 ** np.arange(13)
 
 
 class NoPrediction(InputError):
@@ -36,6 +40,7 @@ class Response(NamedTuple):
     drift: np.ndarray  # A: (slots, slots, settings)
     push: np.ndarray  # B: (slots, settings)
     gains: np.ndarray  # (parameters, settings), the largest being 1
+    kept: float = 1.0  # the share of that step which it takes for the gradient at hand
 
     def change(self, eigenvalue: Any) -> np.ndarray:
         """The Jacobian less the identity, along an eigenvector of the Hessian as the gains scale it."""
@@ -130,20 +135,24 @@ class Stepper:
         rows = 1e6 * np.random.default_rng(0).uniform(1, 2, (self.slots + 1, self.layout.size))
         late = self._rest(_LATE_STEP)
         moved, _, later = self._call(rows, 0, late, values)
-        counters = (index for index, leaf in late.items() if leaf.dtype.kind in "iu")
+        counters = [index for index, leaf in late.items() if leaf.dtype.kind in "iu"]
         if any(np.any((later[index] > 0) & (later[index] < _LATE_STEP)) for index in counters):
             raise NoPrediction("the optimizer repeats a cycle of different steps")
         jacobian = self._jacobian(0, self._rest(0), values)
         is_still = not self._call(0, 0, late, values)[0].any()
-        return _shared(jacobian) if is_still and _agrees(jacobian, rows, moved, 1e-9) else None
+        earlier = (self._call(rows, 0, self._rest(step), values)[0] for step in _EARLIER_STEPS if counters)
+        is_linear = is_still and all(_agrees(jacobian, rows, each, 1e-9) for each in chain([moved], earlier))
+        return _shared(jacobian) if is_linear and moved[0].any() else None
 
-    def frozen(self, values: Tree, iterate: adapter.Iterate) -> Response:
+    def frozen(self, values: Tree, iterate: adapter.Iterate, present_gradient: np.ndarray) -> Response:
         """The response at rest, with the statistics and the schedule as they stand in `iterate`."""
         leaves = jax.tree.leaves(iterate)
         rest = {index: np.asarray(leaves[index], leaf.dtype) for index, leaf in self._others.items()}
         gradient = np.eye(self.slots + 1)[-1][:, None]
         # A velocity changes sign with the gradient; a statistic does not.
         up, down = (self._call(sign * gradient, 0, rest, values)[0][..., 0] for sign in (1, -1))
+        if not up[0].any():
+            raise NoPrediction(ZERO_STEP)
         is_velocity = (up * down < 0) & (np.arange(self.slots) > 0)[:, None]
         held = np.where(is_velocity, 0, _packed(leaves, self._places, self.layout, np))
         rows = np.vstack([held, np.zeros(self.layout.size)])
@@ -153,7 +162,8 @@ class Stepper:
         nudge *= np.random.default_rng(0).uniform(1, 2, self.layout.size)
         if not _agrees(jacobian[:1], nudge, (self._call(rows + nudge, 0, rest, values)[0] - resting)[:1], 1e-2):
             raise NoPrediction("the optimizer's step is not smooth where the gradient is zero")
-        return _shared(jacobian)
+        taken = (self._call(rows + gradient * present_gradient, 0, rest, values)[0] - resting)[0]
+        return _shared(jacobian)._replace(kept=float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient)))
 
 
 def _places(iterate: adapter.Iterate, layout: Layout) -> dict[int, tuple[int, str]]:

@@ -47,10 +47,10 @@ class Curvature:
             return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
 
 
-def curvature(of: Problem | Run, params: Tree = None, *, along: int | None = None, count: int = 2) -> Curvature:
-    """The curvature at `params`, or by default at a run's end or at a problem's optimum (its start, if none is known).
+def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None, count: int = 2) -> Curvature:
+    """The curvature `at` some parameters; by default at a run's end, or a problem's optimum or else its start.
 
-    `along` asks for that many points of a run's path. Over 1000 parameters, there are the `count` largest
+    `samples` asks for that many points of a run's path. Over 1000 parameters, there are the `count` largest
     eigenvalues and the smallest.
 
     >>> from jaxgd import quadratic
@@ -62,10 +62,10 @@ def curvature(of: Problem | Run, params: Tree = None, *, along: int | None = Non
     problem = of if isinstance(of, Problem) else of.problem
     landscape = Landscape(problem.shrunk) if isinstance(of, Problem) else landscape_of(of)
     count = whole("count", count, 1, 100)
-    if along is not None:
-        if not isinstance(of, Run) or params is not None:
-            raise InputError("along follows a run's path, so give a run and no params")
-        wanted = np.linspace(0, of.steps, min(whole("along", along, 2), of.steps + 1))
+    if samples is not None:
+        if not isinstance(of, Run) or at is not None:
+            raise InputError("samples are taken along a run's path, so give a run and no `at`")
+        wanted = np.linspace(0, of.steps, min(whole("samples", samples, 2), of.steps + 1))
         rows = np.unique(np.searchsorted(of.path_steps, wanted))
         path = problem.layout.flatten(of.path)[rows]
         values = [spectrum(landscape, point, PATIENT, count=count).eigenvalues for point in path]
@@ -73,12 +73,12 @@ def curvature(of: Problem | Run, params: Tree = None, *, along: int | None = Non
     if isinstance(of, Run):
         default = of.params
     else:
-        default = problem.optimum.params if params is None and problem.optimum else problem.start()
+        default = problem.optimum.params if at is None and problem.optimum else problem.start()
     point = problem.layout.flatten(default).astype(float)
-    if params is not None:
-        problem.layout.assign(point, "", params)
+    if at is not None:
+        problem.layout.assign(point, "", at)
     if not np.isfinite(point).all():
-        raise InputError("the run ended at parameters that are not finite; give params, or use along")
+        raise InputError("the run ended at parameters that are not finite; give `at`, or `samples`")
     return spectrum(landscape, point, PATIENT, count=count)
 
 

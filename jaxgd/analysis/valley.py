@@ -14,6 +14,7 @@ from jaxgd.engine.landscape import Landscape
 from jaxgd.problems import Problem
 
 _AFFORDABLE_SOLUTION = 2e9  # multiplications
+LINEAR_MODELS = ("least_squares", "logistic", "softmax")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Valley:
     def curves_down(self) -> bool:
         return bool(self.curvature.smallest < -1e-6 * abs(self.curvature.largest))
 
+    @cached_property
+    def curvature_here(self) -> Curvature:
+        return self.curvature if self.minimum is None else self.curvature_at(self.here)
+
     def curvature_at(self, point: np.ndarray, gains: np.ndarray | float = 1.0) -> Curvature:
         return spectrum.spectrum(self.landscape, point, self.budget, gains)
 
@@ -93,12 +98,23 @@ class Valley:
 
     @cached_property
     def is_quadratic(self) -> bool:
-        """Whether the Hessian is the same at the start, on the way and beyond it, as at the centre."""
+        """Whether the centre's Hessian holds at the start, on the way and beyond it, with no kink between."""
         direction = np.random.default_rng(0).normal(size=self.here.shape)
-        on_the_way = np.linspace(self.centre, self.start, 6)
-        points = (*on_the_way, self.start + direction * (1 + np.abs(self.start)))
-        first, *others = (self.slopes(point, direction)[1] for point in points)
-        return all(np.allclose(first, other, rtol=1e-9, atol=0) for other in others)
+        gradient, product = self.slopes(self.centre, direction)
+
+        def holds(point: np.ndarray) -> bool:
+            other_gradient, other_product = self.slopes(point, direction)
+            jump = direction @ (other_gradient - gradient) - product @ (point - self.centre)
+            size = abs(product) @ (abs(point) + abs(self.centre)) + abs(direction) @ abs(gradient)
+            return np.allclose(product, other_product, rtol=1e-9, atol=0) and abs(jump) <= 1e-7 * size
+
+        beyond = self.start + direction * (1 + np.abs(self.start))
+        return all(map(holds, [*np.linspace(self.centre, self.start, 6)[1:], beyond]))
+
+    @property
+    def is_convex(self) -> bool:
+        """Only on a convex loss does the minimum's neighbourhood speak for the whole way there."""
+        return self.problem.kind in LINEAR_MODELS or self.is_quadratic
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -113,6 +129,9 @@ class Valley:
 
     def distance(self, point: np.ndarray) -> float:
         return float(np.max(np.abs(point - self.centre) / self.scale))
+
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        return self.slopes(point, point)[0]
 
     def slopes(self, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
         return spectrum.slopes(self.landscape, point, direction)

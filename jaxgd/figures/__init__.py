@@ -6,11 +6,11 @@ imports neither JAX nor matplotlib.
 
 from typing import Any
 
-from jaxgd.figures.output import draw, render, save
-from jaxgd.figures.registry import Kind, available, find, scene
+from jaxgd.figures.output import draw, render
+from jaxgd.figures.registry import available, find, scene
 from jaxgd.figures.scenes import Scene, load_scene, save_scene
 
-__all__ = ["Kind", "Scene", "available", "draw", "find", "load_scene", "render", "save", "save_scene", "scene"]
+__all__ = ["Scene", "available", "draw", "find", "load_scene", "render", "save_scene", "scene"]
 
 
 def __getattr__(name: str) -> Any:

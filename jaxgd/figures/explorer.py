@@ -1,7 +1,6 @@
 """A live window: a click sets the start, sliders set the step sizes and momentum, and boxes switch optimizers."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 from jaxgd.analysis import curvature
 from jaxgd.engine.descend import Run, descend, prepare_run
 from jaxgd.engine.options import Options
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, unknown
 from jaxgd.figures import planes, style
 from jaxgd.figures.kinds.landscapes import paint_relief, path_lines, relief, trace
 from jaxgd.figures.tracks import thinned_rows, track
 from jaxgd.problems import Problem
 
+_RUN_OPTIONS = ("tolerance", "batch_size", "seed", "dtype")
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
 MOST_OPTIMIZERS = 6
@@ -38,13 +38,15 @@ class Explorer:
         figure: Any = None,
         **options: Any,
     ) -> None:
-        """`optimizers` maps labels to settings, each with an `optimizer`. Other options are those of `descend`."""
+        """`optimizers` maps names to settings, as in `compare`. Other options are those of `descend`."""
+        for name in options.keys() - _RUN_OPTIONS:
+            raise unknown("option", name, ["steps", "init", "plane", "window", "figure", *_RUN_OPTIONS])
         self.problem = problem
         self.options: dict[str, Any] = options | {"steps": steps, "init": init}
         given = usual_optimizers(problem, init) if optimizers is None else optimizers
-        self.settings = {str(label): dict(settings) for label, settings in given.items()}
+        self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
         if not 0 < len(given) <= MOST_OPTIMIZERS or not all(
-            "optimizer" in each and isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
+            isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
             for each in self.settings.values()
         ):
             raise InputError(f"explore takes 1 to {MOST_OPTIMIZERS} optimizers, each with a positive learning_rate")
@@ -91,6 +93,9 @@ class Explorer:
         explorer = cls(problem, optimizers, **options)
         pyplot.show()
         return explorer
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {', '.join(self.settings)}>"
 
     def _run(self, label: str) -> Run:
         settings = dict(self.settings[label])
@@ -205,10 +210,10 @@ class Explorer:
 
 def usual_optimizers(problem: Problem, init: Any) -> dict[str, dict[str, Any]]:
     start = descend(problem, "gd", {"learning_rate": 0.0}, steps=0, init=init).params
-    sharpness = abs(float(curvature(problem, start).largest))
-    rate, stride = 1 / sharpness if 0 < sharpness < np.inf else 0.01, 0.1
-    with suppress(ValueError):  # no minimum is known
-        stride = np.abs(planes.minima(problem) - problem.layout.flatten(start)).max() / 20 or stride
+    points = np.vstack([problem.layout.flatten(start), planes.minima(problem)])
+    sharpness = max(np.abs(curvature(problem, problem.layout.unflatten(at)).largest) for at in points)
+    rate = float(1 / sharpness) if 0 < sharpness < np.inf else 0.01
+    stride = np.abs(points - points[0]).max() / 20 or 0.1
     return {
         "gd": {"optimizer": "gd", "learning_rate": rate},
         "momentum": {"optimizer": "optax.sgd", "learning_rate": rate, "momentum": 0.9},

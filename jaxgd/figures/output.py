@@ -44,11 +44,6 @@ def draw(scene: Scene, ax: "Axes | None" = None, file: File | None = None) -> An
     return ax
 
 
-def save(scene: Scene, file: File) -> None:
-    """Write a picture in the format that the file's ending names."""
-    draw(scene, file=file)
-
-
 def render(scene: Scene, format: str | None = None, *, dpi: float | None = None) -> bytes:
     """A picture's bytes: by default a PNG, or for an animation a GIF."""
     format = checked_format(scene.kind, format or ("gif" if find(scene.kind).is_animation else "png"))

@@ -1,10 +1,10 @@
 """Figures by name, each a pair of stages."""
 
-import inspect
 import pkgutil
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
+from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxgd.errors import InputError, unknown
@@ -36,8 +36,11 @@ class Kind:
         self.compose, self.paint, self.takes = compose, paint, takes
         self.projection, self.is_animation = projection, is_animation
         self.name, self.__doc__ = compose.__name__, compose.__doc__
-        own = [each for each in inspect.signature(compose).parameters.values() if each.kind is each.KEYWORD_ONLY]
-        self.options: list[str] = [each.name for each in own] + (options_of.options if options_of else list(WORDS))
+        subject, *own = (each for each in signature(compose).parameters.values() if each.kind is not each.VAR_KEYWORD)
+        common = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in (*WORDS, "ax", "file")]
+        others = list(signature(options_of).parameters.values())[1:] if options_of else common
+        self.__signature__: Signature = Signature([subject, *own, *others])  # for `help` and editors
+        self.options = [each.name for each in (*own, *others[:-2])]
 
     def check(self, options: Iterable[str]) -> None:
         """Refuse an option that this figure lacks, before there are any results."""

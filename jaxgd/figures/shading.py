@@ -18,7 +18,7 @@ def wants_log(values: np.ndarray, scale: str | None, ratio: float = 30) -> bool:
 def extent(values: np.ndarray, is_log: bool, margin: float = 0.05) -> tuple[float, float]:
     """Limits that hold all the values which the scale can show, with some room."""
     with np.errstate(all="ignore"):
-        shown = np.log10(values) if is_log else np.clip(values, -1e300, 1e300)
+        shown = np.log10(values) if is_log else np.clip(values[np.isfinite(values)], -1e300, 1e300)
     shown = shown[np.isfinite(shown)]
     low, high = (float(shown.min()), float(shown.max())) if shown.size else (0.0, 0.0)
     room = margin * (high - low) if high - low > 1e-12 * abs(high) else 0.3 if is_log else abs(high) / 10 or 1
@@ -31,8 +31,8 @@ def extent(values: np.ndarray, is_log: bool, margin: float = 0.05) -> tuple[floa
 def above(values: np.ndarray, floor: float, label: str) -> tuple[np.ndarray, str]:
     """Values measured from `floor`, with what rounding hides raised to where it begins, and their label."""
     gaps = values - floor
-    least = max(4 * np.finfo(values.dtype).eps * abs(floor), np.min(gaps[gaps > 0], initial=np.inf) * (floor == 0))
-    least = least if np.isfinite(least) else 4 * np.finfo(values.dtype).eps * (abs(floor) or 1)
+    rounding = 4 * np.finfo(values.dtype).eps * abs(floor)
+    least = rounding or (gaps[gaps > 0].min() if np.any(gaps > 0) else np.finfo(values.dtype).eps)
     shift = f" {'−' if floor > 0 else '+'} {style.number(abs(floor), 5)}" if floor else ""
     return np.maximum(gaps, least), label + shift
 
@@ -64,7 +64,3 @@ def outline(across: np.ndarray, up: np.ndarray, field: np.ndarray) -> np.ndarray
 
     pieces: Any = contour_generator(across, up, np.ma.masked_invalid(field), line_type="Separate").lines(0)
     return np.vstack([np.empty((0, 2)), *(np.vstack([piece, [np.nan] * 2]) for piece in pieces)])
-
-
-def bar(ax: Any, shades: Any, shaded: Content, part: tuple[float, float] = (0, 1)) -> Any:
-    return style.colour_bar(ax, shades, shaded["limits"], shaded["label"], shaded["is_log"], part)

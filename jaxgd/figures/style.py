@@ -84,6 +84,7 @@ def dress(ax: Any, title: str = "", note: str = "", xlabel: str = "", ylabel: st
     ax.set_ylabel(_wrapped(ylabel, 0.6 * letters), **typed(ylabel))
     ax.tick_params(labelsize=9, color=FAINT, length=3)
     ax.spines[:].set(color=FAINT, linewidth=0.7)
+    ax.yaxis.get_offset_text().set(ha="right", fontsize=9)  # clear of the note
     if note := _wrapped(note, letters):
         above = {"xycoords": "axes fraction", "xytext": (0, 5), "textcoords": "offset points", "va": "bottom"}
         ax.annotate(note, (0, 1), color=FAINT, **above, **typed(note, 8.5))
@@ -139,22 +140,22 @@ def scale(ax: Any, which: str, low: float, high: float, is_log: bool) -> None:
     ax.set(**{f"{which}lim": (low, high)})
 
 
-def colour_bar(ax: Any, shades: Any, limits: Any, label: str, is_log: bool, part: tuple[float, float] = (0, 1)) -> Any:
-    """A bar for colours that stand for values between `limits`, or for the values whose logarithms those are."""
+def colour_bar(ax: Any, shades: Any, shaded: dict[str, Any], part: tuple[float, float] = (0, 1)) -> None:
+    """A bar for the values that `shading.shade` gives, beside this part of the axes' height."""
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
 
+    limits, label = shaded["limits"], shaded["label"]
     where = ax.inset_axes([1.03, part[0], 0.035, part[1] - part[0]])
     bar = ax.figure.colorbar(ScalarMappable(Normalize(*limits), shades), cax=where)
     bar.set_label(_wrapped(label, 45 * (part[1] - part[0])), **typed(label, 9.5))
     bar.outline.set(edgecolor=FAINT, linewidth=0.7)
     where.tick_params(labelsize=9, color=FAINT, length=3)
-    if is_log:
+    if shaded["is_log"]:
         values = round_values(10 ** limits[0], 10 ** limits[1], round(8 * (part[1] - part[0])))
         ticks(where.yaxis, np.log10(values), power_labels(values))
     else:
         where.yaxis.set_major_formatter(lambda value, _: number(value, 8))
-    return bar
 
 
 def swatch(colour: Any) -> Any:

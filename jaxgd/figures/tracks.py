@@ -97,22 +97,19 @@ def shared_problem(followed: list[Track]) -> "Problem":
     """The first run's problem, which every other must share for one picture to be true of all."""
     import jax
 
+    from jaxgd.analysis.spectrum import landscape_of
+
     first = followed[0].run.problem
     for other in followed[1:]:
         problem = other.run.problem
         pairs = zip(jax.tree.leaves(first.data), jax.tree.leaves(problem.data), strict=False)
         if problem is not first and not (
             (problem.layout, problem.numbers) == (first.layout, first.numbers)
-            and _code(problem.loss) == _code(first.loss)
+            and landscape_of(other.run).digest == landscape_of(followed[0].run).digest
             and all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
         ):
             raise InputError(f"{followed[0].label} and {other.label} ran on different problems; draw them apart")
     return first
-
-
-def _code(loss: Any) -> Any:
-    # A user's file may have been loaded once for each run.
-    return loss if getattr(loss, "__module__", "").startswith("jaxgd.") else getattr(loss, "__code__", type(loss))
 
 
 def lowest(followed: list[Track]) -> Track:

@@ -23,7 +23,10 @@ def paint_curves(ax: Any, lines: list[Content], rules: list[Content], last: int,
         ax.xaxis.minorticks_off()
         marks = style.round_values(1, max(last, 301))
         style.ticks(ax.xaxis, [0, *marks], ["0", *style.power_labels(marks)])
-    ax.set_xlim(0, max(last, 1))
+    else:
+        ax.locator_params("x", integer=True)
+    # Some room, or a run that blows up at once would hide under the axis.
+    ax.set_xlim(-0.1 if x_is_log else -0.01 * max(last, 1), max(last, 1))
     style.scale(ax, "y", *y)
     low, high, is_log = y
     near = (low / 1e30, high * 1e30) if is_log else (low - 1e4 * (high - low), high + 1e4 * (high - low))
@@ -116,7 +119,7 @@ def parameters(
     """Parameters at each step, with their optimal values where there is one optimum."""
     followed = tracks(results)
     lines, indices, note = _by_coordinate(followed, [each.points for each in followed], coordinates)
-    known = planes.minima(followed[0].run.problem)
+    known = np.unique(np.vstack([planes.minima(each.run.problem) for each in followed]), axis=0)
     colours = [line["pen"]["color"] if len(followed) == 1 else style.FAINT for line in lines]
     rules = [
         {"value": known[0, index], "color": colour, "label": "optimum"}
@@ -151,7 +154,11 @@ def step_sizes(
 def sharpness(
     results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Any = None
 ) -> Content:
-    """The Hessian's largest eigenvalue at some steps, against 2/η, above which plain descent is unstable."""
+    """The Hessian's largest eigenvalue at some steps, against the most at which the optimizer is stable.
+
+    That is 2/η for plain descent. An optimizer that adapts or follows a schedule has no one limit.
+    """
+    from jaxgd.analysis.prediction import steepest_stable
     from jaxgd.analysis.spectrum import landscape_of, largest_eigenvalues
 
     followed, lines, rules = tracks(results), [], []
@@ -160,6 +167,8 @@ def sharpness(
         wanted = np.linspace(0, each.steps[each.sane][-1], checks.count("samples", samples)).round()
         sampled = track(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
         lines.append(_line(sampled, largest_eigenvalues(landscape_of(run), sampled.points), each.caption, pen))
-        if isinstance(rate := run.settings.get("learning_rate"), int | float) and rate > 0:
-            rules.append({"value": 2 / rate, "color": pen["color"], "label": f"2/η = {style.number(2 / rate)}"})
+        if limit := steepest_stable(run):
+            is_plain = isinstance(rate := run.settings.get("learning_rate"), float) and abs(limit * rate - 2) < 1e-6
+            label = f"{'2/η =' if is_plain else 'stable below'} {style.number(limit)}"
+            rules.append({"value": limit, "color": pen["color"], "label": label})
     return over_steps(lines, rules, "largest Hessian eigenvalue", scale, xscale, limits)

@@ -89,7 +89,7 @@ def paint_relief(ax: Any, ground: Content, levels: int, limits: np.ndarray, mini
     # Rasterised, so that the bands look the same in every viewer of a vector file.
     bands = ax.contourf(across, up, ground["values"], edges, colors=shades(np.arange(levels)))
     bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, rasterized=True, in_layout=False)
-    shading.bar(ax, shades, ground)
+    style.colour_bar(ax, shades, ground)
     ax.set(xlim=limits[0], ylim=limits[1])
     if np.abs(limits[0]).max() >= 1e4:  # such long labels would run together
         ax.locator_params("x", nbins=5)
@@ -217,10 +217,10 @@ def surface(results: Any, *, view: Any = (45, -35), **options: Any) -> Content:
     return content | {"minima": draped(content["minima"]), "view": view.tolist()}
 
 
-def _paint_profile(ax: Any, curve: np.ndarray, paths: list[Content], minima: np.ndarray) -> None:
+def _paint_profile(ax: Any, curve: np.ndarray, limits: np.ndarray, paths: list[Content], minima: np.ndarray) -> None:
     style.ruled(ax)
     ax.plot(*curve.T, color=style.COLOURS[-1], lw=2.2)
-    ax.set(xlim=curve[[0, -1], 0], ylim=shading.extent(curve[:, 1], False))
+    ax.set(xlim=limits[0], ylim=limits[1])
     _paint_paths(ax, paths, [(ax.plot(*minima.T, **style.STAR)[0], "optimum")] if len(minima) else [])
 
 
@@ -232,7 +232,11 @@ def profile(results: Any, *, along: str | None = None, at: Any = None, window: A
     line = planes.along(problem, point, checks.names("along", along or next(problem.layout.coordinates()), 1))
     limits = planes.frame(problem, line, followed, window if window is None or isinstance(window, dict) else [window])
     curve = np.column_stack([np.linspace(limits[0][0], limits[0][1], 400), _ground(problem, line, limits, 400)])
-    box, known = np.array([limits[0], shading.extent(curve[:, 1], False)]), line.project(planes.minima(problem))
+    known = line.project(planes.minima(problem))
+    minima = np.column_stack([known, np.full(len(known), problem.optimum.loss if problem.optimum else 0)])
+    # With more parameters, the steps and the optimum lie off the curve.
+    off = [minima[:, 1], *(each.losses[:1] if each.has_diverged else each.losses for each in followed)]
+    box = np.array([limits[0], shading.extent(np.concatenate([curve[:, 1], *off * (window is None)]), False)])
     paths = [
         _path(each, line, limits)
         | {"places": planes.drawable(np.column_stack([line.project(each.points), each.losses]), box)}
@@ -241,7 +245,8 @@ def profile(results: Any, *, along: str | None = None, at: Any = None, window: A
     return {
         "curve": curve,
         "paths": paths,
-        "minima": np.column_stack([known, np.full(len(known), problem.optimum.loss if problem.optimum else 0)]),
+        "limits": box,
+        "minima": minima,
         "note": planes.caveat(line, followed, point),
         "xlabel": line.names[0] or "parameter",
         "ylabel": "loss",

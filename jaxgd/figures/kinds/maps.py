@@ -35,7 +35,7 @@ def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: l
     picture, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
     for place, (status, shaded) in enumerate(speeds.items()):
         sheets.paint_layer(picture, shades := style.ramp(_SPEEDS[status]), shaded)
-        shading.bar(ax, shades, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
+        style.colour_bar(ax, shades, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
     sheets.paint_cells(ax, picture, rulers)
     entries = [(style.swatch(regions[code]["colour"]), regions[code]["label"]) for code in np.unique(codes)]
     if (border := over.get("border")) is not None:
@@ -161,7 +161,8 @@ def _paint_heatmap(ax: Any, shaded: Content, rulers: list[Content], blank: str) 
     picture = _flat_colours(np.zeros(shaded["values"].shape, int), [style.RULE])
     sheets.paint_layer(picture, colormaps["viridis"], shaded)
     sheets.paint_cells(ax, picture, rulers)
-    shading.bar(ax, colormaps["viridis"], shaded)
+    if not np.isnan(shaded["values"]).all():
+        style.colour_bar(ax, colormaps["viridis"], shaded)
     style.legend(ax, [(style.swatch(style.RULE), blank)] * bool(np.isnan(shaded["values"]).any()))
 
 

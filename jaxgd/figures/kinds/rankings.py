@@ -16,6 +16,8 @@ def _paint_comparison(ax: Any, rows: list[Content], x: list[Any]) -> None:
     style.ticks(ax.yaxis, range(len(rows)), [row["name"] for row in rows])
     ax.set_ylim(len(rows) - 0.6, -0.6)
     ax.yaxis.grid(False)
+    if not any(np.isfinite(row["scores"]).any() for row in rows):
+        ax.set_xticks([])
     ax.hlines(np.arange(len(rows) - 1) + 0.4, x[0], x[1], color=style.RULE, lw=1.2)
     for place, row in enumerate(rows):
         colour, scores = style.pen(place)["color"], row["scores"]
@@ -33,10 +35,14 @@ def comparison(result: Any, *, scale: str | None = None) -> Content:
         raise InputError(f"this figure takes what `compare` returns, not {type(result).__name__}")
     rows = []
     for one in result.standings:
-        remarks = [
-            f"{key} = {sheets.text_of(value)}" + (f" ({one.edges[key]} edge)" if key in one.edges else "")
-            for key, value in one.settings.items()
-        ] + [f"failed on {one.failures} of {len(one.scores)} seeds"] * bool(one.failures)
+        remarks = (
+            [f"median {style.number(one.median, 6)}"] * bool(np.isfinite(one.median))
+            + [
+                f"{key} = {sheets.text_of(value)}" + (f" ({one.edges[key]} edge)" if key in one.edges else "")
+                for key, value in one.settings.items()
+            ]
+            + [f"failed on {one.failures} of {len(one.scores)} seeds"] * bool(one.failures)
+        )
         rows.append({"name": one.name, "scores": one.scores, "median": one.median, "remark": ", ".join(remarks)})
     scores = np.concatenate([row["scores"] for row in rows])
     is_log = shading.wants_log(scores, scale)

@@ -19,6 +19,8 @@ def _paint_response(ax: Any, lines: list[Content], x: list[Any], y: list[Any], t
     style.ruled(ax)
     style.scale(ax, "x", *x)
     style.scale(ax, "y", *y)
+    if not any(np.isfinite(line["middle"]).any() for line in lines):
+        ax.set_yticks([])
     if texts:
         style.ticks(ax.xaxis, range(len(texts)), texts)
     entries = []

@@ -14,6 +14,7 @@ from commands import as_json, empty_folder, jaxgd  # noqa: F401
 
 from jaxgd.experiment import bundled
 from jaxgd.optimizers import catalogue
+from jaxgd.storage.markup import text_table
 
 COMMAND = [sys.executable, "-m", "jaxgd"]
 BOWL = 'steps = 20\n[problem]\nkind = "quadratic"\neigenvalues = [1, 4]\n'
@@ -94,6 +95,11 @@ def test_list_shows_everything():
     assert found["optimizers"]["optax.adam"]["b2"] == 0.999
 
 
+def test_a_table_lines_up_wide_letters_and_wraps_its_text():
+    table = text_table(["run", "n", "why"], [["学习率", 1000, "word " * 9], ["gd", None, ""]], width=45)
+    assert table.splitlines()[2:] == ["学习率  1,000  word word word word word word", " " * 15 + "word word word", "gd"]
+
+
 def test_each_experiment_opens_with_its_command():
     for name, file in bundled.experiments().items():
         assert file.read_text("utf-8").startswith(f"# jaxgd run {name}\n")
@@ -108,6 +114,8 @@ RANGE = "sweeps.step_sizes.learning_rate"
         ("linear_regresion", "steps=1", "did you mean 'linear_regression'"),
         ("absent.toml", "steps=1", "absent.toml: cannot read"),
         ("linear_regression", "stpes=1", "did you mean 'steps'"),
+        ("linear_regression", "momentum=0.9", "nothing here takes the default 'momentum'"),
+        ("optimizer_shootout", "learning_rate=1", "--set learning_rate would change nothing"),
         ("linear_regression", "steps", "KEY=VALUE"),
         ("linear_regression", "steps=-5", "negative"),
         ("linear_regression", "steps=many", "steps must be a number"),
@@ -181,7 +189,7 @@ def test_what_a_users_file_prints_stays_out_of_the_json():
 
 def test_help_imports_no_jax():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "run", "--help"], capture_output=True)
-    assert b"--scheduler" in done.stdout
+    assert b"--client" in done.stdout
     assert b" jax\n" not in done.stderr
 
 

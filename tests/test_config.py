@@ -97,6 +97,38 @@ def test_a_users_loss_start_optimizer_and_metric_are_found_beside_the_config():
     assert len({found.folder, changed_data, results(text).folder}) == 3
 
 
+def test_the_functions_of_one_file_share_its_data():
+    Path("lab/drawn.py").write_text(
+        "from __future__ import annotations\nimport dataclasses, random\n"
+        "@dataclasses.dataclass\nclass Data:\n    centre: float\n"
+        "DATA = Data(random.random())\n"
+        "def loss(p): return (p - DATA.centre) ** 2\ndef gap(p): return (p - DATA.centre) ** 2"
+    )
+    text = f'{GD}init = 2\nfigures = false\nproblem.kind = "drawn.py:loss"\n[runs.one]\nmetrics = "drawn.py:gap"'
+    run = results(text).runs["one"]
+    close(run.metrics["gap"], run.loss)
+
+
+def test_what_a_metrics_file_imports_is_recorded():
+    Path("lab/jaxgd_test_scale.py").write_text("SCALE = 3")
+    Path("lab/score.py").write_text("from jaxgd_test_scale import SCALE\ndef far(p): return SCALE * p['x']")
+    found = results(f'{GD}figures = false\nproblem.kind = "beale"\n[runs.one]\nmetrics = "score.py:far"')
+    files = tomllib.loads((found.folder / "resolved.toml").read_text())["provenance"]["files"]
+    assert {Path(file).name for file in files} == {"score.py", "jaxgd_test_scale.py"}
+
+
+def test_rows_with_a_missing_value_are_dropped_on_request():
+    Path("lab/gaps.csv").write_text("x,y\n0,1\n1,\n2,5\n,4\n3,8\n")
+    found = results(
+        f'{GD}figures = false\n[runs.one]\n[problem]\nkind = "least_squares"\ndata = "gaps.csv"', "problem.missing=drop"
+    )
+    close(
+        found.runs["one"].params,
+        jaxgd.descend(jaxgd.least_squares([0, 2, 3], [1, 5, 8]), jaxgd.gd(0.1), steps=5).params,
+    )
+    assert "Dropped 2 rows of 5" in " ".join(found.summary()["notes"])
+
+
 def test_a_random_start_keeps_a_built_in_problems_optimum():
     text = f'{GD}[problem]\nkind = "least_squares"\n{LINE}[runs.one]\ninit = "mine.py:line_start"'
     found = results(text, "steps=20_000", "tolerance=1e-6")
@@ -158,7 +190,7 @@ def test_the_blackboard_shows_the_first_adagrad_step_of_lesson_one():
 
 KEYS = """steps init init.w init.w[0] init[0] optimizer learning_rate learning_rate.num learning_rate.schedule seed
 tolerance batch_size dtype metrics metrics.m metrics.m.data record every first_steps curve points sample threads chain
-chain.clip problem problem.l2 kind x y x[0] data l2 intercept reduction target budget seeds by optimizers
+chain.clip problem problem.l2 kind x y x[0] data l2 intercept reduction target missing dpi budget seeds by optimizers
 optimizers.gd optimizers.gd.learning_rate runs sweeps provenance description"""
 keys = st.sampled_from(KEYS.split()) | st.text(max_size=4)
 words = st.sampled_from(["gd", "accuracy", "network", "quadratic", "rosenbrock", "mine.py:loss", "mine.py:start"])

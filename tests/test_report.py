@@ -9,7 +9,7 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
-from commands import empty_folder  # noqa: F401
+from commands import as_json, empty_folder  # noqa: F401
 from matplotlib.figure import Figure
 from PIL import Image
 from typer.testing import CliRunner
@@ -97,6 +97,21 @@ def test_chosen_figures_have_their_formats_and_a_failed_one_costs_nothing():
     assert run(Path(results.folder, "resolved.toml").read_text(), out=results.folder).figures == results.figures
 
 
+def test_dpi_sets_the_size_of_a_picture_and_is_kept_for_a_redraw():
+    results = run(f"dpi = 60\n{BOWL}[runs.one]\n[figures.loss]\n[figures.gap]\ndpi = 120")
+    files = [results.figures[name][0] for name in ("loss", "gap")]
+    before = contents(results.folder)
+    assert Image.open(files[1]).width == 2 * Image.open(files[0]).width
+    files[0].unlink()
+    assert as_json("report", str(results.folder))["figures"] == results.summary()["figures"]
+    assert contents(results.folder) == before
+
+
+def test_a_title_that_speaks_of_a_file_stays_as_it_is():
+    results = run(f'{BOWL}[runs.one]\n[figures.loss]\ntitle = "From old.py:loss"')
+    assert figures.load_scene(results.folder / "scenes/loss.npz").words["title"] == "From old.py:loss"
+
+
 @pytest.mark.parametrize(
     ("override", "words"),
     [
@@ -112,6 +127,8 @@ def test_chosen_figures_have_their_formats_and_a_failed_one_costs_nothing():
         ("figures.phase={runs='one'}", "takes sweep"),
         ("figures.comparison={}", "this config has none"),
         ("figures=3", "must be a table"),
+        ("dpi=1e6", "dpi must be at most 1,200"),
+        ("figures.race={dpi=600}", "dpi must be at most 200"),
         ("formats=jpeg", "unknown format"),
         ("findings=absent.py:find", "there is no file"),
         ("findings=find", "file.py:function"),
@@ -200,7 +217,7 @@ def test_a_sweep_runs_on_a_scheduler():
     Path("mine.toml").write_text(f"figures = false\n{BOWL}[sweeps.rates]\nlearning_rate = [0.4, 9]")
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
-        done = CliRunner().invoke(app, ["run", "mine.toml", "--json", "--scheduler", cluster.scheduler_address])
+        done = CliRunner().invoke(app, ["run", "mine.toml", "--json", "--client", cluster.scheduler_address])
         assert cluster.scheduler.n_tasks > 0
     counts = json.loads(done.stdout)["sweeps"]["rates"]["counts"]
     assert (counts["converged"], counts["diverged"]) == (1, 1)

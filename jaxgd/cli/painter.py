@@ -1,5 +1,6 @@
 """Processes for figures. They load matplotlib while this one loads JAX, and draw while this one computes."""
 
+import io
 import multiprocessing
 import os
 import signal
@@ -41,6 +42,10 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave, daemon=True).start()
 
-    from jaxgd.experiment import report
+    from matplotlib.figure import Figure
 
-    report.warm_up()
+    from jaxgd import figures
+
+    figures.available()
+    (figure := Figure()).add_subplot()
+    figure.savefig(io.BytesIO(), format="raw")  # loads the fonts

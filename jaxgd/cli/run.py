@@ -14,7 +14,7 @@ def command(
     overrides: terminal.Overrides = None,
     out: terminal.Out = None,
     as_json: terminal.AsJson = False,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
+    client: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
 ) -> None:
     """Run an experiment and store its results, figures and report."""
     with painter() as drawing, terminal.working() as progress:
@@ -24,7 +24,7 @@ def command(
         from jaxgd.experiment.work import prepare
 
         gc.freeze()  # or Python searches all of JAX for garbage on its way out
-        work = prepare(load(name_or_file, overrides or ()), out, scheduler)
+        work = prepare(load(name_or_file, overrides or ()), out, client)
         results = work(progress, drawing)
     if as_json:
         terminal.print_json(results.summary())

@@ -5,29 +5,32 @@ import sys
 import textwrap
 from collections.abc import Iterable
 
-from jaxgd.cli.terminal import print_table, say
+from jaxgd.cli.terminal import inert, say
 from jaxgd.experiment.report import Part
+from jaxgd.storage.markup import text_table
 
 _WIDEST = 110
 
 
 def show(parts: Iterable[Part]) -> None:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # a pipe gets whole lines to search
     for part in parts:
         if part.heading:
             say(part.heading)
         if part.rows:
-            print_table(part.columns, part.rows)
+            columns, *rows = (
+                [inert(x) if isinstance(x, str) else x for x in row] for row in (part.columns, *part.rows)
+            )
+            say(text_table(columns, rows, width), "")
         for heading, text, *items in part.points:
-            say(heading, _wrapped(text, "  "), *(_wrapped(item, "  - ") for item in items), "")
+            say(heading, _wrapped(text, width, "  "), *(_wrapped(item, width, "  - ") for item in items), "")
         if part.notes:
-            say(*map(_wrapped, part.notes), "")
+            say(*(_wrapped(note, width) for note in part.notes), "")
 
 
-def _wrapped(text: str, indent: str = "") -> str:
-    """A pipe gets whole lines, which can be searched."""
-    if not sys.stdout.isatty():
+def _wrapped(text: str, width: int | None, indent: str = "") -> str:
+    if width is None:
         return indent + text
-    width = min(_WIDEST, shutil.get_terminal_size().columns)
     return textwrap.fill(
-        text, width, initial_indent=indent, subsequent_indent=" " * len(indent), break_on_hyphens=False
+        text, min(width, _WIDEST), initial_indent=indent, subsequent_indent=" " * len(indent), break_on_hyphens=False
     )

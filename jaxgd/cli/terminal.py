@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import wraps
 from pathlib import Path
@@ -22,7 +22,6 @@ Overrides = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder.  [default: results/NAME]")]
 _SECONDS_BEFORE_BAR = 1.0
-_PIPE_WIDTH = 200
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -34,7 +33,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except InputError as error:
-            print(f"jaxgd: {_inert(str(error))}", file=sys.stderr)
+            print(f"jaxgd: {inert(str(error))}", file=sys.stderr)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
             print("jaxgd: stopped; the same command carries on any unfinished sweep", file=sys.stderr)
@@ -59,8 +58,8 @@ def working() -> Iterator[Callable[[str, float], None] | None]:
         task, started = bar.add_task("", total=1), time.monotonic()
 
         def advance(title: str, share: float) -> None:
-            if bar.tasks[0].description != _inert(title):
-                bar.reset(task, description=_inert(title))
+            if bar.tasks[0].description != inert(title):
+                bar.reset(task, description=inert(title))
             bar.update(task, completed=share)
             if time.monotonic() - started > _SECONDS_BEFORE_BAR:
                 bar.start()
@@ -71,32 +70,14 @@ def working() -> Iterator[Callable[[str, float], None] | None]:
             bar.stop()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Text whose control characters are shown, not obeyed."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def say(*lines: object) -> None:
-    print(*(_inert(str(line)) for line in lines), sep="\n")
+    print(*(inert(str(line)) for line in lines), sep="\n")
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
-
-
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Numbers stand to the right, and every cell is plain text."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    from jaxgd.storage.markup import cell, is_numeric
-
-    rows, table = list(rows), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(columns):
-        table.add_column(Text(_inert(name)), justify="right" if is_numeric(rows, index) else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_inert(cell(value))) for value in row))
-    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
-    print()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxgd.engine import space
 from jaxgd.engine.descend import Run, prepare_run
 from jaxgd.engine.kernel import RECORDABLE
+from jaxgd.storage.markup import text_table
 
 MOST_FIRST_STEPS = 1000
 _MOST_COORDINATES = 8
@@ -23,10 +24,8 @@ class Blackboard:
     left_out: int  # coordinates
 
     def __repr__(self) -> str:
-        cells = [self.columns, *([f"{x:.7g}" if isinstance(x, float) else str(x) for x in row] for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
-        return "\n".join(lines + [f"and {self.left_out:,} more coordinates"] * bool(self.left_out))
+        more = f"\nand {self.left_out:,} more coordinates" * bool(self.left_out)
+        return text_table(self.columns, self.rows) + more
 
 
 def first_steps(run: Run, count: int = 3) -> Blackboard:
@@ -35,8 +34,9 @@ def first_steps(run: Run, count: int = 3) -> Blackboard:
     >>> from jaxgd import adagrad, descend, quadratic
     >>> first_steps(descend(quadratic([4]), adagrad(0.5), steps=100), 1)
     step  parameter  value  gradient  sum_of_squares  step size
-       0       w[0]      1         4               0      0.125
-       1       w[0]    0.5         2              16  0.1118034
+    -----------------------------------------------------------
+       0  w[0]           1         4               0      0.125
+       1  w[0]         0.5         2              16  0.1118034
     """
     count, plan = min(space.whole("first_steps", count, 0, MOST_FIRST_STEPS), run.steps), run.plan
     if not run.history.keys() >= {*RECORDABLE} or run.path_steps[: count + 1].tolist() != [*range(count + 1)]:

@@ -17,7 +17,7 @@ from jaxgd.names import join, under
 MOST_BYTES = 16 * 2**20
 _INTEGERS = range(-(2**63), 2**63)
 _DEEPEST = 32
-PRESENTATION = ("figures", "formats", "findings")
+PRESENTATION = ("figures", "formats", "dpi", "findings")
 
 
 @dataclass
@@ -34,17 +34,20 @@ class Config:
     overridden: set[str] = field(default_factory=set)  # the defaults that came from `--set`
     figures: dict[str, Settings] | None = None  # by name; None asks for the usual ones
     formats: Any = "png"
+    dpi: Any = None
     findings: str | None = None  # "file.py:function"
 
     @property
     def presentation(self) -> dict[str, Any]:
         """What the config says of how to show its results, as TOML holds it."""
-        figures = {} if self.figures is None else {"figures": self.figures or False}
-        return {"formats": self.formats} | figures | ({"findings": self.findings} if self.findings else {})
+        shown = {key: getattr(self, key) for key in PRESENTATION} | ({"figures": False} if self.figures == {} else {})
+        return {key: value for key, value in shown.items() if value is not None}
 
     @property
-    def files(self) -> list[str]:
-        return sorted(set(settings.files([self.problem, self.defaults, self.sections, self.presentation])))
+    def files(self) -> dict[str, bool]:
+        """Every file that the config names, and whether it is code."""
+        named = sorted(settings.files([self.problem, self.defaults, self.sections, self.presentation]))
+        return dict((x.rpartition(":")[0], True) if usercode.is_reference(x) else (x, False) for x in named)
 
     def resolved(self, kind: str, name: str) -> Settings:
         """One section's settings over the defaults."""
@@ -60,7 +63,7 @@ def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
     except OSError as error:
         raise InputError(f"{name_or_file}: cannot read it ({error.strerror}); check the path") from None
     with located(name_or_file):
-        config = from_tables(_parsed(content), file.stem, str(name_or_file), file.absolute().parent)
+        config = _from_tables(_parsed(content), file.stem, str(name_or_file), file.absolute().parent)
     for override in overrides:
         with located(f"--set {override:.80}"):
             _override(config, override)
@@ -92,7 +95,7 @@ def _bounded(value: Any, depth: int = 0) -> Any:
     return value
 
 
-def from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -> Config:
+def _from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -> Config:
     """A config from parsed TOML, whose files are relative to `folder`."""
     tables = dict(tables)
     version = _table("provenance", tables.pop("provenance", {})).get("format_version", 0)
@@ -116,8 +119,8 @@ def from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) ->
 
 
 def _present(config: Config, key: str, value: Any, folder: Path) -> None:
-    if key == "formats":
-        config.formats = value
+    if key in ("formats", "dpi"):
+        setattr(config, key, value)
     elif key == "findings":
         if value is not False and not usercode.is_reference(value):
             raise InputError(f'findings must be "file.py:function" or false, not {value!r:.40}')

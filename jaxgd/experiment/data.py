@@ -1,4 +1,4 @@
-"""A problem's rows: inline as x and y, or from a file, in which no value may be missing."""
+"""A problem's rows: inline as x and y, or from a file."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -29,18 +29,21 @@ def rows(table: Settings, kind: str) -> tuple[Rows | None, "Design | None"]:
     from jaxgd import tables
 
     model = kind if kind in ("logistic", "softmax") else "softmax" if table.get("classify") else "least_squares"
-    source = tables.read(checked(table, DATA)["data"], **checked(table, READING))
-    design = _complete(tables.design, source, **{"model": model} | checked(table, CHOOSING))
+    options = {"model": model, "missing": "error"} | checked(table, READING | CHOOSING)
+    design = tables.read_design(checked(table, DATA)["data"], **options)
     return (_features(design.x), design.y), design
 
 
 def held_out(file: str, reading: Settings, design: "Design") -> Rows:
-    """Another file's rows, with the features and classes of `design`."""
+    """Another file's rows, with the features and classes of `design`. None may have a missing value."""
     from jaxgd import tables
 
     source = tables.read(file, **reading)
     only_target = design.recipe | {"inputs": {design.target: design.classes or None}, "formula": None}
-    x, y = (_complete(tables.apply_recipe, recipe, source).x for recipe in (design.recipe, only_target))
+    try:
+        x, y = (tables.apply_recipe(recipe, source, missing="error").x for recipe in (design.recipe, only_target))
+    except InputError as error:
+        raise InputError(str(error).replace('set missing to "drop"', "delete the row")) from None
     # Classes come as one 0/1 column for each but the first.
     return _features(x), y @ np.arange(1.0, y.shape[1] + 1)
 
@@ -52,13 +55,6 @@ def as_arrays(x: Any, y: Any) -> Rows:
     if x.shape[:1] != y.shape[:1] or not x.ndim:
         raise InputError(f"x and y must be lists of the same length, but have shapes {x.shape} and {y.shape}")
     return x, y
-
-
-def _complete(make: Any, *arguments: Any, **options: Any) -> Any:
-    try:
-        return make(*arguments, missing="error", **options)
-    except InputError as error:  # a config has no `missing` to set
-        raise InputError(str(error).replace('set missing to "drop"', "delete the row")) from None
 
 
 def _features(x: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """The explorer, opened on a config's problem."""
 
-from functools import cache
 from typing import Any
 
 from jaxgd import figures, usercode
-from jaxgd.experiment import pictures, problem, sections, work
+from jaxgd.experiment import pictures, problem, sections
 from jaxgd.experiment.config import Config
 from jaxgd.experiment.options import OPTIONS
 from jaxgd.experiment.settings import head, located, within
@@ -16,9 +15,9 @@ _NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *OPTIONS["runs"])
 
 def explore(config: Config, figure: Any = None) -> Any:
     """The first section gives the steps and the start, and the first `contour` figure the view."""
-    load = cache(usercode.load)
+    load = usercode.loader()
     with located(config.source):
-        parts = work.resolved_sections(config, load)
+        parts = sections.resolve(config, load)
         with located("problem"):
             setup = problem.build(config.problem, load)
         first = parts[0]
@@ -36,7 +35,7 @@ def explore(config: Config, figure: Any = None) -> Any:
     return figures.explore(start, dict(list(optimizers.items())[:MOST_OPTIMIZERS]), figure=figure, **options)
 
 
-def _optimizers(parts: list[sections.Section], load: problem.Load) -> dict[str, Any]:
+def _optimizers(parts: list[sections.Section], load: usercode.Load) -> dict[str, Any]:
     """The first run of each optimizer whose step size a slider can set."""
     found: dict[str, Any] = {}
     for part in (part for part in parts if part.kind == "runs"):

@@ -9,15 +9,16 @@ import shutil
 import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
+import optax
 import tomli_w
 
-from jaxgd import storage
+from jaxgd import __version__, storage
 from jaxgd.engine.landscape import Landscape
 from jaxgd.errors import InputError
 from jaxgd.experiment.config import PRESENTATION, Config
@@ -27,7 +28,6 @@ from jaxgd.experiment.settings import head
 from jaxgd.problems import Problem
 
 RECORD = "resolved.toml"
-_LIBRARIES = ("jaxgd", "jax", "jaxlib", "optax", "numpy")
 
 
 def files_of(section: Section, config: Config) -> dict[str, Path]:
@@ -51,7 +51,7 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
     leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(problem.data)]
     facts = {
         "format_version": storage.FORMAT_VERSION,
-        "versions": {name: found.version for name in _LIBRARIES for found in _installed(name)},
+        "versions": {"jaxgd": __version__} | {each.__name__: each.__version__ for each in (jax, jaxlib, optax, np)},
         **({"data_sha256": _hash(*(leaf.data for leaf in leaves))} if leaves else {}),
         # A user's loss may read files of its own, and what it traces to shows that.
         **({"loss_sha256": Landscape(problem).digest} if problem.kind == "custom" else {}),
@@ -73,13 +73,8 @@ def _fingerprint(tables: list[Any], hashes: dict[str, str]) -> str:
     return _hash(identity.encode())
 
 
-def _installed(name: str) -> list[metadata.Distribution]:
-    """Nothing for a checkout that is used where it lies."""
-    return list(itertools.islice(metadata.distributions(name=name), 1))
-
-
-def _with_imported_neighbours(files: list[str]) -> list[str]:
-    folders = {os.path.dirname(os.path.realpath(file)) for file in files if file.endswith(".py")}
+def _with_imported_neighbours(files: dict[str, bool]) -> list[str]:
+    folders = {os.path.dirname(os.path.realpath(file)) for file, is_code in files.items() if is_code}
     imported = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()) if folders)
     return sorted({*files, *(file for file in imported if file and os.path.dirname(file) in folders)})
 

@@ -21,7 +21,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
 READING = {"sheet": (str | int, "a name or a position"), "header": _FLAG, "categories": _NAMES} | dict.fromkeys(
     ["delimiter", "decimal", "encoding"], _TEXT
 )
-CHOOSING = {"target": (str | int, "a column's name or position"), "features": _NAMES, "formula": _TEXT, "model": _TEXT}
+CHOOSING = {"target": (str | int, "a column's name or position"), "features": _NAMES} | dict.fromkeys(
+    ["formula", "model", "missing"], _TEXT
+)
 # An argument of a built-in problem, by its annotation.
 ARGUMENTS = {bool: _FLAG, str: _TEXT, float: _NUMBER, int | None: (int, "a whole number")}
 DATA = {"data": (str, "the name of a file")}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode
 from jaxgd.engine.cells import best
-from jaxgd.engine.space import flatten
+from jaxgd.engine.space import flatten, whole
 from jaxgd.errors import InputError
 from jaxgd.experiment.config import Config
 from jaxgd.experiment.problem import Setup
@@ -20,7 +20,8 @@ from jaxgd.figures.output import STILL_FORMATS, checked_format
 if TYPE_CHECKING:
     import xarray as xr
 
-MOST_FIGURES = 200
+_MOST_FIGURES = 200
+_LEAST_DPI, _MOST_DPI, _MOST_ANIMATED_DPI = 30, 1200, 200
 _USUAL_RUNS, _USUAL_SECTIONS, _USUAL_CELLS = 8, 12, 2**21
 _SECTIONS = {"runs": "runs", "sweep": "sweeps", "comparison": "comparisons"}
 
@@ -31,38 +32,46 @@ class Picture:
     takes: str
     subjects: list[str]  # the names of its runs, or of its one sweep or comparison
     formats: list[str]
+    dpi: int | None
     options: Settings = field(default_factory=dict)
 
 
 def plan(config: Config, sections: list[Section], setup: Setup) -> dict[str, Picture]:
     """Every figure by its name, checked."""
     formats = [checks.choice("format", format, STILL_FORMATS) for format in checks.names("formats", config.formats)]
+    dpi = _dpi(config.dpi, _MOST_DPI)
     if config.figures is None:
-        return _usual(config, setup, formats)
+        return _usual(config, setup, formats, dpi)
     pictures: dict[str, Picture] = {}
     for title, settings in config.figures.items():
         with located(f"figures.{title}"):
-            for name, picture in _asked(title, settings, sections, setup, formats).items():
+            for name, picture in _asked(title, settings, sections, setup, formats, dpi).items():
                 if pictures.setdefault(name, picture) is not picture:
                     raise InputError(f"two figures would be named {name}; rename one")
-            if len(pictures) > MOST_FIGURES:
-                raise InputError(f"an experiment may have {MOST_FIGURES} figures; ask for fewer")
+            if len(pictures) > _MOST_FIGURES:
+                raise InputError(f"an experiment may have {_MOST_FIGURES} figures; ask for fewer")
     return pictures
 
 
-def _usual(config: Config, setup: Setup, formats: list[str]) -> dict[str, Picture]:
+def _dpi(value: Any, most: int) -> int | None:
+    return None if value is None else whole("dpi", value, _LEAST_DPI, most)
+
+
+def _usual(config: Config, setup: Setup, formats: list[str], dpi: int | None) -> dict[str, Picture]:
     pictures, problem = {}, setup.problem
     if runs := list(config.sections["runs"]):
         title = {"title": f"The first {_USUAL_RUNS} of {len(runs):,} runs"} if len(runs) > _USUAL_RUNS else {}
         kinds = ["loss", "contour" if problem.layout.size > 1 else "profile", *["fit"] * bool(problem.predict)]
-        pictures = {kind: Picture(kind, "runs", runs[:_USUAL_RUNS], formats, title) for kind in kinds}
+        pictures = {kind: Picture(kind, "runs", runs[:_USUAL_RUNS], formats, dpi, title) for kind in kinds}
     for takes, kind in (("sweep", None), ("comparison", "comparison")):
         for name in list(config.sections[_SECTIONS[takes]])[:_USUAL_SECTIONS]:
-            pictures[f"{takes}-{name}"] = Picture(kind, takes, [name], formats, {"title": name})
+            pictures[f"{takes}-{name}"] = Picture(kind, takes, [name], formats, dpi, {"title": name})
     return pictures
 
 
-def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, usual: list[str]) -> dict[str, Picture]:
+def _asked(
+    title: str, flat: Settings, sections: list[Section], setup: Setup, formats: list[str], dpi: int | None
+) -> dict[str, Picture]:
     options: Settings = {key: flat[key] if key in flat else within(key, flat) for key in map(head, flat) if key}
     kind = figures.find(str(options.pop("kind", title)))
     takes = "comparison" if kind.takes == "runs" and "comparison" in options else kind.takes
@@ -74,8 +83,9 @@ def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, us
     subjects = checks.names(takes, options.pop(takes, list(known)))
     for name in subjects:
         checks.choice(takes.removesuffix("s"), name, list(known))
-    formats = checks.names("formats", options.pop("formats", ["gif"] if kind.is_animation else usual))
-    formats = [checked_format(kind.name, format) for format in formats]
+    formats, dpi, most = (["gif"], None, _MOST_ANIMATED_DPI) if kind.is_animation else (formats, dpi, _MOST_DPI)
+    formats = [checked_format(kind.name, each) for each in checks.names("formats", options.pop("formats", formats))]
+    dpi = _dpi(options.pop("dpi", dpi), most)
     is_each = checks.flag("each", options.pop("each", takes != "runs" and len(subjects) > 1))
     if not is_each and takes != "runs" and len(subjects) > 1:
         raise InputError(f"the figure {kind.name} draws one {takes}; name it, or leave each out")
@@ -85,9 +95,10 @@ def _asked(title: str, flat: Settings, sections: list[Section], setup: Setup, us
     if usercode.is_reference(options.get("predict")):
         options["predict"] = setup.load(options["predict"])
     if not is_each:
-        return {title: Picture(kind.name, takes, subjects, formats, options)}
+        return {title: Picture(kind.name, takes, subjects, formats, dpi, options)}
     return {
-        f"{title}-{name}": Picture(kind.name, takes, [name], formats, {"title": name} | options) for name in subjects
+        f"{title}-{name}": Picture(kind.name, takes, [name], formats, dpi, {"title": name} | options)
+        for name in subjects
     }
 
 

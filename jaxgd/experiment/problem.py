@@ -17,11 +17,11 @@ from jaxgd.experiment.options import ARGUMENTS, CHOOSING, DATA, READING, checked
 from jaxgd.experiment.settings import Settings, head, located, within
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems import KINDS, Problem
+from jaxgd.usercode import Load
 
 if TYPE_CHECKING:
     from jaxgd.tables import Design
 
-Load = Callable[[str], Callable[..., Any]]
 _FILE_KEYS = [*DATA, *READING, *CHOOSING]
 
 

@@ -59,8 +59,14 @@ def _scene(name: str, formats: Formats) -> Path:
 class Writer:
     """`add` each figure's scene, then `finish` with the words. A `painter` draws while the caller works on."""
 
-    def __init__(self, folder: Path, formats: Formats, painter: Executor | None = None) -> None:
-        self.folder, self.formats, self.painter = folder, formats, painter
+    def __init__(
+        self,
+        folder: Path,
+        formats: Formats,
+        painter: Executor | None = None,
+        dpi: Mapping[str, int | None] | None = None,
+    ) -> None:
+        self.folder, self.formats, self.painter, self.dpi = folder, formats, painter, dpi or {}
         self.drawn: dict[str, list[Path]] = {}
         self.notes: list[str] = []  # on figures that are missing
         self._pending: dict[str, Callable[[], dict[str, bytes]]] = {}
@@ -83,12 +89,12 @@ class Writer:
     def finish(self, report: Report) -> Path:
         """Write the pictures and the page, and give the page's path."""
         outline = {"format": storage.FORMAT_VERSION, **asdict(report), "notes": self.notes}
-        outline |= {"formats": self.formats, "scenes": list(self._pending)}
+        outline |= {"formats": self.formats, "dpi": self.dpi, "scenes": list(self._pending)}
         self._write(Path(OUTLINE), json.dumps(outline).encode())
         return self._publish(report)
 
     def _draw(self, name: str, scene: figures.Scene) -> None:
-        work = partial(_rendered, scene, self.formats[name])
+        work = partial(_rendered, scene, self.formats[name], self.dpi.get(name))
         self._pending[name] = self.painter.submit(work).result if self.painter else work
 
     def _publish(self, report: Report) -> Path:
@@ -109,16 +115,11 @@ class Writer:
         return self.folder / file
 
 
-def _rendered(scene: figures.Scene, formats: Sequence[str]) -> dict[str, bytes]:
+def _rendered(scene: figures.Scene, formats: Sequence[str], dpi: int | None) -> dict[str, bytes]:
     """The first is the one for the page."""
     first = "gif" if figures.find(scene.kind).is_animation else "png"
-    return {format: figures.render(scene, format) for format in dict.fromkeys([first, *formats])}
-
-
-def warm_up() -> None:
-    """Load matplotlib and its fonts, ahead of the first real figure."""
-    empty = {"lines": [], "rules": [], "last": 1, "x_is_log": False, "y": [0, 1, False]}
-    figures.render(figures.Scene("loss", empty, {}))
+    wanted = {first: None} | dict.fromkeys(formats, dpi)
+    return {format: figures.render(scene, format, dpi=own) for format, own in wanted.items()}
 
 
 def _page(report: Report, pictures: list[tuple[str, str]], notes: list[str], is_whole: bool = True) -> str:
@@ -129,7 +130,7 @@ def _page(report: Report, pictures: list[tuple[str, str]], notes: list[str], is_
     return pages.get_template("page.html" if is_whole else "parts.html").render(**vars(report), **given)
 
 
-def redraw(folder: Path) -> Writer:
+def redraw(folder: Path, painter: Executor | None = None) -> Writer:
     """Write a folder's pictures and page again, from what `Writer` stored there."""
     try:
         outline = json.loads((folder / OUTLINE).read_bytes())
@@ -137,13 +138,13 @@ def redraw(folder: Path) -> Writer:
             raise ValueError("a newer jaxgd wrote it")
         parts = [Part(**part) for part in outline["parts"]]
         report = Report(outline["title"], outline["description"], parts, outline["config"])
-        writer = Writer(folder, outline["formats"])
+        writer = Writer(folder, outline["formats"], painter, outline["dpi"])
         writer.notes += outline["notes"]
-        report._repr_html_()
+        report._repr_html_()  # fails on a damaged outline before any file is replaced
         scenes = {name: folder / _scene(name, writer.formats) for name in outline["scenes"]}
     except (OSError, ValueError, LookupError, TypeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {folder / OUTLINE} ({cause}); give the folder that run or fit wrote") from None
+        raise InputError(f"cannot read {folder / OUTLINE} ({cause}); give a folder with a report") from None
     for name, file in scenes.items():
         writer._draw(name, figures.load_scene(file))
     with writing(folder, "mend that, or copy the folder elsewhere"):

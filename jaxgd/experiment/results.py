@@ -100,6 +100,8 @@ def plain(value: Tree) -> Any:
         return {str(key): plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [plain(part) for part in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, float):

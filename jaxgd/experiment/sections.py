@@ -14,13 +14,16 @@ from jaxgd.engine.options import Options
 from jaxgd.engine.sweep import prepare_sweep
 from jaxgd.errors import InputError, unknown
 from jaxgd.experiment.blackboard import MOST_FIRST_STEPS
-from jaxgd.experiment.config import Config
+from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.options import OPTIONS, checked
-from jaxgd.experiment.problem import Load, Setup
-from jaxgd.experiment.settings import Settings, head, within
+from jaxgd.experiment.problem import Setup
+from jaxgd.experiment.settings import Settings, head, located, within
 from jaxgd.optimizers import catalogue
+from jaxgd.usercode import Load
 
 _SHARED = ("init", "metrics", "problem", "chain")
+_OPTIONS = [key for options in OPTIONS.values() for key in options]
+_TOP_LEVEL = [*_SHARED, *_OPTIONS, *OPTIONS, *PRESENTATION, "description", "optimizer", "learning_rate"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,33 @@ class Section:
         return list(dict.fromkeys(map(head, within("optimizers", self.settings))))
 
 
-def resolve(config: Config, kind: str, name: str, load: Load) -> Section:
+def resolve(config: Config, load: Load) -> list[Section]:
+    """Every section with its defaults. A key that nothing takes is refused."""
+    parts, failure = [], None
+    for kind, name in ((kind, name) for kind, named in config.sections.items() for name in named):
+        try:
+            with located(f"{kind}.{name}"):
+                parts.append(_resolved(config, kind, name, load))
+        except InputError as error:
+            failure = failure or error
+    valid = dict.fromkeys([*(key for part in parts for key in part.keys), *_TOP_LEVEL])
+    for key in config.defaults:
+        if head(key) not in valid and not any(key in part.settings for part in parts):
+            # A misspelt default comes first, as it may be why a section lacks something.
+            if "did you mean" in str(typo := unknown("key", head(key), valid)):
+                raise typo
+            failure = failure or InputError(f"nothing here takes the default {head(key)!r}; leave it out")
+    if not any(config.sections.values()):
+        raise InputError('there is nothing to do; add a table such as [runs.first] with optimizer = "gd"')
+    if failure:
+        raise failure
+    for key in sorted((config.overridden & config.defaults.keys()).difference(*(part.inherited for part in parts))):
+        mend = f"set it for one, as in --set {parts[0].kind}.{parts[0].name}.{key}=…"
+        raise InputError(f"--set {key} would change nothing, as it is a default that nothing here takes; {mend}")
+    return parts
+
+
+def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
     own, settings = config.sections[kind][name], config.resolved(kind, name)
     keys, takes_any = [*OPTIONS[kind], *_SHARED, "optimizers" if kind == "comparisons" else "optimizer"], False
     named = [] if kind == "comparisons" else _optimizers(settings)
@@ -53,8 +82,7 @@ def resolve(config: Config, kind: str, name: str, load: Load) -> Section:
         raise unknown("key", head(key), dict.fromkeys(reversed(keys)))
     if not named and kind != "comparisons":
         raise InputError('it has no optimizer; add one, as in optimizer = "gd"')
-    is_option = {key for options in OPTIONS.values() for key in options}
-    taken = {key: value for key, value in settings.items() if head(key) in keys or (takes_any and key not in is_option)}
+    taken = {key: value for key, value in settings.items() if head(key) in keys or (takes_any and key not in _OPTIONS)}
     return Section(kind, name, taken, frozenset(taken.keys() - own.keys()), keys)
 
 
@@ -100,7 +128,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
         every = options.pop("every", None)
         return prepare_run(problem, optimizer, settings, Options(**options), every)
     if kind == "sweeps":
-        options = options | {"points": loaded(options.get("points"), setup.load)}
+        options["points"] = loaded(options.get("points"), setup.load)
         return prepare_sweep(
             problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
         )

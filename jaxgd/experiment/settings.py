@@ -16,6 +16,7 @@ Settings = dict[str, Any]
 # A part of these refines the whole, as `init.b` does `init`. A part of any other setting replaces it.
 _LAYERED = ("init", "metrics")
 _DATA_KEY = re.compile(r"(metrics\.\w+\.)?data")
+_WORDS = ("title", "note", "label", "xlabel", "ylabel")  # of a figure, which may speak of a file
 
 
 @contextmanager
@@ -42,32 +43,35 @@ def within(prefix: str, settings: Mapping[str, Any]) -> Settings:
 def flat(table: Mapping[str, Any], folder: Path) -> Settings:
     """The table under dotted names, with the files that it names found from `folder`."""
 
-    def anchored(value: Any, is_file: bool = False) -> Any:
+    def anchored(value: Any, name: str = "") -> Any:
         if isinstance(value, list):
             return [anchored(part) for part in value]
         if isinstance(value, dict):
             return {key: anchored(part) for key, part in value.items()}
         if isinstance(value, str) and "\0" in value:
             raise InputError(f"{value!r} holds a NUL character; remove it")
-        if isinstance(value, str) and (is_file or usercode.is_reference(value)):
+        if _names_a_file(name, value):
             return str(folder / os.path.expanduser(value))
         return value
 
     return {
-        name.removesuffix("."): {} if value is None else anchored(value, bool(_DATA_KEY.fullmatch(name)))
+        name.removesuffix("."): {} if value is None else anchored(value, name)
         for name, value in space.flatten(table).items()
     }
 
 
 def files(value: Any, name: str = "") -> Iterator[str]:
-    """Every file of data or code that settings name."""
+    """Every file of data, and every `file.py:function`, that settings name."""
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else (("", part) for part in value):
             yield from files(part, key)
-    elif usercode.is_reference(value):
-        yield value.rpartition(":")[0]
-    elif isinstance(value, str) and _DATA_KEY.fullmatch(name):
+    elif _names_a_file(name, value):
         yield value
+
+
+def _names_a_file(name: str, value: Any) -> bool:
+    is_data = isinstance(value, str) and bool(_DATA_KEY.fullmatch(name))
+    return is_data or (usercode.is_reference(value) and name not in _WORDS)
 
 
 def overlaid(below: Settings, above: Settings, firm: Collection[str] = ()) -> Settings:

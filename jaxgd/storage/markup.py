@@ -1,8 +1,12 @@
-"""Values as the text of a table's cell, and tables as HTML in which that text stays text."""
+"""Tables as plain text, and as HTML in which their text stays text. Numbers stand to the right."""
 
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Sequence
 from html import escape
+from itertools import zip_longest
 from typing import Any
+
+_NARROWEST = 24  # of a column that is wrapped
 
 
 def cell(value: Any) -> str:
@@ -15,12 +19,40 @@ def cell(value: Any) -> str:
     return "" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
-def is_numeric(rows: Iterable[Sequence[Any]], column: int) -> bool:
-    return all(isinstance(row[column], int | float | None) for row in rows)
+def _sides(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+    numbers = int | float | None
+    return ["right" if all(isinstance(row[n], numbers) for row in rows) else "left" for n in range(len(columns))]
+
+
+def text_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None = None) -> str:
+    """To keep within `width`, the widest column of text is wrapped.
+
+    >>> print(text_table(["run", "loss"], [["gd", 0.5], ["adagrad", 1200]]))
+    run       loss
+    --------------
+    gd         0.5
+    adagrad  1,200
+    """
+    from rich.cells import cell_len  # a Chinese character takes two places
+
+    sides, lines = _sides(columns, rows), [[cell(value) for value in row] for row in (columns, *rows)]
+    sizes = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if width and "left" in sides and (excess := sum(sizes) + 2 * len(sizes) - 2 - width) > 0:
+        widest = max(range(len(sizes)), key=lambda n: sizes[n] * (sides[n] == "left"))
+        sizes[widest] = room = min(sizes[widest], max(_NARROWEST, sizes[widest] - excess))
+        rest = ([textwrap.wrap(x, room) if n == widest else [x] for n, x in enumerate(line)] for line in lines[1:])
+        lines[1:] = [list(line) for stacked in rest for line in zip_longest(*stacked, fillvalue="")]
+
+    def padded(text: str, side: str, size: int) -> str:
+        gap = " " * (size - cell_len(text))
+        return gap + text if side == "right" else text + gap
+
+    top, *others = ("  ".join(map(padded, line, sides, sizes)) for line in lines)
+    return "\n".join(map(str.rstrip, [top, "-" * cell_len(top), *others]))
 
 
 def html_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    sides = ["right" if is_numeric(rows, column) else "left" for column in range(len(columns))]
+    sides = _sides(columns, rows)
 
     def line(tag: str, values: Sequence[Any]) -> str:
         pairs = zip(sides, values, strict=True)

@@ -120,15 +120,11 @@ def _escaped(name: str, also: str = "") -> str:
 
 def stream_of(axes: Sequence[Any], array: Any) -> Stream:
     dims, values = dict(zip(map(str, axes), np.shape(array), strict=True)), np.ravel(array)
-    if isinstance(array, str):
-        return Stream(dims, np.dtype(int), np.zeros(1, int).__getitem__, [array])
     if values.dtype.kind not in "OUT":
         return Stream(dims, values.dtype, values.__getitem__)
-
-    import pandas as pd
-
-    codes, words = pd.factorize(values, use_na_sentinel=False)
-    return Stream(dims, codes.dtype, codes.__getitem__, [str(word) for word in words])
+    words: dict[str, int] = {}
+    codes = np.array([words.setdefault(str(value), len(words)) for value in values], int)
+    return Stream(dims, codes.dtype, codes.__getitem__, list(words))
 
 
 def _store(file: Any, name: str, stream: Stream, check: Callable[[], None]) -> Any:

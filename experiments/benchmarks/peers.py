@@ -6,24 +6,32 @@ import numpy as np
 import optax
 
 
-def plain_sweep(loss, start, factory, steps, data=(), observe=None, batches=None):
-    """`jit(vmap(scan))` around optax. Gives a function from step sizes to (flat parameters, loss, observations)."""
+def plain_sweep(loss, start, factory, steps, data=(), observe=None, batches=None, kept=None):
+    """`jit(vmap(scan))` around optax. Gives a function from step sizes to (flat parameters, loss, observations).
+
+    `observe` sees each step's loss for nothing. On minibatches, the loss over all rows is taken at the `kept` steps.
+    """
 
     def run(rate, data, batches):
         optimizer = optax.with_extra_args_support(factory(rate))
 
-        def step(carry, rows):
-            params, state = carry
+        def step(carry, inputs):
+            (params, state, curve), (rows, slot) = carry, inputs
+            if slot is not None:
+                curve = jax.lax.cond(slot < 0, lambda: curve, lambda: curve.at[slot].set(loss(params, *data)))
             seen = data if rows is None else [part[rows] for part in data]
             value, gradients = jax.value_and_grad(loss)(params, *seen)
             extras = {"value": value, "grad": gradients, "value_fn": lambda p: loss(p, *seen)}
             updates, state = optimizer.update(gradients, state, params, **extras)
-            return (optax.apply_updates(params, updates), state), observe and observe(params, value, *data)
+            return (optax.apply_updates(params, updates), state, curve), observe and observe(params, value, *data)
 
         params = jax.tree.map(jnp.asarray, start)
-        (params, _), seen = jax.lax.scan(step, (params, optimizer.init(params)), batches, length=steps)
-        return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(params)]), loss(params, *data), seen
+        carry = params, optimizer.init(params), None if kept is None else jnp.zeros(len(kept) - 1)
+        (params, _, curve), seen = jax.lax.scan(step, carry, (batches, slots), length=steps)
+        flat = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(params)])
+        return flat, loss(params, *data), seen if kept is None else curve
 
+    slots = None if kept is None else np.where(np.isin(np.arange(steps), kept), np.searchsorted(kept, range(steps)), -1)
     compiled = jax.jit(jax.vmap(run, (0, None, None)))
     single = jax.jit(run)
     with jax.enable_x64():

@@ -40,7 +40,8 @@ def compare(name, workload, repeats):
     for peer, forms in workload.peers.items():
         tried = []
         for form in forms:
-            peer_first_call, numbers = timed(form)
+            peer_first_call, result = timed(form)
+            numbers = workload.peer_numbers(result)
             close = np.isclose(numbers, expected, 1e-9, 1e-9 * np.nanmax(np.abs(expected), initial=0), equal_nan=True)
             if not close.all():
                 if not workload.is_sensitive():

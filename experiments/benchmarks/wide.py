@@ -11,6 +11,7 @@ from workloads import Workload, classes
 
 import jaxgd
 from jaxgd.engine.minibatch import batch_rows
+from jaxgd.engine.options import thinned
 from jaxgd.optimizers import catalogue
 
 # Plain JAX would need its own code for these; the contract test covers their numbers.
@@ -57,14 +58,15 @@ def draw(seed):
         return round(np.exp(random.uniform(np.log(low), np.log(high))))
 
     loss = [squared_error, cross_entropy, huber, two_layers][random.choice(4, p=[0.3, 0.3, 0.2, 0.2])]
+    name, extra = random.choice(optimizers()), random.choice(["", "", "curve", "metric"])
     while True:
         features, rows, runs = spread(1, 200), spread(10, 1e6), spread(1, 1e6)
         batch = min(spread(4, 256), rows // 2) if random.random() < 0.25 else None
-        per_step = runs * ((batch or rows) + 10) * (features + 5) * (8 if loss is two_layers else 1)
-        if per_step * FEWEST_STEPS <= 10 * WORK and rows * max(features, runs) <= 2e7:
+        per_row = runs * (features + 5) * (8 if loss is two_layers else 1)
+        per_step, passes = per_row * ((batch or rows) + 10), 100 if batch and extra == "curve" else 1
+        if per_step * FEWEST_STEPS + per_row * rows * passes <= 10 * WORK and rows * max(features, runs) <= 2e7:
             break
     steps = int(np.clip(WORK / per_step, FEWEST_STEPS, 20_000))
-    name, extra = random.choice(optimizers()), random.choice(["", "", "curve", "metric"])
     words = [loss.__name__, f"{rows}×{features}", f"{runs} runs × {steps}", name.rpartition(".")[2]]
     label = ", ".join([*words, *([f"batch {batch}"] if batch else []), *([extra] if extra else [])])
     return label, partial(_workload, seed, loss, rows, features, runs, steps, str(name), batch, extra)
@@ -82,8 +84,11 @@ def _workload(seed, loss, rows, features, runs, steps, name, batch, extra):
         with jax.enable_x64():
             batches = np.asarray(jax.vmap(lambda step: batch_rows(0, step, rows, batch))(np.arange(steps)))
     factory = catalogue.optimizers()[name]
-    observe = (lambda params, value, *data: value) if extra == "curve" else None
-    plain = peers.plain_sweep(loss, start, lambda rate: factory(learning_rate=rate), steps, (x, y), observe, batches)
+    kept = thinned(steps, 100) if extra == "curve" else None
+    observe = (lambda params, value, *data: value) if extra == "curve" and not batch else None
+    plain = peers.plain_sweep(
+        loss, start, lambda rate: factory(learning_rate=rate), steps, (x, y), observe, batches, kept if batch else None
+    )
     options = {"curve": {"curve": True}, "metric": {"metrics": {"norm": weight_norm}}}.get(extra, {})
 
     def ours():
@@ -91,10 +96,16 @@ def _workload(seed, loss, rows, features, runs, steps, name, batch, extra):
         return jaxgd.sweep(problem, name, settings, steps=steps, init=start, batch_size=batch, **options)
 
     def numbers(table):
-        return np.column_stack([table[f"params.{leaf}"].values.reshape(runs, -1) for leaf in sorted(start)])
+        names = [*(f"params.{leaf}" for leaf in sorted(start)), "loss" if kept is None else "loss_curve"]
+        return np.column_stack([table[name].values.reshape(runs, -1) for name in names])
+
+    def theirs(result):
+        params, last, curve = (None if part is None else np.reshape(part, (runs, -1)) for part in result)
+        return np.column_stack([params, *([] if kept is None else [curve if batch else curve[:, kept[:-1]]]), last])
 
     def is_sensitive():
         near, end = plain(rates * (1 + 1e-13))[0], plain(rates)[0]
         return not np.allclose(near, end, 1e-11, 1e-11 * np.abs(end).max())
 
-    return Workload(ours, {"plain JAX": [lambda: plain(rates if runs > 1 else rates[0])[0]]}, numbers, is_sensitive)
+    call = partial(plain, rates if runs > 1 else rates[0])
+    return Workload(ours, {"plain JAX": [call]}, numbers, is_sensitive, theirs)

@@ -20,8 +20,9 @@ class Workload(NamedTuple):
     ours: Callable
     # For each peer, the ways to write it; the fastest counts.
     peers: dict[str, list[Callable]]
-    numbers: Callable  # from jaxgd's result, what the peers return
+    numbers: Callable  # from jaxgd's result
     is_sensitive: Callable = lambda: False  # to rounding, in which case no two programs agree
+    peer_numbers: Callable = np.asarray  # the same numbers from a peer's result
 
 
 def flat_params(table):

@@ -132,6 +132,13 @@ def test_dates_are_called_dates(form):
     assert "'who' (free text)" in notes
 
 
+def test_many_labels_are_used_on_request():
+    columns = {"shop": [f"s{n % 150}" for n in range(600)], "x": range(600), "y": range(600)}
+    assert "'shop' (over 100 labels); to use such a column, list it in" in design(read(columns)).notes[1]
+    for made in design(read(columns), features="shop,x"), design(read(columns, categories="shop")):
+        chex.assert_shape(made.x, (600, 150))
+
+
 def test_formula_terms(frame):
     made = design(read(frame), formula="log(y) ~ I(`a b`^2) + C(C) - 1")
     assert (made.target, made.intercept, made.features[:2]) == ("log(y)", False, ["I(a b ** 2)", "C(C)[1]"])

@@ -130,6 +130,7 @@ def test_names_come_through_as_typed(load, encoding, names):
         (with_line(1, "1,oops,2"), "row 2, column 'b'"),
         (with_line(1, "m,kg,s"), "row 2, column 'a'"),
         (with_line(3, "1,inf,2"), "row 4, column 'b': the number is infinite"),
+        ("a,b,y\n1.5,1,1\n(2.5),2,2\n(3),4,4\n4.5-,3,3\n(7),5,8", "row 3, column 'a': '.2.5.' is not a number"),
         (with_line(3, "1,2"), "row 4 has 2 cells"),
         ("1,2\n" + text(header=()), "row 1 has 2 cells"),
         (with_line(3, "5%,1,2"), "column 'a'.*not written like"),

@@ -4,6 +4,7 @@ Run as a script, this file is that peer: python fit_csv.py FILE PARSER SOLVER.
 """
 
 import atexit
+import compileall
 import json
 import shutil
 import sys
@@ -70,6 +71,9 @@ def output_of(name, *arguments):
 def workload(model, *flags):
     from workloads import Workload
 
+    import jaxgd
+
+    compileall.compile_dir(jaxgd.__path__[0], quiet=1)  # as installing does, and did for the peer
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
     file, small, title = Path(folder, "large.csv"), Path(folder, "small.csv"), " ".join([model, "by jaxgd", *flags])
     write_table(file, model, ROWS)

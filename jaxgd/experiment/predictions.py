@@ -49,7 +49,7 @@ def inert(cell: Any) -> Any:
 
 def cells(values: np.ndarray) -> list[Any]:
     """As JSON and spreadsheets hold them, with None for a number that is not finite."""
-    return (values if values.dtype == object else np.where(np.isfinite(values), values.astype(object), None)).tolist()
+    return (values if values.dtype == object else np.ma.masked_invalid(values)).tolist()
 
 
 def _columns(found: Predictions, target: str) -> dict[str, np.ndarray]:

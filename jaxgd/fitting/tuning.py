@@ -60,7 +60,9 @@ class Tuner:
         self.problem, self.optimum = problem, problem.optimum
         self.bowl, size = linear.bowls[problem], problem.layout.size
         self.outputs = np.eye(size // self.bowl.steepest.shape[1])
-        self.flat = np.linalg.qr(linear.whitening(self.bowl.steepest)[1])[0]
+        self.flat = np.empty((self.bowl.steepest.shape[1], 0))
+        if problem.solution.degeneracy:
+            self.flat = np.linalg.qr(linear.whitening(self.bowl.steepest)[1])[0]
         self.is_quadratic = problem.kind == "least_squares"
         self.affordable = max(100, int(_MOST_WORK / (size * (size if self.is_quadratic else problem.rows))))
 

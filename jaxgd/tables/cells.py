@@ -16,6 +16,7 @@ NO_NUMBER = [*MISSING, "-", "--", "–", "—", ".", "None", "none"]  # among la
 
 _SPACERS = " '’\u00a0\u202f"
 _UNIT = "[$€£¥₹%]"
+_DEBIT = rf"^(\((\d|[., ]|{_UNIT})+\)|[\d., ]+-)$"  # (40.75) or 40.75-: not read, but no sign of a column of labels
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -65,7 +66,8 @@ class Cells:
         self.plain = self.text if pc.all(pc.string_is_ascii(text)).as_py() else self._plain()
         self.fits = {mark: _matches(self.plain, pattern) for mark, pattern in _NUMBER.items()}
         self.absent = _among(self.text, NO_NUMBER)
-        self.numeric = 2 * (self.fits["."] | self.fits[","]).sum() >= max((~self.absent).sum(), 1)
+        numbers = self.fits["."] | self.fits[","]
+        self.numeric = numbers.any() and 2 * (numbers | _matches(self.plain, _DEBIT)).sum() >= (~self.absent).sum()
         if not self.numeric:
             self.absent = _among(self.text, MISSING)
 

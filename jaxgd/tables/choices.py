@@ -10,9 +10,14 @@ from jaxgd.tables.table import Column, Table, fold, listed
 
 MODELS = ("least_squares", "logistic", "softmax")
 MAX_LEVELS = 1000
-DATES = "dates or times"
 
 _FEW_LEVELS = 100
+MANY, _DATES, _TEXT = f"over {_FEW_LEVELS} labels", "dates or times", "free text"
+MENDS = {
+    MANY: "to use such a column, list it in categories",
+    _TEXT: "to use such a column, list it in categories",
+    _DATES: "to use them, give them as numbers, such as days since the first",
+}
 _POSITIVE = {"yes", "y", "true", "t", "+", "positive", "pos", "ja", "oui", "si", "sí", "wahr", "是", "да"}
 _ROW_NAME = re.compile(
     r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
@@ -29,10 +34,13 @@ def unlike_categories(table: Table, name: str) -> str | None:
         return None
     tally = column.tally()
     distinct, cells = len(set(map(fold, tally))), tally.total()
-    if distinct > min(_FEW_LEVELS, max(cells / 2, 5)) or distinct == cells > 2:
-        first = list(tally)[:_FEW_LEVELS]
-        return DATES if 2 * sum(bool(_DATE.fullmatch(label)) for label in first) > len(first) else "free text"
-    return None
+    is_rare = distinct > max(cells / 2, 5) or distinct == cells > 2
+    if not is_rare and distinct <= _FEW_LEVELS:
+        return None
+    first = list(tally)[:_FEW_LEVELS]
+    if 2 * sum(bool(_DATE.fullmatch(label)) for label in first) > len(first):
+        return _DATES
+    return _TEXT if is_rare or distinct > MAX_LEVELS else MANY
 
 
 def _numbers_the_rows(table: Table, name: str) -> bool:
@@ -63,9 +71,8 @@ def useful_columns(table: Table, names: list[str], notes: list[str]) -> list[str
             unfit.setdefault(kind, []).append(name)
         elif name not in table.categories and is_constant(table.columns[name]):
             unfit.setdefault("constant", []).append(name)
-    mends = {DATES: "to use them, give them as numbers, such as days since the first"}
     for why, out in unfit.items():
-        notes.append(f"Left out {listed(out)} ({why}); {mends.get(why, 'set features to choose')}.")
+        notes.append(f"Left out {listed(out)} ({why}); {MENDS.get(why, 'set features to choose')}.")
     left_out = {name for out in unfit.values() for name in out}
     return [name for name in names if name not in left_out]
 

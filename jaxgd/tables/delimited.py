@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections import deque
 from contextlib import suppress
@@ -39,7 +40,7 @@ def _head(content: Path | bytes) -> bytes:
 
 
 def _open(content: Path | bytes) -> pa.NativeFile:
-    return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(str(content))
+    return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(os.fsencode(content))
 
 
 def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: str = ".") -> tuple[pa.Table, np.ndarray]:

@@ -121,10 +121,9 @@ def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: st
     for name in inputs:
         if [name] == outcome:
             raise table.error("the target cannot also be a feature; set target to another column", column=name)
-        if (kind := choices.unlike_categories(table, name)) and f"C(_c{table.names.index(name)}_" not in terms:
-            raise table.error(
-                f"it holds {kind}; leave it out, give it as numbers, or list it in categories", column=name
-            )
+        kind = choices.unlike_categories(table, name)
+        if kind and kind != choices.MANY and f"C(_c{table.names.index(name)}_" not in terms:
+            raise table.error(f"it holds {kind}; leave it out or, {choices.MENDS[kind]}", column=name)
 
 
 def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> Column:

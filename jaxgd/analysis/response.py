@@ -25,7 +25,7 @@ from jaxgd.optimizers import adapter
 ZERO_STEP = "the step size is now 0"
 _LATE_STEP = 1_000_002
 # A schedule may end where it began, so it is looked at on the way too.
-_EARLIER_STEPS = 3 ** np.arange(13)
+_EARLIER_STEPS = [3**power for power in range(13)]
 
 
 class NoPrediction(InputError):

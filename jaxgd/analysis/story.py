@@ -21,6 +21,7 @@ _TOO_NARROW = (
     "There is only one minimum, but its valley is too narrow for float64 to measure: "
     "rescale the parameters, or decorrelate the columns as jaxgd.fit does."
 )
+_IN_DOUBT = "That is within the tolerance, but the status rule could not confirm the minimum."
 _KINK = (
     "Its slope jumps between steps: the loss has a kink there, as from abs, max or relu, or a bend far narrower "
     "than a step. A steady step size cannot settle on one."
@@ -57,6 +58,9 @@ class Story:
             return
         if self.run.status != "diverged" and self.run.loss > 10 * abs(self.run.losses[0]):
             yield f"The loss rose from {number(self.run.losses[0])} to {number(self.run.loss)}."
+        is_near = self.valley.minimum is not None and self.valley.distance(self.end) <= self.run.plan.options.bound
+        if is_near and self.run.reason == "crawling":
+            yield _IN_DOUBT
         if self.valley.only_looks_flat:
             yield _TOO_NARROW
         if self.valley.curves_down:
@@ -136,7 +140,7 @@ class Story:
             yield f"There is no prediction, because {found.reason}."
         elif found.excess is None:
             yield "No step size of this sign is stable with these settings."
-        elif found.excess > 0.99 or (status == "slow") != found.at_minimum:
+        elif found.excess > 0.99 or status != "slow" or not found.at_minimum:
             rate = found.limit and found.limit * found.excess
             size = f"The step size {number(rate, 4)}" if rate else "The step size"
             limit = f"the limit of {number(found.limit, 4)}" if found.limit else "its limit"

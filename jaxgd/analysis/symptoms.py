@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.valley import Valley
 from jaxgd.engine.descend import Run
 
-_LAST_MOVES = 8
+_LAST_ROWS, _SHARPEST_TURNS = 200, 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Symptoms:
 
     @cached_property
     def has_kink(self) -> bool:
-        """Whether, over one of its last bounces, the slope changes more than the curvature accounts for."""
+        """Whether, just before a late, sharp turn, the slope changes more than the curvature accounts for."""
         is_explained = self.batch_size or (self.prediction.excess or 0) >= 1 or self.valley.is_solved
         if self.run.status != "oscillating" or is_explained:
             return False
@@ -67,7 +66,9 @@ class Symptoms:
             slopes, bends = (np.array([self.valley.slopes(at, step) for at in np.linspace(before, after, 5)]) @ step).T
             return bool(slopes[-1] - slopes[0] > 1.2 * np.abs(bends).max() + 3 * np.ptp(bends))
 
-        return any(jumps(*move) for move in pairwise(self.points(slice(-1 - _LAST_MOVES, None))))
+        path = self.points(slice(-min(_LAST_ROWS, len(self.run.path_steps) // 2 + 1), None))
+        turns = np.argsort(np.abs(np.diff(path, 2, axis=0)).max(axis=1))[-_SHARPEST_TURNS:]
+        return any(jumps(path[row], path[row + 1]) for row in turns)
 
     @cached_property
     def has_no_gradient(self) -> bool:

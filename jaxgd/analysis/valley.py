@@ -124,8 +124,10 @@ class Valley:
         return np.maximum(status.error_scale(*columns)[:, 0], np.finfo(float).tiny)
 
     def farthest(self, point: np.ndarray) -> int:
-        """The coordinate with the largest error."""
-        return int(np.argmax(np.abs(point - self.centre) / self.scale))
+        """The coordinate with the largest relative error or, of several that are off by half, the most to go."""
+        error = np.abs(point - self.centre)
+        relative = error / self.scale
+        return int(np.argmax(error * (relative >= min(relative.max(), 0.5))))
 
     def distance(self, point: np.ndarray) -> float:
         return float(np.max(np.abs(point - self.centre) / self.scale))

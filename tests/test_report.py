@@ -126,6 +126,7 @@ def test_a_title_that_speaks_of_a_file_stays_as_it_is():
         ("figures.phase={x='learning_rat'}", "did you mean 'learning_rate'"),
         ("figures.phase={runs='one'}", "takes sweep"),
         ("figures.comparison={}", "this config has none"),
+        ("sweeps.rates.points=true", "points must be a list of tables"),
         ("figures=3", "must be a table"),
         ("dpi=1e6", "dpi must be at most 1,200"),
         ("figures.race={dpi=600}", "dpi must be at most 200"),
@@ -136,7 +137,7 @@ def test_a_title_that_speaks_of_a_file_stays_as_it_is():
 )
 def test_a_bad_figure_is_refused_before_any_work(override, words):
     with pytest.raises(jaxgd.InputError, match=re.escape(words)):
-        run(f"{BOWL}[runs.one]\n[sweeps.rates]\nlearning_rate = [0.1, 0.2]", override)
+        run(f"{BOWL}[runs.one]\n[sweeps.rates]\nlearning_rate = [0.1, 0.2]\n[figures.final_loss]", override)
     assert not Path("results").exists()
 
 

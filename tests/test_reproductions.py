@@ -87,7 +87,7 @@ def test_descent_turns_toward_the_widest_margin():
 
 def test_sharpness_rises_to_the_edge_of_stability():
     for descent in run("edge_of_stability", "figures.sharpness.samples=3").runs.values():
-        edge = jaxgd.curvature(descent, along=3).largest * descent.settings["learning_rate"] / 2
+        edge = jaxgd.curvature(descent, samples=3).largest * descent.settings["learning_rate"] / 2
         assert edge[0] < 0.7
         close(edge[1:], np.ones(2), atol=0.05)
         close(edge[-1], 1.005, atol=0.01)  # 1.00 or 1.01; the path is chaotic, so rounding moves the next digit

@@ -87,9 +87,8 @@ def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
 
 
 def _optimizers(settings: Settings) -> list[Any]:
-    points = settings.get("points")
-    tables = [settings, *(point for point in points if isinstance(point, dict))] if type(points) is list else [settings]
-    values = [table["optimizer"] for table in tables if "optimizer" in table]
+    points = checked(settings, {"points": OPTIONS["sweeps"]["points"]}).get("points", [])
+    values = [table["optimizer"] for table in (settings, *points) if "optimizer" in table]
     return [name for value in values for name in (value if isinstance(value, list) else [value])]
 
 

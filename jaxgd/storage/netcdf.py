@@ -129,23 +129,27 @@ def stream_of(axes: Sequence[Any], array: Any) -> Stream:
 
 def _store(file: Any, name: str, stream: Stream, check: Callable[[], None]) -> Any:
     dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
-    if stream.words is None:
-        stored = file.create_variable(name, dims, np.int8 if stream.dtype == bool else stream.dtype)
-        if stream.dtype == bool:
-            stored.attrs["dtype"] = "bool"  # xarray's convention
-    else:
+    dtype: Any = np.int8 if stream.dtype == bool else stream.dtype
+    attrs = {"dtype": "bool"} if stream.dtype == bool else {}  # xarray's convention
+    packing, letters, size = {}, None, math.prod(shape)
+    if stream.words is not None:
         # Rows of letters compress to almost nothing, which netCDF's own strings cannot.
         spelled = np.array([word.encode() for word in stream.words], bytes)
-        letters, length = spelled.view("S1").reshape(-1, spelled.itemsize), f"{name}.letters"
-        file.dimensions[length] = spelled.itemsize
-        packing = {"chunks": (*_piece(shape), spelled.itemsize), "compression": "gzip", "compression_opts": 1}
-        stored = file.create_variable(
-            name, (*dims, length), "S1", **packing if math.prod(shape) > _WORTH_COMPRESSING else {}
-        )
-        stored.attrs["_Encoding"] = "utf-8"
-    for where, span in _pieces(shape):
-        values = stream.read(span).reshape([part.stop - part.start for part in where])
-        stored[(*where, ...)] = values.astype(stored.dtype, copy=False) if stream.words is None else letters[values]
+        letters = spelled.view("S1").reshape(-1, spelled.itemsize)
+        dims, dtype, attrs = (*dims, f"{name}.letters"), letters.dtype, {"_Encoding": "utf-8"}
+        file.dimensions[dims[-1]] = spelled.itemsize
+        if size > _WORTH_COMPRESSING:
+            packing = {"chunks": (*_piece(shape), spelled.itemsize), "compression": "gzip", "compression_opts": 1}
+
+    def box(span: slice, sides: Sequence[int]) -> np.ndarray:
+        values = stream.read(span).reshape(sides)
+        return values.astype(dtype, copy=False) if letters is None else letters[values]
+
+    whole = box(slice(0, size), shape) if 0 < size <= _PIECE else None  # quicker than writing it afterwards
+    stored = file.create_variable(name, dims, dtype, whole, **packing)
+    stored.attrs.update(attrs)
+    for where, span in _pieces(shape) if whole is None else ():
+        stored[(*where, ...)] = box(span, [part.stop - part.start for part in where])
         check()
     return stored
 

@@ -1,6 +1,7 @@
 """A gradient-descent laboratory on JAX."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,15 +21,17 @@ if TYPE_CHECKING:
     from jaxgd.fitting import fit as fit
     from jaxgd.optimizers.handwritten import adagrad as adagrad
     from jaxgd.optimizers.handwritten import gd as gd
-    from jaxgd.problems import *  # noqa: F403
+    from jaxgd.problems import Problem as Problem
+    from jaxgd.problems.classification import *  # noqa: F403
+    from jaxgd.problems.functions import *  # noqa: F403
+    from jaxgd.problems.least_squares import *  # noqa: F403
+    from jaxgd.problems.network import *  # noqa: F403
 
 __version__ = "0.1.0"
 # Each is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "errors": ["InputError"],
-    "problems": ["Problem", "least_squares", "logistic", "softmax", "network", "quadratic"],
-    "problems.functions": ["rosenbrock", "beale", "himmelblau", "rastrigin", "saddle"],
-    "optimizers.handwritten": ["gd", "adagrad"],
+    "problems": ["Problem"],
     "engine.descend": ["descend", "Run"],
     "engine.sweep": ["sweep"],
     "engine.cells": ["best", "replay"],
@@ -39,17 +42,25 @@ _HOMES = {
     "experiment.blackboard": ["first_steps"],
     "analysis": ["curvature", "predict", "explain"],
 }
-__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def _built_in() -> dict[str, Any]:
+    return import_module("jaxgd.problems").KINDS | import_module("jaxgd.optimizers.handwritten").RULES
 
 
 def __getattr__(name: str) -> Any:
-    if name == "figures":
-        return import_module("jaxgd.figures")
     for home, names in _HOMES.items():
         if name in names:
             return globals().setdefault(name, getattr(import_module(f"jaxgd.{home}"), name))
+    if name == "__all__":
+        return __dir__()
+    if name.isidentifier() and not name.startswith("_"):
+        if find_spec(f"jaxgd.{name}"):
+            return import_module(f"jaxgd.{name}")
+        if name in _built_in():
+            return globals().setdefault(name, _built_in()[name])
     raise AttributeError(f"module 'jaxgd' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*(name for names in _HOMES.values() for name in names), *_built_in(), "figures"]

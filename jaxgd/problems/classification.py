@@ -11,11 +11,12 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems import linear
 from jaxgd.problems.likelihood import maximise_likelihood
-from jaxgd.problems.problem import Problem
+from jaxgd.problems.problem import Problem, built_in
 
 MOST_CLASSES = 1000
 
 
+@built_in
 def logistic(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
     """The cross-entropy of P(y) = σ(b + x·w), reduced over the rows, plus l2·‖w‖².
 
@@ -27,6 +28,7 @@ def logistic(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True,
     return _classifier("logistic", x, codes, (), reduction, intercept, l2)
 
 
+@built_in
 def softmax(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
     """The cross-entropy of several classes, reduced over the rows.
 

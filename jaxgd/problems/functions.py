@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.names import Tree, as_numbers
-from jaxgd.problems.problem import Optimum, Problem, Solution
+from jaxgd.problems.problem import Optimum, Problem, Solution, built_in
 
 Pair = tuple[float, float]
 
 
+@built_in
 def quadratic(eigenvalues: Any, *, optimum: Any = 0.0, rotation_seed: int | None = None) -> Problem:
     """½ (w − optimum)ᵀ H (w − optimum), from a start 1 away in each coordinate.
 
@@ -63,6 +64,7 @@ def _rosenbrock(p: Tree, a: Any = 1.0, b: Any = 100.0) -> jax.Array:
     return (a - p["x"]) ** 2 + b * (p["y"] - p["x"] ** 2) ** 2
 
 
+@built_in
 def rosenbrock() -> Problem:
     """(a − x)² + b(y − x²)² with a = 1 and b = 100: a curved, narrow valley."""
     return _landscape(_rosenbrock, (-1.2, 1), (-2, 2), (-1, 3), (1, 1))
@@ -73,6 +75,7 @@ def _beale(p: Tree) -> jax.Array:
     return (1.5 - x + x * y) ** 2 + (2.25 - x + x * y**2) ** 2 + (2.625 - x + x * y**3) ** 2
 
 
+@built_in
 def beale() -> Problem:
     """Flat valleys between steep walls."""
     return _landscape(_beale, (1, 1.5), (-4.5, 4.5), (-4.5, 4.5), (3, 0.5))
@@ -82,6 +85,7 @@ def _himmelblau(p: Tree) -> jax.Array:
     return (p["x"] ** 2 + p["y"] - 11) ** 2 + (p["x"] + p["y"] ** 2 - 7) ** 2
 
 
+@built_in
 def himmelblau() -> Problem:
     """Four minima of the same depth."""
     minima = [
@@ -97,6 +101,7 @@ def _rastrigin(p: Tree, a: Any = 10.0) -> Any:
     return sum(value**2 + a * (1 - jnp.cos(2 * jnp.pi * value)) for value in (p["x"], p["y"]))
 
 
+@built_in
 def rastrigin() -> Problem:
     """A bowl with a local minimum near every pair of whole numbers."""
     return _landscape(_rastrigin, (3.3, 2.6), (-5.12, 5.12), (-5.12, 5.12), (0, 0))
@@ -106,6 +111,7 @@ def _saddle(p: Tree) -> jax.Array:
     return p["x"] ** 2 - p["y"] ** 2
 
 
+@built_in
 def saddle() -> Problem:
     """x² − y², which has no minimum."""
     return _landscape(_saddle, (1.5, 0.001), (-2, 2), (-2, 2))

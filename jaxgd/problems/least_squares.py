@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxgd.names import Tree
 from jaxgd.problems import linear
-from jaxgd.problems.problem import Optimum, Problem, Solution
+from jaxgd.problems.problem import Optimum, Problem, Solution, built_in
 
 _MOST_REFINED = 100_000  # numbers, as extended precision is slow
 _WORST_REFINED = 1e7  # past this condition number, the step itself is in doubt
 _factors: WeakKeyDictionary[Problem, np.ndarray] = WeakKeyDictionary()
 
 
+@built_in
 def least_squares(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
     """The squared error of y ≈ b + x·w, reduced over the rows, plus l2·‖w‖².
 

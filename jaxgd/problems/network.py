@@ -12,11 +12,12 @@ from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 from jaxgd.problems import linear
 from jaxgd.problems.classification import MOST_CLASSES, accuracy, class_codes, cross_entropy
-from jaxgd.problems.problem import Problem
+from jaxgd.problems.problem import Problem, built_in
 
 ACTIVATIONS: dict[str, Any] = {"tanh": jnp.tanh, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "gelu": jax.nn.gelu}
 
 
+@built_in
 def network(
     x: Any,
     y: Any,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -132,6 +132,16 @@ class Problem:
         if self.kind != "custom":
             numbers = {name: _checked_number(name, value) for name, value in numbers.items()}
         return replace(self, numbers={**self.numbers, **numbers}, minima=())
+
+
+Make = TypeVar("Make", bound=Callable[..., Problem])
+KINDS: dict[str, Callable[..., Problem]] = {}
+
+
+def built_in(make: Make) -> Make:
+    """Offer a problem as `jaxgd.<name>`, and to configs as a `kind`."""
+    KINDS[make.__name__] = make
+    return make
 
 
 def _lists_as_arrays(data: Tree) -> Tree:

@@ -82,12 +82,14 @@ def test_float32_on_request_shows_the_lessons_trap():
 def test_metrics_at_the_end_and_along_the_run():
     (x, y), unseen = two_classes(), two_classes(seed=1)
     metrics = {"accuracy": "accuracy", "held_out": jaxgd.logistic(*unseen), "size": lambda p: jnp.abs(p["w"]).sum()}
+    metrics["highest"] = lambda p, data: jnp.max(p["b"] + data[0] @ p["w"])
     run = jaxgd.descend(jaxgd.logistic(x, y), jaxgd.gd(0.5), steps=40, metrics=metrics)
     logits, other = (run.params["b"] + rows @ run.params["w"] for rows in (x, unseen[0]))
     expected = {
         "accuracy": np.mean((logits > 0) == y),
         "held_out": np.mean(np.logaddexp(0, other) - unseen[1] * other),
         "size": np.abs(run.params["w"]).sum(),
+        "highest": logits.max(),
     }
     chex.assert_trees_all_close(dict(run.metrics), expected, rtol=1e-12)
     chex.assert_trees_all_close(run.history["size"], np.abs(run.path["w"]).sum(axis=1), rtol=1e-14)

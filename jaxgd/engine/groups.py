@@ -1,8 +1,10 @@
 """Sorts a sweep's runs into groups that compile alike: numbers are traced, and other choices are looped over."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
@@ -155,10 +157,18 @@ def _metrics(problem: Problem, options: Options) -> dict[str, Landscape]:
                 )
             return metric.shrunk
         if callable(metric):
-            return replace(problem, loss=metric, data=None, numbers={}, kind="custom")
+            data = problem.data if _required_arguments(metric) == 2 else None
+            return replace(problem, loss=metric, data=data, numbers={}, kind="custom")
         if not isinstance(metric, str) or metric not in problem.metrics:
             raise unknown("metric", metric, problem.metrics)
         return replace(problem, loss=problem.metrics[metric], numbers={})
 
     named = options.metrics.items()
     return {name: Landscape(measure(name, metric), options.dtype, what=f"the metric {name}") for name, metric in named}
+
+
+def _required_arguments(function: Callable[..., Any]) -> int:
+    with suppress(ValueError):  # some compiled functions have no signature
+        taken = signature(function).parameters.values()
+        return sum(each.default is each.empty and each.kind <= Parameter.POSITIONAL_OR_KEYWORD for each in taken)
+    return 1

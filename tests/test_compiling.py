@@ -12,7 +12,7 @@ import pytest
 from plain import two_classes
 
 import jaxgd
-from jaxgd.engine import lanes, vectormath
+from jaxgd.engine import chunking, lanes, sizing, vectormath
 from jaxgd.engine.program import Program
 from jaxgd.engine.scan import Descent
 
@@ -205,3 +205,49 @@ def test_explaining_a_run_after_its_loss_has_changed_spoils_no_later_run():
     jaxgd.explain(diverged)
     centre[0] = 1.25
     assert jaxgd.descend(problem, jaxgd.gd(0.25), steps=99).status == "converged"
+
+
+def centred_root_mean_square(p, data):
+    """Its gradient needs three passes over the rows."""
+    errors = jnp.tanh(data[0] @ p["m"] + p["v"]) @ p["v"] * p["s"] - data[1][:, None].squeeze()
+    return jnp.sqrt(jnp.mean((errors - errors.mean()) ** 2))
+
+
+def across_classes(p, data):
+    logits = jnp.concatenate([data[0] @ p["m"], data[0][:, 1:3] * p["s"]], axis=1)
+    return jnp.mean(jax.nn.logsumexp(logits, axis=1) - logits[:, 0]) + jnp.sum(p["v"] ** 2)
+
+
+def across_rows(p, data):
+    """Each of these mixes rows, and so must not be cut."""
+    fitted = data[0] @ p["m"] @ p["v"]
+    mixed = jnp.cumsum(fitted) * fitted[::-1] + jnp.roll(fitted, 1) * jnp.arange(len(fitted)) * p["s"]
+    shuffled = (data[0] @ p["m"]).T.reshape(len(fitted), -1) @ p["v"]
+    return jnp.mean(mixed * data[1]) + jnp.mean(shuffled * fitted) + fitted.max() + jnp.mean(fitted[1:] * fitted[:-1])
+
+
+@pytest.mark.parametrize("loss", [centred_root_mean_square, across_classes, across_rows])
+@pytest.mark.parametrize(("rows", "runs"), [(1024, 1), (1111, 4)])
+def test_chunks_of_rows_equal_the_whole(loss, rows, runs, monkeypatch):
+    monkeypatch.setattr(chunking, "LARGE_VALUE", 0)
+    monkeypatch.setattr(sizing, "numbers_in_cache", lambda: 1)
+    random = np.random.default_rng(0)
+    data, shapes = (random.normal(size=(rows, 6)), random.normal(size=rows)), {"m": (6, 5), "v": (5,), "s": ()}
+    each = {name: random.normal(size=(*shape, runs)) for name, shape in shapes.items()}
+    first, function = jax.tree.map(lambda leaf: leaf[..., 0], each), jax.value_and_grad(loss)
+    with jax.enable_x64():
+        in_chunks = jax.jit(chunking.runner(Program(function, first, data), [True] * 3 + [False] * 2, runs, True))
+        given, whole = (each, jax.vmap(function, (-1, None), -1)) if runs > 1 else (first, function)
+        assert "scan" in str(in_chunks.trace(given, data).jaxpr)
+        chex.assert_trees_all_close(in_chunks(given, data), jax.jit(whole)(given, data), rtol=1e-10)
+
+
+def test_a_sweep_on_very_many_rows_equals_numpy():
+    random = np.random.default_rng(0)
+    x, y, rates = random.normal(size=(300_001, 3)), random.random(300_001) < 0.3, np.linspace(0.1, 1, 8)
+    table = jaxgd.sweep(jaxgd.logistic(x, y, intercept=False), "gd", {"learning_rate": rates}, steps=3, threads=1)
+    w = np.zeros((3, 8))
+    for _ in range(3):
+        w -= rates * (x.T @ (1 / (1 + np.exp(-x @ w)) - y[:, None])) / len(x)
+    loss = np.mean(np.logaddexp(0, x @ w) - y[:, None] * (x @ w), axis=0)
+    chex.assert_trees_all_close((table["params.w"].values, table["loss"].values), (w.T, loss), rtol=1e-10)

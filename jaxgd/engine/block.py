@@ -8,18 +8,20 @@ import jax
 import numpy as np
 
 from jaxgd import status
+from jaxgd.buffers import reuse_freed_memory
 from jaxgd.engine import compiling, minimum
 from jaxgd.engine.history import History
 from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.lanes import tiled, untiled
 from jaxgd.engine.plan import Block, Plan, merged
 from jaxgd.engine.scan import State
 from jaxgd.engine.threads import map_on_threads
+from jaxgd.engine.tiles import padded
 from jaxgd.names import Tree, under
 
 # Nanoseconds of estimated work.
 _LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
 _WORTH_A_LOOK = 1e6  # after which an early look for ended runs costs little
+_SOONEST_LOOK = 16  # steps, as a look copies the state
 _ACCELERATION = 1000  # of a card over one core
 _JUDGED_AT_ONCE = 2**15
 _BLOW_UP = 10
@@ -47,6 +49,7 @@ def run_block(
     threads: int = 1,
 ) -> Outcome:
     """`advanced` hears of progress, in whole runs' worth."""
+    reuse_freed_memory()
     with compiling.precision(plan.options.dtype), np.errstate(all="ignore"):
         runs = _Runs(plan, block, device or plan.groups[block.group].devices[0], threads)
         for share in runs.advance():
@@ -106,7 +109,8 @@ class _Runs:
         each_step = self.shape.tiles * self.kernel.cost.of_tile(self.shape.width)
         each_step /= 1 if self.device.platform == "cpu" else _ACCELERATION
         pace = max(1, int(_LONGEST_CALL / each_step))
-        looks = [steps // share for share in (64, 16, 4) if steps * each_step / share > _WORTH_A_LOOK]
+        soonest = max(_SOONEST_LOOK, _WORTH_A_LOOK / each_step)
+        looks = [steps // share for share in (64, 16, 4) if steps / share > soonest]
         first = 0
         for pause in merged(self.options.check_steps, np.array([*looks, steps])).tolist():
             while self.reached < pause or first == 0:
@@ -120,15 +124,16 @@ class _Runs:
 
     def advance(self) -> Iterator[float]:
         """Take all the steps, and yield the share of them that each call took."""
-        (width, tiles, _), kernel, history = self.shape, self.kernel, self.history
+        shape, kernel, history = self.shape, self.kernel, self.history
         live, done, data = np.arange(history.count), 0.0, self.group.stepped.data_on(self.device)
         inputs = self.inputs(live)
         for strides, ticks in self.calls():
-            strides = strides * (np.arange(tiles)[:, None] * width < len(live))
-            arguments = (self.state, *inputs, self.group.shared, data, strides, np.bool_(ticks.start == 0))
-            self.state, seen = kernel.executable(self.shape, self.device, arguments)(*arguments)
+            passed = ticks.stop - ticks.start
+            used = (-(-len(live) // shape.width), passed + strides[passed:].any(), ticks.start == 0)
+            arguments = (self.state, *inputs, self.group.shared, data, strides, np.array(used, np.int32))
+            self.state, seen = kernel.executable(shape, self.device, arguments)(*arguments)
             for name, values in seen.items():
-                history.write(name, ticks, live, untiled(np.asarray(values)[:, : ticks.stop - ticks.start], len(live)))
+                history.write(name, ticks, live, np.asarray(values)[:passed, ..., : len(live)])
             ended = self.find_ended(live)
             share = 1.0 if ended.all() else self.reached / max(self.options.steps, 1)
             yield share - done
@@ -138,18 +143,20 @@ class _Runs:
             if ended.any() and self.reached < self.options.steps:
                 # Close ranks, so that whole tiles fall idle.
                 self.state = [
-                    tiled(untiled(np.asarray(leaf), len(live))[..., ~ended], tiles, width) if varies else leaf
+                    padded(np.compress(~ended, np.asarray(leaf), -1), shape.width, shape.tiles) if varies else leaf
                     for leaf, varies in zip(self.state, kernel.varies, strict=True)
                 ]
                 live = live[~ended]
                 inputs = self.inputs(live)
 
     def inputs(self, live: np.ndarray) -> Tree:
-        return jax.tree.map(lambda x: tiled(x[..., live], self.shape.tiles, self.shape.width), (self.start, self.each))
+        return jax.tree.map(
+            lambda x: padded(np.take(x, live, -1), self.shape.width, self.shape.tiles), (self.start, self.each)
+        )
 
     def find_ended(self, live: np.ndarray) -> np.ndarray:
         def counter(leaf: Any) -> np.ndarray:
-            return untiled(np.asarray(leaf), len(live)) if leaf.ndim else np.asarray(leaf)
+            return np.asarray(leaf)[: len(live)] if leaf.ndim else np.asarray(leaf)
 
         finite_steps, self.extra_evaluations[live] = map(counter, self.state[-2:])  # the last fields of a State
         ended = finite_steps < self.reached
@@ -233,6 +240,4 @@ class _Runs:
 
     def only_state(self) -> Tree:
         pairs = zip(self.state, self.kernel.varies, strict=True)
-        return self.kernel.unpack(
-            [np.asarray(leaf)[0, ..., 0] if varies else np.asarray(leaf) for leaf, varies in pairs]
-        )
+        return self.kernel.unpack([np.asarray(leaf)[..., 0] if varies else np.asarray(leaf) for leaf, varies in pairs])

@@ -15,7 +15,8 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 Built = TypeVar("Built")
-_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Level 2 compiles sooner than the default, and its loops are no slower.
+_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
 # XLA's own splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores already.
 _UNSPLIT = _WIDE_VECTORS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _CPU_OPTIONS = {

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxgd.engine import compiling, lanes, sizing
+from jaxgd.engine import chunking, compiling, lanes, sizing, tiles
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.method import Method
 from jaxgd.engine.program import Program
@@ -31,6 +31,10 @@ class Shape(NamedTuple):
     width: int  # runs that step together
     tiles: int  # such groups, one after another
     ticks: int  # observations in one call
+
+    @property
+    def runs(self) -> int:
+        return self.width * self.tiles
 
 
 class Kernel:
@@ -108,13 +112,15 @@ class Kernel:
             if spread == self.varies:
                 break
             self.varies = spread
-        self._worth_storing = sizing.worth_storing(self._step, self.varies + own)
-        self.cost = sizing.cost(self._step, self.varies + own)
-        self._is_elementwise = self.cost.is_elementwise and sizing.cost(self._observe, self.varies + own).is_elementwise
+        self._own = self.varies + own
+        self._worth_storing = sizing.worth_storing(self._step, self._own)
+        self.cost = sizing.cost(self._step, self._own)
+        others = sizing.cost(self._start, [True, *own]), sizing.cost(self._observe, self._own)
+        self._is_elementwise = all(cost.is_elementwise for cost in (self.cost, *others))
 
     def blank_state(self, shape: Shape) -> list[np.ndarray]:
         pairs = zip(self.leaves, self.varies, strict=True)
-        return [np.zeros((shape.tiles, *x.shape, shape.width) if varies else x.shape, x.dtype) for x, varies in pairs]
+        return [np.zeros((*x.shape, shape.runs) if varies else x.shape, x.dtype) for x, varies in pairs]
 
     def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
         def compile() -> Callable[..., Tree]:
@@ -130,27 +136,15 @@ class Kernel:
         self, shape: Shape, device: Any, starting: Program, stepping: Program, observing: Program
     ) -> Callable[..., Tree]:
         on_cpu, width = device.platform == "cpu", shape.width
-
         stored = self._worth_storing if on_cpu and width > 1 else set()
-
-        def in_lanes(x: jax.Array) -> jax.Array:
-            return x if width > 1 else x[..., 0]
+        in_chunks = chunking.runner(stepping, self._own, width, on_cpu)
+        changing = stepping.varying([number < len(self.leaves) or own for number, own in enumerate(self._own)])
+        # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
+        unroll = _UNROLL if self._is_elementwise and not on_cpu else 1
 
         def conform(leaves: list[Any]) -> list[jax.Array]:
-            widened = lanes.for_each_run(leaves, self.leaves, width)
-            return [
-                in_lanes(wide) if varies else x for x, wide, varies in zip(leaves, widened, self.varies, strict=True)
-            ]
-
-        def loop(state: list[jax.Array], inputs: Tree, strides: jax.Array) -> Tree:
-            def step(state: list[jax.Array]) -> list[jax.Array]:
-                return conform(lanes.run(stepping, state, *inputs, on_cpu=on_cpu, stored=stored))
-
-            def observe(state: list[jax.Array]) -> Tree:
-                return lanes.for_each_run(lanes.run(observing, state, *inputs, on_cpu=on_cpu), self.records, width)
-
-            # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
-            return advance(step, observe, state, strides, _UNROLL if self._is_elementwise and not on_cpu else 1)
+            widened = lanes.for_each_run(leaves, self.leaves, width) if width > 1 else leaves
+            return [wide if varies else x for x, wide, varies in zip(leaves, widened, self.varies, strict=True)]
 
         def call(
             state: list[jax.Array],
@@ -159,26 +153,36 @@ class Kernel:
             shared: Values,
             data: Tree,
             strides: jax.Array,
-            is_first: jax.Array,
+            counts: jax.Array,
         ) -> Tree:
-            """`strides` has a row for each tile; a tile with no live run gets zeros."""
+            """Take each stride of steps in turn, and observe the state after it."""
+            used_tiles, used_strides, is_first = counts
+            step = in_chunks or partial(lanes.run, stepping, on_cpu=on_cpu, stored=stored)
+            if on_cpu and not in_chunks:
+                step = partial(
+                    step, transposed=lanes.transposed_data(stepping, (state, each, shared, data), changing, width)
+                )
 
-            def tile(own: Tree) -> Tree:
-                mine, start, each = jax.tree.map(in_lanes, own[0])
-                inputs = (each, shared, data)
-                fresh = conform(settled(lanes.run(starting, start, *inputs, on_cpu=on_cpu), self.leaves))
-                kept = [old if leaf is None else leaf for leaf, old in zip(mine, state, strict=True)]
-                begin = [jnp.where(is_first, *pair) for pair in zip(fresh, kept, strict=True)]
-                end, seen = (_as_one_kernel(loop) if on_cpu and self._is_elementwise else loop)(begin, inputs, own[1])
-                return [
-                    x[..., None] if varies and width == 1 else x for x, varies in zip(end, self.varies, strict=True)
-                ], seen
+            def run_tile(tile: jax.Array, done: Tree) -> Tree:
+                take = partial(tiles.take, tile=tile, width=width)
+                inputs = (jax.tree.map(take, each), shared, data)
 
-            mine = [leaf if varies else None for leaf, varies in zip(state, self.varies, strict=True)]
-            end, seen = lax.map(tile, ((mine, start, each), strides))
-            return [leaf if varies else leaf[0] for leaf, varies in zip(end, self.varies, strict=True)], seen
+                def stride(number: jax.Array, carried: Tree) -> Tree:
+                    mine = advance(lambda mine: conform(step(mine, *inputs)), carried[0], strides[number], unroll)
+                    now = lanes.for_each_run(lanes.run(observing, mine, *inputs, on_cpu=on_cpu), self.records, width)
+                    return mine, {name: tiles.put(seen, now[name], tile, number) for name, seen in carried[1].items()}
 
-        return call
+                fresh = conform(settled(lanes.run(starting, take(start), *inputs, on_cpu=on_cpu), self.leaves))
+                kept = [take(x) if varies else x for x, varies in zip(state, self.varies, strict=True)]
+                mine = [jnp.where(is_first, *pair) for pair in zip(fresh, kept, strict=True)]
+                mine, seen = lax.fori_loop(0, used_strides, stride, (mine, done[1]))
+                ends = zip(done[0], mine, lanes.for_each_run(mine, self.leaves, width), self.varies, strict=True)
+                return [tiles.put(whole, wide, tile) if varies else x for whole, x, wide, varies in ends], seen
+
+            seen = {name: jnp.zeros((shape.ticks, *x.shape, shape.runs), x.dtype) for name, x in self.records.items()}
+            return lax.fori_loop(0, used_tiles, run_tile, (state, seen))
+
+        return _as_one_kernel(call) if on_cpu and self._is_elementwise else call
 
 
 def _strong(leaves: list[Any]) -> list[jax.ShapeDtypeStruct]:

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgd.engine import compiling, lanes, sizing
-from jaxgd.engine.lanes import tiled, untiled
+from jaxgd.buffers import aligned
+from jaxgd.engine import chunking, compiling, lanes, sizing, tiles
 from jaxgd.engine.program import Program
 from jaxgd.engine.threads import map_on_threads
 from jaxgd.errors import InputError
@@ -75,7 +75,7 @@ class Landscape:
         if sum(leaf.size for leaf in jax.tree.leaves(self.data)) < 1000 and device.platform == "cpu":
             return self.data  # handing over a few numbers with each call is quicker than placing them
         if device not in self._on_device:
-            self._on_device[device] = jax.device_put(self.data, device)
+            self._on_device[device] = jax.device_put(jax.tree.map(aligned, self.data), device)
         return self._on_device[device]
 
     def bound(self, data: Tree, numbers: Mapping[str, Any]) -> Problem:
@@ -168,24 +168,26 @@ class Landscape:
             # Each width is another compilation, so there are few unless idle lanes would cost more than that.
             ratio = 2 if cost.of_tile(width) > _CHUNK_NANOSECONDS / 10 else 8
             width = min(width, ratio ** math.ceil(math.log(max(count, 1), ratio)))
-        tiles = max(1, min(_CHUNK_NUMBERS // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
+        most = max(1, min(_CHUNK_NUMBERS // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
+        at_once = width * most
         results = [np.empty((*shape.shape, count), self.dtype) for shape in program.result]
 
         def fill(first: int) -> None:
-            span = slice(first, min(first + tiles * width, count))
-            inputs = jax.tree.map(lambda x: tiled(x[..., span], tiles, width, self.dtype), (vectors, dict(numbers)))
+            used = min(at_once, count - first)
+            span = slice(first, first + used)
+            given = vectors, dict(numbers)
+            inputs = jax.tree.map(lambda x: tiles.padded(x[..., span], width, most, self.dtype), given)
             with compiling.precision(self.dtype):
-                arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-(span.stop - first) // width)))
-                key = (self.key, quantity, width, tiles, device)
-                build = partial(_on_tiles, width, tiles, device)
+                arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-used // width)))
+                key, build = (self.key, quantity, width, at_once, device), partial(_on_tiles, width, device)
                 compiled = compiling.remembered(
                     key, lambda: compiling.executable_of([program], build, device, *arguments)
                 )
                 for result, part in zip(results, compiled(*arguments), strict=True):
-                    result[..., span] = untiled(np.asarray(part), span.stop - first)
+                    result[..., span] = np.asarray(part)[..., :used]
 
         is_light = count * cost.of_tile(width) / width < _WORTH_THREADS
-        map_on_threads(fill, range(0, count, tiles * width), 1 if is_light else threads)
+        map_on_threads(fill, range(0, count, at_once), 1 if is_light else threads)
         return results
 
 
@@ -206,14 +208,18 @@ def _gradient_and_product(loss: Callable[..., Any], point: jax.Array, direction:
     return list(jax.jvp(jax.grad(loss), (point,), (direction,)))
 
 
-def _on_tiles(width: int, tiles: int, device: Any, program: Program) -> Callable[..., Tree]:
+def _on_tiles(width: int, device: Any, program: Program) -> Callable[..., Tree]:
     def evaluate(vectors: Tree, each: Numbers, shared: Numbers, data: Tree, used: jax.Array) -> Tree:
-        def fill(tile: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
-            inputs = jax.tree.map(lambda x: x[tile] if width > 1 else x[tile, ..., 0], (vectors, each))
-            values = lanes.run(program, *inputs, shared, data, on_cpu=device.platform == "cpu")
-            values = lanes.for_each_run(values, program.result, width)
-            return [lax.dynamic_update_index_in_dim(*pair, tile, 0) for pair in zip(results, values, strict=True)]
+        own = [number < len(vectors) + len(each) for number in range(len(program.inputs))]
+        on_cpu = device.platform == "cpu"
+        run = chunking.runner(program, own, width, on_cpu) or partial(lanes.run, program, on_cpu=on_cpu)
 
-        return lax.fori_loop(0, used, fill, [jnp.zeros((tiles, *x.shape, width), x.dtype) for x in program.result])
+        def fill(tile: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
+            inputs = jax.tree.map(lambda x: tiles.take(x, tile, width), (vectors, each))
+            values = lanes.for_each_run(run(*inputs, shared, data), program.result, width)
+            return [tiles.put(*pair, tile) for pair in zip(results, values, strict=True)]
+
+        blank = [jnp.zeros((*x.shape, vectors[0].shape[-1]), x.dtype) for x in program.result]
+        return lax.fori_loop(0, used, fill, blank)
 
     return evaluate

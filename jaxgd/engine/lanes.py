@@ -5,7 +5,7 @@ and a CPU then works on rows of two or three parameters; with the run last, it f
 """
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -24,25 +24,65 @@ BROADCASTING = {"add", "add_any", "sub", "mul", "div", "max", "min", "pow", "sel
 BROADCASTING |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
 
 
-def run(program: Program, *args: Tree, on_cpu: bool, stored: Container[int] = ()) -> Tree:
-    """Call the program. An argument with one more axis than it was traced with holds a value for each run.
+def run(program: Program, *args: Tree, on_cpu: bool, **hints: Any) -> Tree:
+    """Call the program. An argument with one more axis than it was traced with holds a value for each run."""
+    values = arguments(program, args)
+    replay(program, program.ops, values, on_cpu, **hints)
+    return results(program, values)
+
+
+def arguments(program: Program, args: Tree) -> dict[int, Any]:
+    return program.constants | dict(zip(program.inputs, jax.tree.leaves(args), strict=True))
+
+
+def results(program: Program, values: Mapping[int, Any]) -> Tree:
+    return jax.tree.unflatten(jax.tree.structure(program.result), [values[slot] for slot in program.outputs])
+
+
+def replay(
+    program: Program,
+    ops: Sequence[Op],
+    values: dict[int, Any],
+    on_cpu: bool,
+    stored: Container[int] = (),
+    transposed: Mapping[int, Any] | None = None,
+) -> None:
+    """Add the operations' results to `values`.
 
     The `stored` slots are written to memory once, not computed again inside each of their users.
     """
-    values = program.constants | dict(zip(program.inputs, jax.tree.leaves(args), strict=True))
     rounded = {op.inputs[0] for op in program.ops if op.primitive.name in ("floor", "ceil")}
-    for op in program.ops:
+    for op in ops:
         operands = [values[slot] for slot in op.inputs]
         avals = [program.avals[slot] for slot in (*op.inputs, *op.outputs)]
         varies = [np.ndim(operand) > aval.ndim for operand, aval in zip(operands, avals, strict=False)]
         if op.primitive.name == "div" and op.outputs[0] in rounded:
-            results = _true_quotient(operands, varies)
+            made = _true_quotient(operands, varies)
+        elif transposed and op.outputs and op.outputs[0] in transposed:
+            side, matrix = transposed[op.outputs[0]]
+            made = jnp.tensordot(matrix, operands[1 - side], ((1,), op.params["dimension_numbers"][0][1 - side]))
+            made = jnp.moveaxis(made, 0, side * (avals[-1].ndim - 1))
         else:
-            results = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
+            made = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
         if op.outputs and op.outputs[0] in stored:
-            results = lax.optimization_barrier(results)
-        values |= zip(op.outputs, results if op.primitive.multiple_results else [results], strict=True)
-    return jax.tree.unflatten(jax.tree.structure(program.result), [values[slot] for slot in program.outputs])
+            made = lax.optimization_barrier(made)
+        values |= zip(op.outputs, made if op.primitive.multiple_results else [made], strict=True)
+
+
+def transposed_data(program: Program, args: Tree, changing: Container[int], width: int) -> dict[int, Any]:
+    """For each product Xᵀ·G with an X that never changes: X's side, and Xᵀ, by which a CPU multiplies faster."""
+    values, found = arguments(program, args), {}
+    fixed = [op for op in program.ops if not op.has_effects and not any(slot in changing for slot in op.outputs)]
+    for op in program.ops:
+        if op.primitive.name == "dot_general" and summed_terms(program, op) > SHORT_SUM:
+            (summed, batch), dtypes = op.params["dimension_numbers"], {program.avals[x].dtype for x in op.inputs}
+            for side, slot in enumerate(op.inputs):
+                shape, result = program.avals[slot].shape, program.avals[op.outputs[0]]
+                is_plain = len(shape) == 2 and summed[side] == (0,) and not batch[0] and dtypes == {result.dtype}
+                if is_plain and slot not in changing and op.outputs[0] in changing and width * result.size > shape[1]:
+                    found[op.outputs[0]] = side, slot
+    replay(program, fixed if found else (), values, True)
+    return {product: (side, lax.optimization_barrier(values[slot].T)) for product, (side, slot) in found.items()}
 
 
 def summed_terms(program: Program, op: Op) -> int:
@@ -147,19 +187,3 @@ def for_each_run(values: Tree, shapes: Tree, width: int) -> Tree:
         )
 
     return jax.tree.map(widened, values, shapes)
-
-
-def tiled(x: np.ndarray, tiles: int, width: int, dtype: Any = None) -> np.ndarray:
-    """(…, runs) as (tiles, …, width). The last run fills the spare lanes of its tile; later tiles are zero."""
-    result = np.zeros((tiles, *x.shape[:-1], width), dtype or x.dtype)
-    full, rest = divmod(x.shape[-1], width)
-    result[:full] = np.moveaxis(x[..., : full * width].reshape(*x.shape[:-1], full, width), -2, 0)
-    if rest:
-        result[full, ..., :rest] = x[..., -rest:]
-        result[full, ..., rest:] = x[..., -1:]
-    return result
-
-
-def untiled(x: np.ndarray, runs: int) -> np.ndarray:
-    used = x[: -(-runs // x.shape[-1])]
-    return np.moveaxis(used, 0, -2).reshape(*x.shape[1:-1], len(used) * x.shape[-1])[..., :runs]

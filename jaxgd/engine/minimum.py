@@ -59,7 +59,11 @@ def nearest(
     reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
     gradient = np.zeros_like(params)
     if runs.size:
-        gradient[:, runs] = losses.of(runs).gradient(params[:, runs])
+        # The Newton step s has s·(H·d) = g·d along any d, which bounds its length at no extra cost.
+        journey = (params - start)[:, runs]
+        gradient[:, runs], image = losses.of(runs).derivatives(params[:, runs], journey)
+        is_far = np.abs(np.sum(gradient[:, runs] * journey, axis=0)) > reach[runs] * _length(image)
+        runs = runs[~is_far]
         runs = runs[_may_be_within(reach[runs], losses.of(runs), params[:, runs], gradient[:, runs])]
     if runs.size and problem.solve and not landscape.swept and (known := _known(problem, start, reasons)):
         return known
@@ -83,6 +87,12 @@ def nearest(
         gradient[:, runs] = losses.of(runs).gradient(found.point[:, runs])
         take_newton_steps(runs[gradient[:, runs].any(axis=0)], found.point, gradient)
     return found
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    """Euclidean, where the squares might underflow; NaN for a zero."""
+    largest = np.abs(vectors).max(axis=0)
+    return largest * np.linalg.norm(vectors / largest, axis=0)
 
 
 def _known(problem: Problem, start: np.ndarray, reasons: np.ndarray) -> Nearest | None:

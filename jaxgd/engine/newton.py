@@ -28,11 +28,14 @@ class Losses(NamedTuple):
     def at(self, points: np.ndarray) -> np.ndarray:
         return self.landscape.loss(points, self.numbers, **self.where)
 
+    def derivatives(self, points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.landscape.derivatives(points, directions, self.numbers, **self.where)
+
     def gradient(self, points: np.ndarray) -> np.ndarray:
-        return self.landscape.derivatives(points, points, self.numbers, **self.where)[0]
+        return self.derivatives(points, points)[0]
 
     def product(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        return self.landscape.derivatives(points, directions, self.numbers, **self.where)[1].astype(float)
+        return self.derivatives(points, directions)[1].astype(float)
 
 
 class Newton(NamedTuple):

@@ -59,31 +59,16 @@ class Descent(NamedTuple):
         )
 
 
-def advance(
-    step: Callable[[Tree], Tree],
-    observe: Callable[[Tree], Tree],
-    state: Tree,
-    strides: jax.Array | tuple[int, int],
-    unroll: int = 1,
-) -> tuple[Tree, Tree]:
-    """Take each stride of steps in turn, and observe the state after it.
-
-    `strides` is an array, whose values need no new compilation, or a fixed (count, stride), which `grad` needs.
-    """
+def advance(step: Callable[[Tree], Tree], state: Tree, steps: Any, unroll: int = 1) -> Tree:
+    """The state after `steps` more. A traced count needs no new compilation, and a fixed one allows `grad`."""
 
     def repeat(times: Any, state: Tree, unroll: bool | None = None) -> Tree:
         return lax.fori_loop(0, times, lambda _, state: step(state), state, unroll=unroll)
 
-    def take(state: Tree, stride: Any) -> tuple[Tree, Tree]:
-        if unroll > 1:
-            state = lax.fori_loop(0, stride // unroll, lambda _, state: repeat(unroll, state, unroll=True), state)
-            stride %= unroll
-        state = repeat(stride, state)
-        return state, observe(state)
-
-    if isinstance(strides, tuple):
-        return lax.scan(lambda state, _: take(state, strides[1]), state, length=strides[0])
-    return lax.scan(take, state, strides)
+    if unroll > 1:
+        state = lax.fori_loop(0, steps // unroll, lambda _, state: repeat(unroll, state, unroll=True), state)
+        steps %= unroll
+    return repeat(steps, state)
 
 
 def settled(state: Tree, stepped: Tree) -> Tree:
@@ -126,8 +111,12 @@ def scan(
     def step(state: State) -> State:
         return descent.step(state)[0]
 
+    def stretch(state: State, _: None) -> tuple[State, Tree]:
+        state = advance(step, state, every)
+        return state, adapter.point(state.iterate)
+
     state = descent.start(params)
     state = settled(state, jax.eval_shape(step, state))
-    state, path = advance(step, lambda state: adapter.point(state.iterate), state, (steps // every, every))
+    state, path = lax.scan(stretch, state, length=steps // every)
     end = adapter.point(state.iterate)
     return Trajectory(end, problem(end), path)

@@ -21,8 +21,8 @@ _DISPATCH = 150  # of an operation that does not fuse
 _TURNS = 3  # of a loop whose length is not known
 _DIVISIONS = {"div", "sqrt", "rsqrt"}
 _FUNCTIONS = {"exp", "log", "log1p", "expm1", "tanh", "logistic", "sin", "cos", "pow", "erf"}
-_ELEMENTWISE = lanes.BROADCASTING | _DIVISIONS | _FUNCTIONS
-_ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finite", "convert_element_type", "copy"}
+ELEMENTWISE = lanes.BROADCASTING | _DIVISIONS | _FUNCTIONS
+ELEMENTWISE |= {"neg", "abs", "sign", "not", "square", "integer_pow", "is_finite", "convert_element_type", "copy"}
 _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "split", "stack"}
 _RESHAPING |= {"unstack", "stop_gradient", "iota"}
 _WORTH_A_STORE = 4  # operations
@@ -96,7 +96,7 @@ def worth_storing(program: Program, varies: Sequence[bool]) -> set[int]:
 
 def _fuses(program: Program, op: Op) -> bool:
     name = op.primitive.name
-    return 0 < lanes.summed_terms(program, op) <= lanes.SHORT_SUM or name in _ELEMENTWISE or name in _RESHAPING
+    return 0 < lanes.summed_terms(program, op) <= lanes.SHORT_SUM or name in ELEMENTWISE or name in _RESHAPING
 
 
 def devices_for(nanoseconds: float) -> list[Any]:
@@ -112,7 +112,7 @@ def tile_width(work: Cost, device: Any) -> int:
     if device.platform != "cpu":
         memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
         return power_of_two_below(min(_WIDEST_ON_ACCELERATOR, memory // (8 * 32 * work.widest)))
-    in_cache = _cache_bytes() // (8 * 4 * work.widest)
+    in_cache = numbers_in_cache() // work.widest
     sharing_data = min(4 * work.widest_shared // work.widest, _TILE_MEMORY // (8 * work.widest))
     width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))
     # A run with values this wide fills the vector lanes by itself.
@@ -128,8 +128,10 @@ def cores() -> int:
 
 
 @cache
-def _cache_bytes() -> int:
+def numbers_in_cache() -> int:
+    """The size of a value of which a few fit in a core's own cache."""
     try:
-        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K"))
+        kibibytes = int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K"))
     except (OSError, ValueError):
-        return 2**20
+        kibibytes = 1024
+    return 1024 * kibibytes // (8 * 4)

@@ -17,6 +17,7 @@ from jaxgd.engine.options import float_type
 from jaxgd.engine.plan import require_problem
 from jaxgd.engine.program import Program
 from jaxgd.engine.threads import map_on_threads
+from jaxgd.engine.tiles import padded
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
 from jaxgd.problems import Problem
@@ -68,11 +69,12 @@ def loss_on_grid(
     columns, rows = len(axes[-1]), math.prod(map(len, axes[:-1]))
     tiles = math.ceil(columns / sizing.tile_width(cost, device))
     width = math.ceil(columns / tiles)
+    tiles = math.ceil(columns / width)
     budget = _CHUNK_POINTS * (1 if device.platform == "cpu" else 256)
     at_once = max(
         1, min(rows, budget // max(columns, len(origin)), int(_CHUNK_NANOSECONDS / (tiles * cost.of_tile(width))))
     )
-    last = lanes.tiled(axes[-1], tiles, width, dtype)
+    last = padded(axes[-1], width, tiles, dtype).reshape(tiles, width)
     values = np.empty((rows, columns), dtype)
 
     def fill(first: int) -> None:
@@ -93,8 +95,8 @@ def loss_on_grid(
             compiled = compiling.remembered(
                 key, lambda: compiling.executable_of([program], partial(_on_rows, device), device, *arguments)
             )
-            padded = np.asarray(compiled(*arguments)).reshape(at_once, -1)
-        values[first : first + at_once] = padded[: rows - first, :columns]
+            losses = np.asarray(compiled(*arguments)).reshape(at_once, -1)
+        values[first : first + at_once] = losses[: rows - first, :columns]
 
     map_on_threads(fill, range(0, rows, at_once))
     return values.reshape(*map(len, axes))

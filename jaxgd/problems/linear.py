@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd import blas
+from jaxgd.buffers import aligned_empty
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems.problem import Problem
@@ -18,7 +19,6 @@ from jaxgd.problems.problem import Problem
 REDUCTIONS = ("sum", "mean", "half_mean")
 _FACTOR_ROWS = 256
 _CACHED_NUMBERS = 2**17
-_XLA_ALIGNMENT = 64
 NARROW = 200  # columns
 
 
@@ -56,10 +56,7 @@ def checked_rows(x: Any, y: Any, reduction: str) -> tuple[np.ndarray, np.ndarray
 def _frozen(array: np.ndarray) -> np.ndarray:
     if not array.flags.writeable and array.flags.owndata:
         return array
-    # Aligned, so that XLA can read it in place.
-    padded = np.empty(array.size + _XLA_ALIGNMENT // 8)
-    skip = -padded.ctypes.data % _XLA_ALIGNMENT // 8
-    copy = padded[skip : skip + array.size].reshape(array.shape)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     copy.flags.writeable = False
     return copy

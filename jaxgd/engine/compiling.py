@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -15,16 +15,6 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 Built = TypeVar("Built")
-# Level 2 compiles sooner than the default, and its loops are no slower.
-_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
-# XLA's own splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores already.
-_UNSPLIT = _WIDE_VECTORS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-_CPU_OPTIONS = {
-    # Calling the matrix library takes longer than a small product does.
-    "small": _UNSPLIT | {"xla_cpu_experimental_ynn_fusion_type": ""},
-    "usual": _UNSPLIT,
-    "one large run": _WIDE_VECTORS,
-}
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # Held while building too, so that threads which need the same executable wait for one compilation.
@@ -59,18 +49,24 @@ def signature(tree: Tree) -> tuple[Any, ...]:
     return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
 
-def executable(function: Callable[..., Tree], device: Any, *example: Tree, work: str = "usual") -> Callable[..., Tree]:
+def executable(
+    function: Callable[..., Tree], device: Any, *example: Tree, options: Mapping[str, Any] | None = None
+) -> Callable[..., Tree]:
     """`function` compiled for `device`. Only the machine code is kept, not the trace."""
     placement = jax.sharding.make_single_device_sharding(device)
     lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*shapes(example))
-    if device.platform == "cpu":
+    if options and device.platform == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
-            return lowered.compile(_CPU_OPTIONS[work])
+            return lowered.compile(dict(options))
     return lowered.compile()
 
 
 def executable_of(
-    programs: Sequence[Program], build: Callable[..., Callable[..., Tree]], device: Any, *example: Tree, **options: Any
+    programs: Sequence[Program],
+    build: Callable[..., Callable[..., Tree]],
+    device: Any,
+    *example: Tree,
+    options: Mapping[str, Any],
 ) -> Callable[..., Tree]:
     """The function that `build(*programs)` gives, compiled with the programs' arrays as arguments.
 
@@ -81,7 +77,7 @@ def executable_of(
         return build(*map(Program.holding, programs, arrays))(*args)
 
     arrays = jax.device_put([program.arrays for program in programs], device)
-    return partial(executable(function, device, arrays, *example, **options), arrays)
+    return partial(executable(function, device, arrays, *example, options=options), arrays)
 
 
 def explained(what: str, attempt: Callable[[], Built]) -> Built:

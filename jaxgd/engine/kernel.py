@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxgd.engine import chunking, compiling, lanes, sizing, tiles
+from jaxgd.engine import chunking, compiling, hoisting, lanes, sizing, tiles, xla
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.method import Method
 from jaxgd.engine.program import Program
@@ -20,8 +19,6 @@ from jaxgd.optimizers import adapter
 
 RECORDABLE = ("gradients", "state", "step_sizes")
 _UNROLL = 16
-_WORTH_SPLITTING = 2**17  # numbers in one value
-_SMALL_STEP_NANOSECONDS = 1e4
 Values = Mapping[str, Any]
 
 
@@ -124,11 +121,9 @@ class Kernel:
 
     def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
         def compile() -> Callable[..., Tree]:
-            work = "small" if self.cost.of_tile(shape.width) < _SMALL_STEP_NANOSECONDS else "usual"
-            if shape.width == shape.tiles == 1 and self.cost.widest >= _WORTH_SPLITTING:
-                work = "one large run"
+            options = xla.options(self.cost, shape.width, is_loop=True, is_alone=shape.runs == 1)
             programs, build = (self._start, self._step, self._observe), partial(self._build, shape, device)
-            return compiling.executable_of(programs, build, device, *example, work=work)
+            return compiling.executable_of(programs, build, device, *example, options=options)
 
         return compiling.remembered((self, shape, device), compile)
 
@@ -160,7 +155,7 @@ class Kernel:
             step = in_chunks or partial(lanes.run, stepping, on_cpu=on_cpu, stored=stored)
             if on_cpu and not in_chunks:
                 step = partial(
-                    step, transposed=lanes.transposed_data(stepping, (state, each, shared, data), changing, width)
+                    step, shortcuts=hoisting.shortcuts(stepping, (state, each, shared, data), changing, width)
                 )
 
             def run_tile(tile: jax.Array, done: Tree) -> Tree:
@@ -182,23 +177,8 @@ class Kernel:
             seen = {name: jnp.zeros((shape.ticks, *x.shape, shape.runs), x.dtype) for name, x in self.records.items()}
             return lax.fori_loop(0, used_tiles, run_tile, (state, seen))
 
-        return _as_one_kernel(call) if on_cpu and self._is_elementwise else call
+        return xla.as_one_kernel(call) if on_cpu and self._is_elementwise else call
 
 
 def _strong(leaves: list[Any]) -> list[jax.ShapeDtypeStruct]:
     return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-
-
-def _as_one_kernel(loop: Callable[..., Tree]) -> Callable[..., Tree]:
-    """Ask XLA for one machine-code loop, in place of a dispatch for each operation of each step.
-
-    Left alone it does so only below a size that recorded paths and wide tiles exceed.
-    """
-
-    def tagged(*args: Tree) -> Tree:
-        (first, *rest), structure = jax.tree.flatten(jax.jit(loop)(*args))
-        return jax.tree.unflatten(
-            structure, [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]
-        )
-
-    return tagged

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxgd.buffers import aligned
-from jaxgd.engine import chunking, compiling, lanes, sizing, tiles
+from jaxgd.engine import chunking, compiling, lanes, sizing, tiles, xla
 from jaxgd.engine.program import Program
 from jaxgd.engine.threads import map_on_threads
 from jaxgd.errors import InputError
@@ -181,7 +181,10 @@ class Landscape:
                 arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-used // width)))
                 key, build = (self.key, quantity, width, at_once, device), partial(_on_tiles, width, device)
                 compiled = compiling.remembered(
-                    key, lambda: compiling.executable_of([program], build, device, *arguments)
+                    key,
+                    lambda: compiling.executable_of(
+                        [program], build, device, *arguments, options=xla.options(cost, width)
+                    ),
                 )
                 for result, part in zip(results, compiled(*arguments), strict=True):
                     result[..., span] = np.asarray(part)[..., :used]

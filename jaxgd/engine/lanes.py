@@ -45,7 +45,7 @@ def replay(
     values: dict[int, Any],
     on_cpu: bool,
     stored: Container[int] = (),
-    transposed: Mapping[int, Any] | None = None,
+    shortcuts: Mapping[int, Callable[..., Any]] | None = None,
 ) -> None:
     """Add the operations' results to `values`.
 
@@ -58,31 +58,13 @@ def replay(
         varies = [np.ndim(operand) > aval.ndim for operand, aval in zip(operands, avals, strict=False)]
         if op.primitive.name == "div" and op.outputs[0] in rounded:
             made = _true_quotient(operands, varies)
-        elif transposed and op.outputs and op.outputs[0] in transposed:
-            side, matrix = transposed[op.outputs[0]]
-            made = jnp.tensordot(matrix, operands[1 - side], ((1,), op.params["dimension_numbers"][0][1 - side]))
-            made = jnp.moveaxis(made, 0, side * (avals[-1].ndim - 1))
+        elif shortcuts and op.outputs and op.outputs[0] in shortcuts:
+            made = shortcuts[op.outputs[0]](values)
         else:
             made = _apply(op, operands, varies, avals[-1] if avals else None, on_cpu)
         if op.outputs and op.outputs[0] in stored:
             made = lax.optimization_barrier(made)
         values |= zip(op.outputs, made if op.primitive.multiple_results else [made], strict=True)
-
-
-def transposed_data(program: Program, args: Tree, changing: Container[int], width: int) -> dict[int, Any]:
-    """For each product Xᵀ·G with an X that never changes: X's side, and Xᵀ, by which a CPU multiplies faster."""
-    values, found = arguments(program, args), {}
-    fixed = [op for op in program.ops if not op.has_effects and not any(slot in changing for slot in op.outputs)]
-    for op in program.ops:
-        if op.primitive.name == "dot_general" and summed_terms(program, op) > SHORT_SUM:
-            (summed, batch), dtypes = op.params["dimension_numbers"], {program.avals[x].dtype for x in op.inputs}
-            for side, slot in enumerate(op.inputs):
-                shape, result = program.avals[slot].shape, program.avals[op.outputs[0]]
-                is_plain = len(shape) == 2 and summed[side] == (0,) and not batch[0] and dtypes == {result.dtype}
-                if is_plain and slot not in changing and op.outputs[0] in changing and width * result.size > shape[1]:
-                    found[op.outputs[0]] = side, slot
-    replay(program, fixed if found else (), values, True)
-    return {product: (side, lax.optimization_barrier(values[slot].T)) for product, (side, slot) in found.items()}
 
 
 def summed_terms(program: Program, op: Op) -> int:

@@ -15,7 +15,7 @@ from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 
 MOST_STEPS = 2_000_000_000  # optax counts steps in int32
-RESULT_NAMES = ("loss", "status", "reason", "steps", "evaluations", "step", "point")
+RESULT_NAMES = ("loss", "status", "reason", "steps", "evaluations", "step", "point", "params", "path")
 _NO_STEPS = np.zeros(0, int)
 _LOOKS_PER_DOUBLING = 16
 
@@ -43,7 +43,7 @@ class Options:
             raise unknown("record", name, RECORDABLE)
         named = self.metrics if isinstance(self.metrics, Mapping) else {name: name for name in _names(self.metrics)}
         for name in named:
-            if not isinstance(name, str) or not name.isidentifier() or name in RESULT_NAMES or name == "params":
+            if not isinstance(name, str) or not name.isidentifier() or name in (*RESULT_NAMES, *RECORDABLE):
                 raise InputError(f"{name!r} cannot name a metric; give a mapping such as {{'held_out': function}}")
         self.metrics = {name: usercode.load(m) if usercode.is_reference(m) else m for name, m in named.items()}
 

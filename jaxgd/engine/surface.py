@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgd.engine import compiling, lanes, sizing, space
+from jaxgd.engine import compiling, lanes, sizing, space, xla
 from jaxgd.engine.landscape import Landscape
 from jaxgd.engine.memory import require_memory
 from jaxgd.engine.options import float_type
@@ -92,8 +92,9 @@ def loss_on_grid(
                 landscape.data_on(device),
             )
             key = (landscape.key, "grid", at_once, tiles, width, device)
+            build, options = partial(_on_rows, device), xla.options(cost, width)
             compiled = compiling.remembered(
-                key, lambda: compiling.executable_of([program], partial(_on_rows, device), device, *arguments)
+                key, lambda: compiling.executable_of([program], build, device, *arguments, options=options)
             )
             losses = np.asarray(compiled(*arguments)).reshape(at_once, -1)
         values[first : first + at_once] = losses[: rows - first, :columns]

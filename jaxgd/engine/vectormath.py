@@ -21,7 +21,7 @@ _PADE = [math.comb(6, k) / math.perm(12, k) for k in range(7)]
 # Adding this leaves a whole number, with the exponent's bias, in a float's lowest bits.
 _EXPONENT_SHIFT = 2.0**52 + 1023
 _ONE_BITS, _ROOT_HALF_BITS, _SHIFT_BITS = np.array([1, 0.5**0.5, 2.0**52]).view(np.int64)
-_WORTH_A_LOOP = range(2**9, 2**19)  # numbers; beyond the caches, another pass costs more than it saves
+WORTH_A_LOOP = range(2**9, 2**19)  # numbers; beyond the caches, another pass costs more than it saves
 _LARGEST_EXPONENT = 1023 * math.log(2)
 
 
@@ -43,10 +43,10 @@ def _within(x: jax.Array, limit: float) -> jax.Array:
 
 
 def _in_own_loop(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """A long chain of dependent operations runs faster alone and flat than fused with its neighbours."""
-    if x.size not in _WORTH_A_LOOP:
+    """A long chain of dependent operations runs faster alone than fused with its neighbours."""
+    if x.size not in WORTH_A_LOOP:
         return function(x)
-    return lax.optimization_barrier(function(lax.optimization_barrier(x).ravel())).reshape(x.shape)
+    return lax.optimization_barrier(function(lax.optimization_barrier(x)))
 
 
 def sigmoid(x: jax.Array) -> jax.Array:

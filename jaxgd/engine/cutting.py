@@ -13,7 +13,7 @@ _WORTH_BALANCING = 2e8
 _LONGEST_BLOCK = 2e9  # what an interruption may lose
 _JUDGING_A_NUMBER = 5
 # Observed numbers.
-_IN_CACHE = 2**19
+_USUAL_IN_BLOCK = 2**21  # with fewer, threads queue for the interpreter; with more, they leave the shared cache
 _MOST_IN_BLOCK = 2**23
 _VECTOR = 4
 
@@ -30,7 +30,7 @@ def cut(group: Group, options: Options, ticks: int, workers: int, block_size: in
     blocks = 1 if count * per_run < _WORTH_A_THREAD else workers
     if device.platform != "cpu":
         blocks = math.ceil(count / one_tile)
-    elif count > workers * (largest := max(one_tile, min(_IN_CACHE // history, _LONGEST_BLOCK / per_run))):
+    elif count > workers * (largest := max(one_tile, min(_USUAL_IN_BLOCK // history, _LONGEST_BLOCK / per_run))):
         blocks = workers * math.ceil(count / largest / workers)
     elif count * per_run > _WORTH_BALANCING and workers > 1 and count >= 2 * workers * width:
         blocks *= 2  # so that a thread whose runs end early finds more to do

@@ -22,7 +22,8 @@ from jaxgd.names import Tree, as_numbers, join, named_leaves
 from jaxgd.problems import Problem
 
 Numbers = Mapping[str, np.ndarray]
-_CHUNK_NUMBERS = 2**16
+# Numbers in one call. Each call clears room for as many results, so the larger serves only jobs that fill it.
+_FEW_NUMBERS, _MANY_NUMBERS = 2**16, 2**19
 _CHUNK_NANOSECONDS = 1e8
 _NEGLIGIBLE_NANOSECONDS = 3e4
 _WORTH_THREADS = 2e6
@@ -168,7 +169,8 @@ class Landscape:
             # Each width is another compilation, so there are few unless idle lanes would cost more than that.
             ratio = 2 if cost.of_tile(width) > _CHUNK_NANOSECONDS / 10 else 8
             width = min(width, ratio ** math.ceil(math.log(max(count, 1), ratio)))
-        most = max(1, min(_CHUNK_NUMBERS // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
+        room = _MANY_NUMBERS if 2 * count * self.layout.size > _MANY_NUMBERS else _FEW_NUMBERS
+        most = max(1, min(room // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
         at_once = width * most
         results = [np.empty((*shape.shape, count), self.dtype) for shape in program.result]
 

@@ -18,10 +18,10 @@ from jaxgd.engine.program import Op, Program
 from jaxgd.names import Tree
 
 # Below these many numbers, in one tile's value or in the data, chunks cost more in dispatch than they save.
-LARGE_VALUE, LARGE_DATA = 2**20, 2**22
+LARGE_VALUE, LARGE_DATA = 2**19, 2**21
 _FEWEST_ROWS = 256
 _KEEP_ROWS = {"broadcast_in_dim", "squeeze", "transpose", "stop_gradient", "reduce_sum", "reduce_max", "reduce_min"}
-_SHAPES = ("shape", "new_sizes", "limit_indices")
+_SHAPES = {"shape", "new_sizes", "limit_indices"}
 
 
 def runner(program: Program, varies: list[bool], width: int, on_cpu: bool) -> Callable[..., Tree] | None:
@@ -35,7 +35,7 @@ def runner(program: Program, varies: list[bool], width: int, on_cpu: bool) -> Ca
     if made < LARGE_VALUE and read < LARGE_DATA:
         return None
     length = max(_FEWEST_ROWS, sizing.power_of_two_below(sizing.numbers_in_cache() * rows / max(made, read)))
-    return lambda *args: chunks.run(args, length)
+    return lambda *args: chunks.run(args, min(length, rows))
 
 
 class _Chunks:
@@ -62,7 +62,7 @@ class _Chunks:
         if any(len(self._axes(slot)) != 1 for slot in op.outputs) or any(len(axes) > 1 for axes in given):
             return False
         if name == "dot_general":
-            return all(set(axes).isdisjoint(summed) for axes, summed in zip(given, op.params["dimension_numbers"][0]))  # noqa: B905
+            return not any(map(set.intersection, map(set, given), op.params["dimension_numbers"][0]))
         if name == "reshape" and given[0] and op.params["dimensions"] is None:
             slots = (*op.inputs, *op.outputs)
             return len({math.prod(self.program.avals[slot].shape[: self._axes(slot)[0]]) for slot in slots}) == 1
@@ -94,20 +94,29 @@ class _Chunks:
         ops = [op for op in self.program.ops if any(slot in needed and slot in self.makers for slot in op.outputs)]
         read = [slot for slot in sorted(needed) if slot not in self.makers and self._axes(slot)]
 
-        def part(first: Any, length: int) -> dict[int, Any]:
-            def resized(shape: tuple[int, ...]) -> tuple[int, ...]:
-                return tuple(length if size == self.rows else size for size in shape)
+        def resized(shape: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(length if size == self.rows else size for size in shape)
 
-            short = copy.copy(self.program)
-            short.avals = [x.update(shape=resized(x.shape)) if hasattr(x, "shape") else x for x in short.avals]
-            mine = values | {x: lax.dynamic_slice_in_dim(values[x], first, length, self._axes(x)[0]) for x in read}
-            shortened = [
-                op._replace(params={key: resized(x) if key in _SHAPES else x for key, x in op.params.items()})
-                for op in ops + sums
+        def shortened(ops: list[Op]) -> list[Op]:
+            return [
+                op._replace(params=op.params | {x: resized(op.params[x]) for x in _SHAPES & op.params.keys()})
+                for op in ops
             ]
-            lanes.replay(short, shortened, mine, on_cpu=True)
+
+        short = copy.copy(self.program)
+        short.avals = [x.update(shape=resized(x.shape)) if hasattr(x, "shape") else x for x in short.avals]
+
+        def part(number: Any) -> dict[int, Any]:
+            # The last chunk overlaps the one before it, and the rows that they share count as 0 in it.
+            first = jnp.minimum(number * length, self.rows - length)
+            is_new = first + jnp.arange(length) >= number * length
+            mine = values | {x: lax.dynamic_slice_in_dim(values[x], first, length, self._axes(x)[0]) for x in read}
+            lanes.replay(short, shortened(ops), mine, on_cpu=True)
+            for slot in sorted({slot for op in sums for slot in op.inputs} & self.makers.keys()):
+                mask = lax.broadcast_in_dim(is_new, mine[slot].shape, self._axes(slot))
+                mine[slot] = jnp.where(mask, mine[slot], jnp.zeros_like(mine[slot]))
+            lanes.replay(short, sums, mine, on_cpu=True)
             return {op.outputs[0]: mine[op.outputs[0]] for op in sums}
 
-        count, rest = divmod(self.rows, length)
-        total = part(count * length, rest) if rest else jax.tree.map(jnp.zeros_like, part(0, length))
-        return lax.fori_loop(0, count, lambda n, total: jax.tree.map(jnp.add, total, part(n * length, length)), total)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
+        return lax.fori_loop(0, -(-self.rows // length), lambda n, total: jax.tree.map(jnp.add, total, part(n)), zeros)

@@ -22,8 +22,10 @@ def batch_rows(seed: Any, step: Any, rows: int, batch_size: int) -> jax.Array:
     """
     # `rows` batches take exactly `batch_size` epochs; splitting there keeps the products small.
     cycles, within = jnp.divmod(jnp.asarray(step, int), rows)
-    epoch, place = jnp.divmod(within * batch_size + jnp.arange(batch_size), rows)
-    epoch = (epoch + cycles * batch_size).astype(np.uint32)
+    first_epoch, first = (x.astype(np.uint32) for x in jnp.divmod(within * batch_size, rows))
+    # For each row, unsigned 32-bit division is the kind that a CPU does in vector lanes.
+    epoch, place = jnp.divmod(first + jnp.arange(batch_size, dtype=np.uint32), np.uint32(rows))
+    epoch += first_epoch + (cycles * batch_size).astype(np.uint32)
     key = _mix(_mix(jnp.asarray(seed).astype(np.uint32) + np.uint32(0x9E3779B9)) + epoch)
     # A Feistel network permutes a square of at least `rows` cells, at one row's cost and with no sort.
     side = np.uint32(max(math.isqrt(rows - 1) + 1, 4))
@@ -41,8 +43,7 @@ def batch_rows(seed: Any, step: Any, rows: int, batch_size: int) -> jax.Array:
         return cell, cell >= rows
 
     # A cell past the last row is permuted again until it lands on one, which keeps the map one to one.
-    first = (place.astype(np.uint32), jnp.ones(batch_size, bool))
-    return lax.while_loop(lambda state: state[1].any(), walk, first)[0].astype(int)
+    return lax.while_loop(lambda state: state[1].any(), walk, (place, jnp.ones(batch_size, bool)))[0]
 
 
 def _mix(bits: jax.Array) -> jax.Array:

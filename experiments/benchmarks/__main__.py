@@ -4,6 +4,7 @@ python experiments/benchmarks              W1 to W10, then memory
 python experiments/benchmarks W2 W5        some of them
 python experiments/benchmarks wide         random shapes; --seed and --draws choose which
 python experiments/benchmarks fit          jaxgd fit on a large CSV, with its memory
+python experiments/benchmarks commands     every command, on a small and a large input
 python experiments/benchmarks W11          a million runs, for a GPU
 """
 
@@ -11,6 +12,7 @@ import argparse
 import platform
 from pathlib import Path
 
+import commands
 import fit_csv
 import jax
 import memory
@@ -53,8 +55,8 @@ def main():
     chosen = {name: make for name, make in known.items() if name.split()[0] in asked.names}
     if "wide" in asked.names:
         chosen |= dict(wide.draw((asked.seed, number)) for number in range(asked.draws))
-    if not chosen and "memory" not in asked.names:
-        parser.error("name W1 to W11, wide, fit or memory")
+    if not chosen and not {"memory", "commands"} & set(asked.names):
+        parser.error("name W1 to W11, wide, fit, commands or memory")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {sizing.cores()} cores\n")
     print(timing.HEADER)
@@ -68,6 +70,8 @@ def main():
         print(f"\nChart: {asked.chart}\n")
     if "fit" in asked.names:
         fit_csv.report()
+    if "commands" in asked.names:
+        commands.report()
     if "memory" in asked.names:
         memory.report()
 

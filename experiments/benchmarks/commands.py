@@ -55,7 +55,3 @@ def report():
     print("|---|" + "--:|--:|" * len(SIZES))
     for name in columns[0]:
         print(f"| `{name}` |", *("{:.2f} | {:.0f} |".format(*column[name]) for column in columns))
-
-
-if __name__ == "__main__":
-    report()

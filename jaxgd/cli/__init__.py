@@ -1,5 +1,6 @@
 """The command line: one file for each command. They import what they need when they run, so `--help` is quick."""
 
+import atexit
 import gc
 import io
 import sys
@@ -33,4 +34,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error already does
     cache.keep_compiled_code()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python searches all of JAX for garbage on its way out
     app(prog_name="jaxgd")

@@ -1,6 +1,5 @@
 """`jaxgd fit`."""
 
-import gc
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -53,7 +52,6 @@ def command(
         from jaxgd import fitting
         from jaxgd.experiment import fitted
 
-        gc.freeze()  # or Python searches all of JAX for garbage on its way out
         notes = designs[0].result().notes
         if not as_json:
             terminal.say(*map(with_flags, notes), "")

@@ -1,6 +1,5 @@
 """`jaxgd run`."""
 
-import gc
 from typing import Annotated
 
 import typer
@@ -23,7 +22,6 @@ def command(
         from jaxgd.experiment.overview import overview
         from jaxgd.experiment.work import prepare
 
-        gc.freeze()  # or Python searches all of JAX for garbage on its way out
         work = prepare(load(name_or_file, overrides or ()), out, client)
         results = work(progress, drawing)
     if as_json:

@@ -78,10 +78,10 @@ def save(
 
 
 def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, Any]:
-    """The config reads the same file again, or else a copy of the rows used, since a config drops none."""
+    """The config reads the same file again, or else, for data that came from no file, a copy of the rows used."""
     design, problem = fit.design, fit.run.problem
-    if source and Path(source["data"]).is_file() and not design.dropped:
-        rows = flat(source, Path.cwd())
+    if source and Path(source["data"]).is_file():
+        rows = flat(source, Path.cwd()) | {"missing": "drop"}
     else:
         rows = {"data": _ROWS, "header": True, "delimiter": ",", "decimal": ".", "intercept": design.intercept}
         rows["features"] = list(range(1, len(design.features) + 1))

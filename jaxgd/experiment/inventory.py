@@ -14,10 +14,11 @@ REQUIRED = "required"
 
 def inventory() -> dict[str, dict[str, Any]]:
     """Experiments with their descriptions, and problems and optimizers with their keys and defaults, as JSON."""
+    kinds = sorted(KINDS.items())
     return {
         "experiments": {name: load(name).description for name in bundled.experiments()},
         # A test function takes nothing itself, but its loss may have numbers.
-        "problems": {name: _defaults(make) or _defaults(make().loss, skip=1) for name, make in KINDS.items()},
+        "problems": {name: _defaults(make) or _defaults(make().loss, skip=1) for name, make in kinds},
         "optimizers": {name: _defaults(make) for name, make in catalogue.optimizers().items()},
     }
 

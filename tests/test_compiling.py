@@ -251,3 +251,40 @@ def test_a_sweep_on_very_many_rows_equals_numpy():
         w -= rates * (x.T @ (1 / (1 + np.exp(-x @ w)) - y[:, None])) / len(x)
     loss = np.mean(np.logaddexp(0, x @ w) - y[:, None] * (x @ w), axis=0)
     chex.assert_trees_all_close((table["params.w"].values, table["loss"].values), (w.T, loss), rtol=1e-10)
+
+
+def test_half_precision_on_very_many_rows_is_summed_as_jax_does():
+    x = np.random.default_rng(0).normal(size=(200_000, 32)).astype(np.float32)
+
+    def loss(w, x):
+        return jnp.mean(((x.astype(jnp.bfloat16) @ w.astype(jnp.bfloat16)).astype(np.float32) - x.sum(axis=1)) ** 2)
+
+    run = jaxgd.descend(jaxgd.Problem(loss, np.zeros(32), x), jaxgd.gd(1.0), steps=1, dtype="float32")
+    chex.assert_trees_all_close(run.params, -jax.grad(loss)(jnp.zeros(32), x), rtol=0.02)
+
+
+def masks_a_fill_value(w, x):
+    return jnp.sum(jnp.where(np.arange(len(x)) > 0, 100 * (x.at[0, 0].set(1e307) @ w - 1), 0) ** 2) / 1e6
+
+
+def prints(w, x):
+    checked = jax.lax.cond(jnp.isnan(x).any(), lambda: (jax.debug.print("NaN"), jnp.nan_to_num(x))[1], lambda: x)
+    return jnp.mean((checked @ w - 1) ** 2)
+
+
+def sums_over_no_axis(w, x):
+    errors = x[:, 0] * (x @ w - 1)
+    return jnp.sum((errors @ x / len(x)) ** 2) + jnp.mean(jnp.sum(errors, axis=()) ** 2)
+
+
+def weighs_rows(w, x):
+    return jnp.mean(x[:, 1] ** 2 * jnp.tanh(x[:, 2] * (w @ x.T + w[0]) - 1) ** 2)
+
+
+@pytest.mark.parametrize("loss", [masks_a_fill_value, prints, sums_over_no_axis, weighs_rows])
+def test_products_with_prepared_data_equal_jax(loss):
+    x, rates = np.random.default_rng(0).normal(size=(50, 6)), np.linspace(0.05, 0.1, 8)
+    table = jaxgd.sweep(jaxgd.Problem(loss, np.zeros(6), x), "gd", {"learning_rate": rates}, steps=1, threads=1)
+    with jax.enable_x64():
+        expected = -np.outer(rates, jax.grad(loss)(jnp.zeros(6), jnp.asarray(x)))
+    chex.assert_trees_all_close(table["params"].values, expected, rtol=1e-12)

@@ -142,3 +142,14 @@ def test_over_a_thousand_parameters(first, start, steepest, steps, reason):
     eigenvalues = np.append(first, np.geomspace(1, steepest, 1200))
     problem = Problem(lambda p, data: jnp.sum(data * (p - 1) ** 2) / 2, np.append(start, np.zeros(1200)), eigenvalues)
     assert descend(problem, gd(0.9 / steepest), steps=steps, every=steps).reason == reason
+
+
+def test_a_run_that_drifts_along_a_valley_of_minima_has_converged():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(40, 3)), random.normal(size=40)
+    x = np.column_stack([x, x[:, 0] + 0.3 * x[:, 1]])
+    problem = jaxgd.Problem(lambda w: jnp.mean((x @ w - y) ** 2), np.linalg.lstsq(x, y)[0])
+    table = jaxgd.sweep(problem, "amsgrad", {"learning_rate": np.geomspace(1e-3, 1, 300)}, steps=3000, tolerance=1e-8)
+    assert set(table["status"].values) == {"converged"}
+    table = jaxgd.sweep(problem, "amsgrad", {"learning_rate": np.geomspace(1e-3, 1, 300)}, steps=3000)
+    assert set(table["status"].values) == {"converged"}

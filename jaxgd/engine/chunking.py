@@ -21,7 +21,7 @@ from jaxgd.names import Tree
 LARGE_VALUE, LARGE_DATA = 2**19, 2**21
 _FEWEST_ROWS = 256
 _KEEP_ROWS = {"broadcast_in_dim", "squeeze", "transpose", "stop_gradient", "reduce_sum", "reduce_max", "reduce_min"}
-_SHAPES = {"shape", "new_sizes", "limit_indices"}
+_SHAPES = {"shape", "new_sizes", "limit_indices", "sizes"}
 
 
 def runner(program: Program, varies: list[bool], width: int, on_cpu: bool) -> Callable[..., Tree] | None:
@@ -32,7 +32,7 @@ def runner(program: Program, varies: list[bool], width: int, on_cpu: bool) -> Ca
     chunks, varying = _Chunks(program, rows), program.varying(varies)
     made = max((program.size(slot) * (width if slot in varying else 1) for slot in chunks.makers), default=0)
     read = max((program.size(slot) for op in chunks.makers.values() for slot in op.inputs), default=0)
-    if made < LARGE_VALUE and read < LARGE_DATA:
+    if made <= LARGE_VALUE and read <= LARGE_DATA:
         return None
     length = max(_FEWEST_ROWS, sizing.power_of_two_below(sizing.numbers_in_cache() * rows / max(made, read)))
     return lambda *args: chunks.run(args, min(length, rows))
@@ -54,7 +54,10 @@ class _Chunks:
 
     def _is_sum(self, op: Op) -> bool:
         is_summed = lanes.summed_terms(self.program, op) and all(len(self._axes(slot)) == 1 for slot in op.inputs)
-        return bool(is_summed) and not self._axes(op.outputs[0])
+        # A running total in half precision would soon stop growing.
+        return (
+            bool(is_summed) and self.program.avals[op.outputs[0]].dtype.itemsize >= 4 and not self._axes(op.outputs[0])
+        )
 
     def _is_by_row(self, op: Op) -> bool:
         """Whether each row of the results depends on that row of the operands alone."""

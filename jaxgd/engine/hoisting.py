@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxgd.engine import lanes
@@ -34,10 +35,17 @@ def shortcuts(program: Program, args: Tree, changing: Container[int], width: int
                 break
             scale, rest = scale * values[factor], remaining
         summed, place = op.params["dimension_numbers"][0][1 - side][0], side * (program.avals[product].ndim - 1)
-        found[product] = partial(_times, lax.optimization_barrier(data.T * scale), rest, summed, place)
+        # Factors of at most 1 cannot make the data overflow.
+        size = jnp.maximum(jnp.abs(scale).max(), jnp.finfo(scale.dtype).tiny)
+        found[product] = partial(_times, lax.optimization_barrier(data.T * (scale / size)), size, rest, summed, place)
         for total in program.ops:  # an intercept's gradient, which would otherwise keep s·g alive
-            if rest != other and total.primitive.name == "reduce_sum" and total.inputs == (other,):
-                found[total.outputs[0]] = partial(_times, scale, rest, 0, None)
+            if (
+                rest != other
+                and total.primitive.name == "reduce_sum"
+                and total.inputs == (other,)
+                and total.params["axes"]
+            ):
+                found[total.outputs[0]] = partial(_times, scale, 1, rest, 0, None)
     return found
 
 
@@ -46,12 +54,15 @@ def _data_sides(program: Program, op: Op, changing: Container[int], width: int) 
     if op.primitive.name != "dot_general" or lanes.summed_terms(program, op) <= lanes.SHORT_SUM:
         return []
     (summed, batch), result = op.params["dimension_numbers"], program.avals[op.outputs[0]]
-    if batch[0] or op.outputs[0] not in changing or any(program.avals[x].dtype != result.dtype for x in op.inputs):
+    is_real = result.dtype in (np.float32, np.float64) and all(
+        program.avals[x].dtype == result.dtype for x in op.inputs
+    )
+    if batch[0] or op.outputs[0] not in changing or not is_real:
         return []
     shapes = {side: program.avals[slot].shape for side, slot in enumerate(op.inputs) if slot not in changing}
     return [side for side, x in shapes.items() if len(x) == 2 and summed[side] == (0,) and width * result.size > x[1]]
 
 
-def _times(prepared: Any, slot: int, summed: int, place: int | None, values: Mapping[int, Any]) -> Any:
-    product = jnp.tensordot(prepared, values[slot], (prepared.ndim - 1, summed))
+def _times(prepared: Any, size: Any, slot: int, summed: int, place: int | None, values: Mapping[int, Any]) -> Any:
+    product = size * jnp.tensordot(prepared, values[slot], (prepared.ndim - 1, summed))
     return product if place is None else jnp.moveaxis(product, 0, place)

@@ -133,7 +133,7 @@ class Kernel:
         on_cpu, width = device.platform == "cpu", shape.width
         stored = self._worth_storing if on_cpu and width > 1 else set()
         in_chunks = chunking.runner(stepping, self._own, width, on_cpu)
-        changing = stepping.varying([number < len(self.leaves) or own for number, own in enumerate(self._own)])
+        changing = stepping.varying([n < len(self.leaves) or own for n, own in enumerate(self._own)], effects=True)
         # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
         unroll = _UNROLL if self._is_elementwise and not on_cpu else 1
 

@@ -59,11 +59,8 @@ def nearest(
     reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
     gradient = np.zeros_like(params)
     if runs.size:
-        # The Newton step s has s·(H·d) = g·d along any d, which bounds its length at no extra cost.
-        journey = (params - start)[:, runs]
-        gradient[:, runs], image = losses.of(runs).derivatives(params[:, runs], journey)
-        is_far = np.abs(np.sum(gradient[:, runs] * journey, axis=0)) > reach[runs] * _length(image)
-        runs = runs[~is_far]
+        gradient[:, runs], shortest = _first_look(losses.of(runs), params[:, runs], (params - start)[:, runs])
+        runs = runs[~(shortest > reach[runs] * max(1, _NOISE / tolerance))]
         runs = runs[_may_be_within(reach[runs], losses.of(runs), params[:, runs], gradient[:, runs])]
     if runs.size and problem.solve and not landscape.swept and (known := _known(problem, start, reasons)):
         return known
@@ -89,10 +86,14 @@ def nearest(
     return found
 
 
-def _length(vectors: np.ndarray) -> np.ndarray:
-    """Euclidean, where the squares might underflow; NaN for a zero."""
-    largest = np.abs(vectors).max(axis=0)
-    return largest * np.linalg.norm(vectors / largest, axis=0)
+def _first_look(losses: Losses, params: np.ndarray, journey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient, and a least length for the Newton step s, since s·(H·d) = g·d along any d. NaN if there is none."""
+    # Along a valley of minima both sides are rounding error, so lean a little across it.
+    lean = 1e-3 * np.sin(1 + np.arange(len(params)) ** 2)
+    direction = journey + np.outer(lean, np.abs(journey).max(axis=0))
+    gradient, image = losses.derivatives(params, direction)
+    largest = np.abs(image).max(axis=0)
+    return gradient, np.abs(np.sum(gradient * direction, axis=0)) / largest / np.linalg.norm(image / largest, axis=0)
 
 
 def _known(problem: Problem, start: np.ndarray, reasons: np.ndarray) -> Nearest | None:

@@ -122,11 +122,11 @@ class Program:
     def size(self, slot: int) -> int:
         return math.prod(getattr(self.avals[slot], "shape", ()))
 
-    def varying(self, inputs: Sequence[bool]) -> set[int]:
-        """The slots that differ from run to run, given which inputs do."""
+    def varying(self, inputs: Sequence[bool], effects: bool = False) -> set[int]:
+        """The slots that differ from run to run, given which inputs do. With `effects`, their results count too."""
         slots = {slot for slot, varies in zip(self.inputs, inputs, strict=True) if varies}
         for op in self.ops:
-            if not slots.isdisjoint(op.inputs):
+            if not slots.isdisjoint(op.inputs) or (effects and op.has_effects):
                 slots.update(op.outputs)
         return slots
 

@@ -1,5 +1,7 @@
 """What people write today: plain JAX, a Numba `prange` loop and a Python loop."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,6 +77,7 @@ def python_adagrad(x, y, steps):
 
 def numba_line_sweep(rule):
     """Lesson 1's line for each step size, on all cores, with optax's gd, adagrad or adam written out."""
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # or its threads spin on, at the next contender's cost
     import numba
 
     @numba.njit(inline="always")

@@ -29,7 +29,6 @@ HEADER = "| Work | Peer | jaxgd, ms | Peer, ms | Ratio | First call, s | Peer's,
 
 
 def timed(call):
-    time.sleep(0.02)  # Numba's threads keep spinning after its call, at the next contender's cost
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result

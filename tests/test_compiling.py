@@ -288,3 +288,10 @@ def test_products_with_prepared_data_equal_jax(loss):
     with jax.enable_x64():
         expected = -np.outer(rates, jax.grad(loss)(jnp.zeros(6), jnp.asarray(x)))
     chex.assert_trees_all_close(table["params"].values, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("unused", [np.ones(3), np.ones((2, 0))])
+def test_a_small_loop_may_ignore_its_seed_and_some_of_its_data(unused):
+    problem = jaxgd.Problem(lambda p, data: jnp.sum((p - data[0]) ** 2), 0.0, (np.ones(2), unused))
+    table = jaxgd.sweep(problem, "gd", {"learning_rate": [0.125, 0.25], "seed": [1, 2]}, steps=1)
+    chex.assert_trees_all_close(table["params"].values, np.array([[0.5, 0.5], [1, 1]]), rtol=1e-15)

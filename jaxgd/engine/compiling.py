@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxgd.engine import xla
 from jaxgd.engine.program import Program
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
@@ -67,6 +68,7 @@ def executable_of(
     device: Any,
     *example: Tree,
     options: Mapping[str, Any],
+    as_one_kernel: bool = False,
 ) -> Callable[..., Tree]:
     """The function that `build(*programs)` gives, compiled with the programs' arrays as arguments.
 
@@ -77,7 +79,10 @@ def executable_of(
         return build(*map(Program.holding, programs, arrays))(*args)
 
     arrays = jax.device_put([program.arrays for program in programs], device)
-    return partial(executable(function, device, arrays, *example, options=options), arrays)
+    if not as_one_kernel:
+        return partial(executable(function, device, arrays, *example, options=options), arrays)
+    compiled = executable(xla.as_one_kernel(function), device, arrays, *example, options=options)
+    return lambda *args: compiled(arrays, *args)[0]
 
 
 def explained(what: str, attempt: Callable[[], Built]) -> Built:

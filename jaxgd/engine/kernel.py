@@ -123,7 +123,8 @@ class Kernel:
         def compile() -> Callable[..., Tree]:
             options = xla.options(self.cost, shape.width, is_loop=True, is_alone=shape.runs == 1)
             programs, build = (self._start, self._step, self._observe), partial(self._build, shape, device)
-            return compiling.executable_of(programs, build, device, *example, options=options)
+            is_plain = device.platform == "cpu" and self._is_elementwise and all(map(np.size, jax.tree.leaves(example)))
+            return compiling.executable_of(programs, build, device, *example, options=options, as_one_kernel=is_plain)
 
         return compiling.remembered((self, shape, device), compile)
 
@@ -177,7 +178,7 @@ class Kernel:
             seen = {name: jnp.zeros((shape.ticks, *x.shape, shape.runs), x.dtype) for name, x in self.records.items()}
             return lax.fori_loop(0, used_tiles, run_tile, (state, seen))
 
-        return xla.as_one_kernel(call) if on_cpu and self._is_elementwise else call
+        return call
 
 
 def _strong(leaves: list[Any]) -> list[jax.ShapeDtypeStruct]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxgd.engine.sizing import Cost
@@ -35,16 +36,18 @@ def options(cost: Cost, width: int, *, is_loop: bool = False, is_alone: bool = F
     return chosen | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
-def as_one_kernel(loop: Callable[..., Tree]) -> Callable[..., Tree]:
+def as_one_kernel(function: Callable[..., Tree]) -> Callable[..., tuple[Tree, jax.Array]]:
     """Ask for one machine-code loop, in place of a dispatch for each operation of each step.
 
-    Left alone, XLA does so only below a size that recorded paths and wide tiles exceed.
+    Left alone, XLA does so only below a size that recorded paths and wide tiles exceed. Before JAX 0.12 it aborts if
+    such a call ignores an argument, so `function` must close over no traced value, and gains a result that reads all.
     """
 
-    def tagged(*args: Tree) -> Tree:
-        (first, *rest), structure = jax.tree.flatten(jax.jit(loop)(*args))
-        return jax.tree.unflatten(
-            structure, [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]
-        )
+    def tagged(*args: Tree) -> tuple[Tree, jax.Array]:
+        def reading_all(*args: Tree) -> tuple[Tree, jax.Array]:
+            return function(*args), jnp.stack([leaf.ravel()[0] != 0 for leaf in jax.tree.leaves(args)])
+
+        result, mark = jax.jit(reading_all)(*args)
+        return result, set_xla_metadata(mark, xla_cpu_small_call="true", inlineable="false")
 
     return tagged

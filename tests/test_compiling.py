@@ -12,7 +12,8 @@ import pytest
 from plain import two_classes
 
 import jaxgd
-from jaxgd.engine import chunking, lanes, sizing, vectormath
+from jaxgd import machine
+from jaxgd.engine import chunking, lanes, vectormath
 from jaxgd.engine.program import Program
 from jaxgd.engine.scan import Descent
 
@@ -230,7 +231,7 @@ def across_rows(p, data):
 @pytest.mark.parametrize(("rows", "runs"), [(1024, 1), (1111, 4)])
 def test_chunks_of_rows_equal_the_whole(loss, rows, runs, monkeypatch):
     monkeypatch.setattr(chunking, "LARGE_VALUE", 0)
-    monkeypatch.setattr(sizing, "numbers_in_cache", lambda: 1)
+    monkeypatch.setattr(machine, "numbers_in_cache", lambda: 1)
     random = np.random.default_rng(0)
     data, shapes = (random.normal(size=(rows, 6)), random.normal(size=rows)), {"m": (6, 5), "v": (5,), "s": ()}
     each = {name: random.normal(size=(*shape, runs)) for name, shape in shapes.items()}

@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # From the bottom. A module may import from its own part and from lower layers.
 LAYERS = [
-    ["errors", "blas", "buffers"],
+    ["errors", "blas", "buffers", "machine"],
     ["names", "usercode", "tables", "storage"],
     ["problems", "optimizers"],
     ["status"],

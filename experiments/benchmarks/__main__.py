@@ -23,7 +23,7 @@ import workloads
 import xarray  # noqa: F401  (imported now, so that no first call pays for it)
 from matplotlib.figure import Figure
 
-from jaxgd.engine import sizing
+from jaxgd import machine
 
 
 def chart(comparisons, path):
@@ -58,7 +58,7 @@ def main():
     if not chosen and not {"memory", "commands"} & set(asked.names):
         parser.error("name W1 to W11, wide, fit, commands or memory")
     device = jax.devices()[0].device_kind
-    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {sizing.cores()} cores\n")
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {machine.cores()} cores\n")
     print(timing.HEADER)
     comparisons = []
     for name, make in chosen.items():
@@ -67,7 +67,7 @@ def main():
             print(comparison, flush=True)
     if comparisons:
         chart(comparisons, asked.chart)
-        print(f"\nChart: {asked.chart}\n")
+        print(f"\n{timing.summary(comparisons)}\nChart: {asked.chart}\n")
     if "fit" in asked.names:
         fit_csv.report()
     if "commands" in asked.names:

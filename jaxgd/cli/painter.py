@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
+from jaxgd import machine
+
 _MOST_WORKERS = 2
 
 
@@ -20,7 +22,7 @@ def painter() -> Iterator[Executor | None]:
     # A fork is far quicker than a new interpreter, but is safe only on Linux and before JAX starts its threads.
     if sys.platform == "linux" and "jax" not in sys.modules:
         with suppress(OSError, NotImplementedError):  # as where there is no shared memory
-            count = min(_MOST_WORKERS, len(os.sched_getaffinity(0)))
+            count = min(_MOST_WORKERS, machine.cores())
             pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker)
             pool.submit(int)  # the first task forks them all
     workers = [child for child in multiprocessing.active_children() if child not in others]

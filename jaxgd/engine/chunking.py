@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxgd import machine
 from jaxgd.engine import lanes, sizing
 from jaxgd.engine.program import Op, Program
 from jaxgd.names import Tree
@@ -34,7 +35,7 @@ def runner(program: Program, varies: list[bool], width: int, on_cpu: bool) -> Ca
     read = max((program.size(slot) for op in chunks.makers.values() for slot in op.inputs), default=0)
     if made <= LARGE_VALUE and read <= LARGE_DATA:
         return None
-    length = max(_FEWEST_ROWS, sizing.power_of_two_below(sizing.numbers_in_cache() * rows / max(made, read)))
+    length = max(_FEWEST_ROWS, sizing.power_of_two_below(machine.numbers_in_cache() * rows / max(made, read)))
     return lambda *args: chunks.run(args, min(length, rows))
 
 

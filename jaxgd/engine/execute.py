@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxgd.engine import sizing
+from jaxgd import machine
 from jaxgd.engine.block import Outcome, run_block
 from jaxgd.engine.plan import Block, Plan
 from jaxgd.engine.threads import as_finished
@@ -46,7 +46,7 @@ def execute(
 
 def local_workers() -> int:
     """One thread for each core that this process may use, and at least one for each device."""
-    return max(jax.local_device_count(), sizing.cores())
+    return max(jax.local_device_count(), machine.cores())
 
 
 def on_threads(threads: int) -> Map:

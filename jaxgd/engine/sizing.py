@@ -1,12 +1,9 @@
 """How much work a program is, and so how many runs share a tile and how many threads share the tiles."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +11,7 @@ from jax.extend import core
 
 from jaxgd.engine import lanes
 from jaxgd.engine.program import Op, Program
+from jaxgd.machine import cores, numbers_in_cache
 
 # Rough nanoseconds for each number. They only pace the work and never change an answer.
 _ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
@@ -121,17 +119,3 @@ def tile_width(work: Cost, device: Any) -> int:
 
 def power_of_two_below(number: float) -> int:
     return 1 << max(int(number).bit_length() - 1, 0)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def numbers_in_cache() -> int:
-    """The size of a value of which a few fit in a core's own cache."""
-    try:
-        kibibytes = int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K"))
-    except (OSError, ValueError):
-        kibibytes = 1024
-    return 1024 * kibibytes // (8 * 4)

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TypeVar
 
-from jaxgd.engine import sizing
+from jaxgd import machine
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -28,5 +28,5 @@ def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], thread
 
 
 def map_on_threads(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int | None = None) -> None:
-    for _ in as_finished(work, pieces, min(threads or sizing.cores(), len(pieces))):
+    for _ in as_finished(work, pieces, min(threads or machine.cores(), len(pieces))):
         pass

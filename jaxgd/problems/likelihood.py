@@ -1,11 +1,11 @@
 """The exact optimum of logistic and softmax regression by Newton's method, or the reason that there is none."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxgd import machine
 from jaxgd.problems import linear
 from jaxgd.problems.problem import Optimum, Problem, Solution
 
@@ -84,7 +84,7 @@ def _fit_in_parts(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarr
         if len(y) <= _PART_ROWS or theta.size >= linear.NARROW:
             return _fit(x, y, intercept, basis, theta)
         parts = [slice(first, first + _PART_ROWS) for first in range(0, len(y), _PART_ROWS)]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(machine.cores(), _MOST_THREADS)) as pool:
             fits = pool.map(lambda rows: _fit(x[rows], y[rows], intercept, basis, theta), parts)
             losses, gradients, hessians, separates = zip(*fits, strict=True)
     return _Model(sum(losses), np.sum(gradients, axis=0), np.sum(hessians, axis=0), all(separates))

@@ -31,10 +31,11 @@ HEADER = "| Work | Peer | jaxgd, ms | Peer, ms | Ratio | First call, s | Peer's,
 def summary(comparisons):
     """Against the floors: 20% and 4 ms slower when warm, and a second slower on the first call."""
     ratios = [each.ratio for each in comparisons]
+    twice = sum(ratio >= 2 for ratio in ratios)
     slow = sum(each.seconds > 1.2 * each.peer_seconds + 0.004 for each in comparisons)
     late = sum(each.first_call > each.peer_first_call + 1 for each in comparisons)
     return (
-        f"Of {len(ratios)}: median {median(ratios):.2f}×, weakest {min(ratios):.2f}×, {sum(r >= 2 for r in ratios)} at 2× "
+        f"Of {len(ratios)}: median {median(ratios):.2f}×, weakest {min(ratios):.2f}×, {twice} at 2× "
         f"or more, {slow} too slow when warm, {late} too slow on the first call."
     )
 

@@ -189,7 +189,8 @@ class _Runs:
         history, kept = self.history, self.options.kept_steps
         history.overflowed |= (history.arrived < 0) & ~np.isfinite(history.records["params"][:, -1]).all(axis=0)
         probes = history.at("params", status.probe_steps(self.options.steps)).swapaxes(0, 1)
-        arrays = {"params": probes[-1], "steps": history.steps, "evaluations": history.steps + self.extra_evaluations}
+        arrays = {"steps": history.steps, "evaluations": history.steps + self.extra_evaluations}
+        arrays["params"] = probes[-1].copy()  # a view would keep every probe alive
         path = history.at("params", kept) if kept.size else probes[-1][:, None]
         for name, landscape in {"loss": self.group.judged, **self.group.metrics}.items():
             numbers = {key: np.tile(self.each[f"problem.{key}"], path.shape[1]) for key in landscape.swept}

@@ -99,6 +99,10 @@ def _apply(op: Op, operands: list[Any], varies: list[bool], result: Any, on_cpu:
         return lax.broadcast_in_dim(operands[0], result.shape + runs, (*op.params["broadcast_dimensions"], result.ndim))
     if name == "concatenate":
         return bind(*(jnp.broadcast_to(x, x.shape[:-1] + runs) for x in _with_run_axis(operands, varies)))
+    if name == "pad" and varies == [True, False] and operands[0].shape[:-1] == (1,):
+        # The gradient of p[i], as a select in place of a branch.
+        mask = np.arange(result.size) == op.params["padding_config"][0][0]
+        return jnp.where(mask[:, None], *operands)
     if name == "squeeze" or (name == "reshape" and op.params["dimensions"] is None):
         return operands[0].reshape(result.shape + runs)
     return _mapped(bind, operands, varies)

@@ -8,15 +8,15 @@ if TYPE_CHECKING:
     from jaxgd.analysis import curvature as curvature
     from jaxgd.analysis import explain as explain
     from jaxgd.analysis import predict as predict
-    from jaxgd.comparison import compare as compare
-    from jaxgd.engine.cells import best as best
-    from jaxgd.engine.cells import replay as replay
-    from jaxgd.engine.descend import Run as Run
-    from jaxgd.engine.descend import descend as descend
-    from jaxgd.engine.scan import scan as scan
-    from jaxgd.engine.surface import surface as surface
-    from jaxgd.engine.sweep import sweep as sweep
+    from jaxgd.api.best import best as best
+    from jaxgd.api.best import replay as replay
+    from jaxgd.api.compare import compare as compare
+    from jaxgd.api.descend import Run as Run
+    from jaxgd.api.descend import descend as descend
+    from jaxgd.api.surface import surface as surface
+    from jaxgd.api.sweep import sweep as sweep
     from jaxgd.errors import InputError as InputError
+    from jaxgd.execution.scan import scan as scan
     from jaxgd.experiment.blackboard import first_steps as first_steps
     from jaxgd.fitting import fit as fit
     from jaxgd.optimizers.handwritten import adagrad as adagrad
@@ -32,12 +32,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "errors": ["InputError"],
     "problems": ["Problem"],
-    "engine.descend": ["descend", "Run"],
-    "engine.sweep": ["sweep"],
-    "engine.cells": ["best", "replay"],
-    "engine.surface": ["surface"],
-    "engine.scan": ["scan"],
-    "comparison": ["compare"],
+    "api.descend": ["descend", "Run"],
+    "api.sweep": ["sweep"],
+    "api.best": ["best", "replay"],
+    "api.surface": ["surface"],
+    "execution.scan": ["scan"],
+    "api.compare": ["compare"],
     "fitting": ["fit"],
     "experiment.blackboard": ["first_steps"],
     "analysis": ["curvature", "predict", "explain"],

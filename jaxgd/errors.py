@@ -1,13 +1,15 @@
 """The one exception for bad input, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import TypeVar
 
+Result = TypeVar("Result")
 _LONGEST_LISTING = 12
 
 
 class InputError(ValueError):
-    """Something the user gave cannot be used. The message names the cause and the mend."""
+    """Something the user gave cannot be used. The message names the cause and the fix."""
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
@@ -23,3 +25,19 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
         return InputError(f"unknown {what} {name!r}; did you mean {nearest[0]!r}?")
     listing = ", ".join(names[:_LONGEST_LISTING]) + (", …" if len(names) > _LONGEST_LISTING else "")
     return InputError(f"unknown {what} {name!r}; " + (f"choose from {listing}" if names else "there are none"))
+
+
+def call_user_code(what: str, call: Callable[[], Result]) -> Result:
+    """Turns a failure of the user's own code into one message. Keep ours out of `call`, or our bugs become theirs."""
+    try:
+        return call()
+    except InputError as error:
+        error.__notes__ = []  # JAX's remarks on its own traceback
+        raise
+    except Exception as error:
+        from jax.errors import JAXTypeError
+
+        cause = " ".join(str(error).strip().split("\n")[0].split())
+        if isinstance(error, JAXTypeError):
+            cause += " Write it with jax.numpy, and with jnp.where in place of `if`."
+        raise InputError(f"{what}: {type(error).__name__}: {cause}") from error

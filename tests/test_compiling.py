@@ -13,9 +13,9 @@ from plain import two_classes
 
 import jaxgd
 from jaxgd import machine
-from jaxgd.engine import chunking, lanes, vectormath
-from jaxgd.engine.program import Program
-from jaxgd.engine.scan import Descent
+from jaxgd.execution import chunking, lanes, vectormath
+from jaxgd.execution.program import Program
+from jaxgd.execution.scan import Descent
 
 
 @pytest.fixture

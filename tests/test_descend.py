@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from plain import LESSON_START, LESSON_X, LESSON_Y, optax_loop, two_classes
 
 import jaxgd
-from jaxgd.engine.minibatch import batch_rows
+from jaxgd.core.minibatch import batch_rows
 
 LESSON = jaxgd.least_squares(LESSON_X, LESSON_Y, "sum")
 

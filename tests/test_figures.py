@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix
 
 import jaxgd
 from jaxgd import InputError, descend, figures, gd, sweep
-from jaxgd.engine import compiling
+from jaxgd.execution import compiling
 from jaxgd.figures import style
 
 X = np.array([338, 333, 328, 207, 226, 25, 179, 60, 208, 606.0])

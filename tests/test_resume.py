@@ -17,7 +17,7 @@ import xarray as xr
 
 import jaxgd
 from jaxgd import InputError, storage
-from jaxgd.engine import execute, store
+from jaxgd.execution import execute, store
 from jaxgd.storage import netcdf
 
 X, Y = np.arange(10.0), np.arange(10.0) ** 2

@@ -21,7 +21,7 @@ X, Y = np.arange(10.0), np.arange(10.0) ** 2
 RATES = {"learning_rate": {"log": [1e-4, 1e-2], "num": 64}}
 ON_DEVICES = """
 import sys, jax, numpy as np, jaxgd
-from jaxgd.engine import execute
+from jaxgd.execution import execute
 jax.config.update("jax_num_cpu_devices", 3)
 used, run_block = set(), execute.run_block
 execute.run_block = lambda *args: used.add(args[2].id) or run_block(*args)
@@ -115,13 +115,13 @@ def test_a_sweep_outlives_a_worker(client, tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer_is_explained(monkeypatch):
-    monkeypatch.setattr("jaxgd.engine.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("jaxgd.execution.cluster._CONNECT_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="no Dask scheduler answers"):
         jaxgd.sweep(jaxgd.least_squares(X, Y), "gd", RATES, steps=5, client=f"127.0.0.1:{silent.getsockname()[1]}")
 
 
 def test_a_missing_extra_is_explained(monkeypatch):
-    monkeypatch.delitem(sys.modules, "jaxgd.engine.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "jaxgd.execution.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"jaxgd\[cluster\]"):
         jaxgd.sweep(jaxgd.least_squares(X, Y), "gd", RATES, steps=5, client=object())

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from plain import LESSON_START, LESSON_X, LESSON_Y, cell_params, two_classes
 
 import jaxgd
-from jaxgd.engine.sweep import prepare_sweep
-from jaxgd.engine.table import plan_of
+from jaxgd.api.sweep import prepare_sweep
+from jaxgd.execution.table import plan_of
 
 BOWL = jaxgd.quadratic([1, 25], optimum=[2, -1])
 CLASSES = jaxgd.logistic(*two_classes())

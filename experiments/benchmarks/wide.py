@@ -10,8 +10,8 @@ import peers
 from workloads import Workload, classes
 
 import jaxgd
-from jaxgd.engine.minibatch import batch_rows
-from jaxgd.engine.options import thinned
+from jaxgd.core.minibatch import batch_rows
+from jaxgd.execution.options import thinned
 from jaxgd.optimizers import catalogue
 
 # Plain JAX would need its own code for these; the contract test covers their numbers.

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgd.engine.descend import Run, descend
+from jaxgd.api.descend import Run, descend
 from jaxgd.problems import Problem
 
 

@@ -13,7 +13,7 @@ from jaxgd.analysis.remedies import Remedies
 from jaxgd.analysis.story import Story
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.valley import Valley
-from jaxgd.engine.descend import Run
+from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
 
 

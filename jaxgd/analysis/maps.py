@@ -8,11 +8,11 @@ import numpy as np
 from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
 from jaxgd.analysis.spectrum import PATIENT, Curvature
 from jaxgd.analysis.valley import Valley
-from jaxgd.engine import table
-from jaxgd.engine.block import starts
-from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.plan import Group, Plan
+from jaxgd.execution import table
+from jaxgd.execution.block import starts
+from jaxgd.execution.plan import Group, Plan
 from jaxgd.names import Layout
+from jaxgd.objective import BatchedObjective
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -89,7 +89,7 @@ def _radii(plan: Plan, group: Group) -> np.ndarray:
         cells = np.flatnonzero(which == index)
         problem = group.problem.with_numbers(**dict(zip(numbers, row[1:].tolist(), strict=True)))
         start = starts(plan, runs[cells[:1]])[:, 0].astype(float)
-        valley = Valley(problem, Landscape(problem.shrunk), start, start, PATIENT / 10)
+        valley = Valley(problem, BatchedObjective(problem.shrunk), start, start, PATIENT / 10)
         for some in np.array_split(cells, -(-len(cells) // size)):
             response = stepper.linear({**group.shared, **{name: values[some] for name, values in each.items()}})
             if response is None:

@@ -12,7 +12,7 @@ from jaxgd.analysis.maps import modes, radius_map, worst_radius
 from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
 from jaxgd.analysis.spectrum import PATIENT, Curvature
 from jaxgd.analysis.valley import Valley
-from jaxgd.engine.descend import Run
+from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from jaxgd.analysis.response import ZERO_STEP
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.valley import LINEAR_MODELS
 from jaxgd.analysis.wording import coordinate, count, number, rounded
-from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.options import MOST_STEPS
+from jaxgd.execution.options import MOST_STEPS
 from jaxgd.names import join
+from jaxgd.objective import BatchedObjective
 
 _ILL_CONDITIONED = 30
 _SAMPLED_BATCHES = 16
@@ -153,7 +153,7 @@ class Remedies:
             rows = random.choice(problem.rows, self.group.batch_size, replace=False)
             batch = replace(problem, data=jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], problem.data))
             budget = self.valley.budget / _SAMPLED_BATCHES
-            largest.append(spectrum.spectrum(Landscape(batch), self.valley.start, budget).largest)
+            largest.append(spectrum.spectrum(BatchedObjective(batch), self.valley.start, budget).largest)
         return float(np.max(largest))
 
     def decay(self) -> Iterator[Advice]:

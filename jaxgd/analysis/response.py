@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.engine import compiling, lanes
-from jaxgd.engine.method import Method
-from jaxgd.engine.program import Program
-from jaxgd.engine.scan import is_key
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, call_user_code
+from jaxgd.execution import compiling, lanes
+from jaxgd.execution.method import Method
+from jaxgd.execution.program import Program
+from jaxgd.execution.scan import is_key
 from jaxgd.names import Layout, Tree, named_leaves
 from jaxgd.optimizers import adapter
 
@@ -67,7 +67,7 @@ class Stepper:
         self.method, self.layout = method, layout
         key = ("response", method.digest, method.traced, layout)
         with compiling.precision(np.float64):
-            traced = compiling.remembered(key, lambda: compiling.explained("there is no prediction", self._trace))
+            traced = compiling.remembered(key, lambda: call_user_code("there is no prediction", self._trace))
         self._program, self._places, self._others = traced
         self.slots = 1 + max(slot for slot, _ in self._places.values())
 

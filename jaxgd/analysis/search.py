@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.analysis import spectrum
-from jaxgd.engine import newton
-from jaxgd.engine.landscape import Landscape
+from jaxgd.objective import BatchedObjective
+from jaxgd.status import newton
 
 _MOST_STEPS = 60
 _SHARES = 0.5 ** np.arange(40)
@@ -17,7 +17,7 @@ class Found(NamedTuple):
     is_endless: bool = False  # the loss falls for ever, toward a level that it never reaches
 
 
-def minimise(landscape: Landscape, point: np.ndarray, start: np.ndarray, budget: float) -> Found:
+def minimise(landscape: BatchedObjective, point: np.ndarray, start: np.ndarray, budget: float) -> Found:
     def is_no_higher(trial: np.ndarray) -> bool:
         here, there = (landscape.loss(at[:, None])[0] for at in (point, trial))
         return bool(there <= here + 1e-13 * abs(here))
@@ -37,14 +37,14 @@ def minimise(landscape: Landscape, point: np.ndarray, start: np.ndarray, budget:
     return Found(is_endless=is_no_higher(point - 1e4 * step) and bool(abs(far - farther) <= 1e-9 * abs(far)))
 
 
-def _settled(landscape: Landscape, point: np.ndarray) -> Found:
+def _settled(landscape: BatchedObjective, point: np.ndarray) -> Found:
     """The status rule knows a flat minimum from a slope that has rounded to nothing."""
     losses, column = newton.Losses(landscape, {}, {}), point[:, None]
     verdict = newton.dense(losses, column, losses.gradient(column))
     return Found(point) if np.isfinite(verdict.step).all() else Found(is_endless=True)
 
 
-def _iterative_step(landscape: Landscape, point: np.ndarray, products: int) -> np.ndarray | None:
+def _iterative_step(landscape: BatchedObjective, point: np.ndarray, products: int) -> np.ndarray | None:
     from scipy.sparse import linalg
 
     gradient = spectrum.slopes(landscape, point, point)[0]
@@ -53,7 +53,7 @@ def _iterative_step(landscape: Landscape, point: np.ndarray, products: int) -> n
     return None if unfinished or not step @ gradient >= 0 else step
 
 
-def _dense_step(landscape: Landscape, point: np.ndarray) -> np.ndarray | None:
+def _dense_step(landscape: BatchedObjective, point: np.ndarray) -> np.ndarray | None:
     """Downhill even where the loss curves down; None at a saddle and on a straight slope."""
     hessian, units = newton.unit_diagonal(spectrum.hessian(landscape, point))
     if not np.isfinite(hessian).all() or not hessian.any():

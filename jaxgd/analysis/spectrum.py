@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxgd import blas
-from jaxgd.engine.descend import Run
-from jaxgd.engine.landscape import Landscape
-from jaxgd.engine.minimum import in_float64
-from jaxgd.engine.newton import DENSE_LIMIT, affordable_products, is_flat, unit_diagonal
-from jaxgd.engine.space import whole
+from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
+from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
+from jaxgd.status.minimum import in_float64
+from jaxgd.status.newton import DENSE_LIMIT, affordable_products, is_flat, unit_diagonal
+from jaxgd.validation import check_int
 
 # Budgets, in nanoseconds of the engine's cost model, so that no answer depends on the clock.
 BRIEF, PATIENT = 2e9, 1e11
@@ -60,12 +60,12 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     if not isinstance(of, Problem | Run):
         raise InputError(f"curvature needs a problem or a run, not {of!r:.60}")
     problem = of if isinstance(of, Problem) else of.problem
-    landscape = Landscape(problem.shrunk) if isinstance(of, Problem) else landscape_of(of)
-    count = whole("count", count, 1, 100)
+    landscape = BatchedObjective(problem.shrunk) if isinstance(of, Problem) else landscape_of(of)
+    count = check_int("count", count, 1, 100)
     if samples is not None:
         if not isinstance(of, Run) or at is not None:
             raise InputError("samples are taken along a run's path, so give a run and no `at`")
-        wanted = np.linspace(0, of.steps, min(whole("samples", samples, 2), of.steps + 1))
+        wanted = np.linspace(0, of.steps, min(check_int("samples", samples, 2), of.steps + 1))
         rows = np.unique(np.searchsorted(of.path_steps, wanted))
         path = problem.layout.flatten(of.path)[rows]
         values = [spectrum(landscape, point, PATIENT, count=count).eigenvalues for point in path]
@@ -82,25 +82,27 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     return spectrum(landscape, point, PATIENT, count=count)
 
 
-def landscape_of(run: Run) -> Landscape:
+def landscape_of(run: Run) -> BatchedObjective:
     return in_float64(run.plan.groups[0].judged)
 
 
-def is_dense(landscape: Landscape, budget: float) -> bool:
+def is_dense(landscape: BatchedObjective, budget: float) -> bool:
     # An iterative solver would need some dozens of products anyway.
     return landscape.layout.size <= min(DENSE_LIMIT, max(4 * _LANCZOS_VECTORS, affordable_products(landscape, budget)))
 
 
-def slopes(landscape: Landscape, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
+def slopes(landscape: BatchedObjective, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
     """The gradient, and the Hessian times `direction`."""
     return [part[:, 0] for part in landscape.derivatives(point[:, None], direction.reshape(-1, 1))]
 
 
-def hessian(landscape: Landscape, point: np.ndarray) -> np.ndarray:
+def hessian(landscape: BatchedObjective, point: np.ndarray) -> np.ndarray:
     return landscape.hessians(point[:, None])[..., 0].astype(float)
 
 
-def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any = 1.0, count: int = 1) -> Curvature:
+def spectrum(
+    landscape: BatchedObjective, point: np.ndarray, budget: float, gains: Any = 1.0, count: int = 1
+) -> Curvature:
     """Of √gains·H·√gains, which is what an optimizer with a step size for each coordinate feels."""
     root = np.broadcast_to(np.sqrt(gains), point.shape)
     if is_dense(landscape, budget):
@@ -114,7 +116,7 @@ def spectrum(landscape: Landscape, point: np.ndarray, budget: float, gains: Any 
     return _ends(product, len(point), count, products, 1e-3 if budget > BRIEF else 1e-2)
 
 
-def largest_eigenvalues(landscape: Landscape, points: np.ndarray) -> np.ndarray:
+def largest_eigenvalues(landscape: BatchedObjective, points: np.ndarray) -> np.ndarray:
     """Only the top of the spectrum at each point, which for a network costs a small part of the whole."""
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.valley import Valley
-from jaxgd.engine.descend import Run
+from jaxgd.api.descend import Run
 
 _LAST_ROWS, _SHARPEST_TURNS = 200, 3
 

@@ -9,8 +9,8 @@ import numpy as np
 from jaxgd import status
 from jaxgd.analysis import search, spectrum
 from jaxgd.analysis.spectrum import BRIEF, Curvature
-from jaxgd.engine.descend import Run
-from jaxgd.engine.landscape import Landscape
+from jaxgd.api.descend import Run
+from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 
 _AFFORDABLE_SOLUTION = 2e9  # multiplications
@@ -22,7 +22,7 @@ class Valley:
     """Flat points, in float64. `here` is where the search for a minimum begins."""
 
     problem: Problem
-    landscape: Landscape
+    landscape: BatchedObjective
     start: np.ndarray
     here: np.ndarray
     budget: float = BRIEF

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.engine import space
-from jaxgd.engine.descend import Run, prepare_run
-from jaxgd.engine.kernel import RECORDABLE
+from jaxgd.api.descend import Run, prepare_run
+from jaxgd.execution.kernel import RECORDABLE
 from jaxgd.storage.markup import text_table
+from jaxgd.validation import check_int
 
 MOST_FIRST_STEPS = 1000
 _MOST_COORDINATES = 8
@@ -38,7 +38,7 @@ def first_steps(run: Run, count: int = 3) -> Blackboard:
        0  w[0]           1         4               0      0.125
        1  w[0]         0.5         2              16  0.1118034
     """
-    count, plan = min(space.whole("first_steps", count, 0, MOST_FIRST_STEPS), run.steps), run.plan
+    count, plan = min(check_int("first_steps", count, 0, MOST_FIRST_STEPS), run.steps), run.plan
     if not run.history.keys() >= {*RECORDABLE} or run.path_steps[: count + 1].tolist() != [*range(count + 1)]:
         options = replace(plan.options, steps=count, record=RECORDABLE, tolerance=None, metrics=())
         run = prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options, 1)(None)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from jaxgd.analysis import explain
-from jaxgd.engine.compiling import explained, precision
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, call_user_code
+from jaxgd.execution.compiling import precision
 from jaxgd.experiment.results import Results
 
 MOST_EXPLAINED = 12
@@ -16,7 +16,7 @@ def comment(results: Results, findings: Callable[[Results], Any] | None) -> None
     """The work is done and stored by now, so a failure here leaves a note."""
     for name, run in list(results.runs.items())[:MOST_EXPLAINED]:
         try:
-            results.explanations[name] = explained("it failed", partial(explain, run))
+            results.explanations[name] = call_user_code("it failed", partial(explain, run))
         except InputError as error:
             results.notes.append(f"There is no explanation of {name}: {error}")
     if len(results.runs) > MOST_EXPLAINED:
@@ -24,7 +24,7 @@ def comment(results: Results, findings: Callable[[Results], Any] | None) -> None
     if findings:
         try:
             with precision(float):
-                results.findings = explained("the function failed", lambda: _pairs(findings(results)))
+                results.findings = call_user_code("the function failed", lambda: _pairs(findings(results)))
         except InputError as error:
             results.notes.append(f"There are no findings: {error}")
 

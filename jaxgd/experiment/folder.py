@@ -19,12 +19,12 @@ import optax
 import tomli_w
 
 from jaxgd import __version__, storage
-from jaxgd.engine.landscape import Landscape
 from jaxgd.errors import InputError
 from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.filenames import file_name
 from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import head
+from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 
 RECORD = "resolved.toml"
@@ -54,7 +54,7 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
         "versions": {"jaxgd": __version__} | {each.__name__: each.__version__ for each in (jax, jaxlib, optax, np)},
         **({"data_sha256": _hash(*(leaf.data for leaf in leaves))} if leaves else {}),
         # A user's loss may read files of its own, and what it traces to shows that.
-        **({"loss_sha256": Landscape(problem).digest} if problem.kind == "custom" else {}),
+        **({"loss_sha256": BatchedObjective(problem).digest} if problem.kind == "custom" else {}),
     }
     work = {key: value for key, value in tables.items() if key not in PRESENTATION}
     provenance = {

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from jaxgd.engine.cells import best
+from jaxgd.api.best import best
 from jaxgd.errors import InputError
 from jaxgd.experiment.report import Part, Report
 from jaxgd.experiment.results import Results, slabs, status_counts

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode
-from jaxgd.engine.cells import best
-from jaxgd.engine.space import flatten, whole
+from jaxgd.api.best import best
 from jaxgd.errors import InputError
+from jaxgd.execution.space import flatten
 from jaxgd.experiment.config import Config
 from jaxgd.experiment.problem import Setup
 from jaxgd.experiment.report import Writer
@@ -16,6 +16,7 @@ from jaxgd.experiment.sections import Section
 from jaxgd.experiment.settings import Settings, head, located, within
 from jaxgd.figures import checks
 from jaxgd.figures.output import STILL_FORMATS, checked_format
+from jaxgd.validation import check_int
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,7 +55,7 @@ def plan(config: Config, sections: list[Section], setup: Setup) -> dict[str, Pic
 
 
 def _dpi(value: Any, most: int) -> int | None:
-    return None if value is None else whole("dpi", value, _LEAST_DPI, most)
+    return None if value is None else check_int("dpi", value, _LEAST_DPI, most)
 
 
 def _usual(config: Config, setup: Setup, formats: list[str], dpi: int | None) -> dict[str, Picture]:

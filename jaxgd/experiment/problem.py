@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd import usercode
-from jaxgd.engine.compiling import explained
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.experiment import data
 from jaxgd.experiment.options import ARGUMENTS, CHOOSING, DATA, READING, checked
 from jaxgd.experiment.settings import Settings, head, located, within
@@ -37,7 +36,7 @@ class Setup:
         own = self.problem
         solve, shrink = (step and partial(_as_if_started_at, own.init, step) for step in (own.solve, own.shrink))
         started = replace(own, init=self.load(reference), solve=solve, shrink=shrink)
-        if explained("init(key) failed", lambda: started.layout) != own.layout:
+        if call_user_code("init(key) failed", lambda: started.layout) != own.layout:
             raise InputError(f"init gives parameters {started.layout.shapes}; expected {own.layout.shapes}")
         return started
 
@@ -103,7 +102,7 @@ def build(table: Settings, load: Load) -> Setup:
     rows, design = data.rows(table, kind) if data_keys else (None, None)
     if is_own:
         problem = Problem(load(kind), _start(within("init", table), load), rows and data.as_arrays(*rows))
-        explained("init(key) failed", lambda: problem.layout)
+        call_user_code("init(key) failed", lambda: problem.layout)
     else:
         if data_keys and rows is None:
             raise InputError(f'{kind} needs data; give data = "FILE", or x and y')
@@ -111,7 +110,7 @@ def build(table: Settings, load: Load) -> Setup:
         arguments |= {"intercept": False} if design and not design.intercept and "intercept" in takes else {}
         for name in (name for name, p in takes.items() if p.default is p.empty and name not in arguments):
             raise InputError(f"{kind} needs a value for {name}")
-        problem = explained(f"{kind} cannot be made", lambda: KINDS[kind](**arguments))
+        problem = call_user_code(f"{kind} cannot be made", lambda: KINDS[kind](**arguments))
 
     keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
     if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd import storage
-from jaxgd.comparison import Comparison
-from jaxgd.engine.descend import Run
+from jaxgd.api.compare import Comparison
+from jaxgd.api.descend import Run
 from jaxgd.experiment.blackboard import Blackboard
 from jaxgd.experiment.config import Config
 from jaxgd.names import Tree, join, named_leaves

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxgd import usercode
-from jaxgd.comparison import prepare_comparison
-from jaxgd.engine import space
-from jaxgd.engine.descend import prepare_run
-from jaxgd.engine.execute import Progress
-from jaxgd.engine.options import Options
-from jaxgd.engine.sweep import prepare_sweep
+from jaxgd.api.compare import prepare_comparison
+from jaxgd.api.descend import prepare_run
+from jaxgd.api.sweep import prepare_sweep
 from jaxgd.errors import InputError, unknown
+from jaxgd.execution.execute import Progress
+from jaxgd.execution.options import Options
 from jaxgd.experiment.blackboard import MOST_FIRST_STEPS
 from jaxgd.experiment.config import PRESENTATION, Config
 from jaxgd.experiment.options import OPTIONS, checked
@@ -20,6 +19,7 @@ from jaxgd.experiment.problem import Setup
 from jaxgd.experiment.settings import Settings, head, located, within
 from jaxgd.optimizers import catalogue
 from jaxgd.usercode import Load
+from jaxgd.validation import check_int
 
 _SHARED = ("init", "metrics", "problem", "chain")
 _OPTIONS = [key for options in OPTIONS.values() for key in options]
@@ -123,7 +123,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     if kind == "runs":
         if isinstance(optimizer := settings.pop("optimizer"), list):
             raise InputError("optimizer is a list, but a single run takes one; use a sweep")
-        space.whole("first_steps", options.pop("first_steps", 0), 0, MOST_FIRST_STEPS)
+        check_int("first_steps", options.pop("first_steps", 0), 0, MOST_FIRST_STEPS)
         every = options.pop("every", None)
         return prepare_run(problem, optimizer, settings, Options(**options), every)
     if kind == "sweeps":

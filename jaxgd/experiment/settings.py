@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxgd import usercode
-from jaxgd.engine import space
 from jaxgd.errors import InputError
+from jaxgd.execution import space
 from jaxgd.names import under
 
 Settings = dict[str, Any]

@@ -45,9 +45,9 @@ def flag(name: str, value: Any) -> bool:
 
 
 def count(name: str, value: Any) -> int:
-    from jaxgd.engine.space import whole
+    from jaxgd.validation import check_int
 
-    return whole(name, value, *COUNTS[name])
+    return check_int(name, value, *COUNTS[name])
 
 
 def values(kind: str, options: Mapping[str, Any], layout: "Layout", axes: list[str], metrics: list[str]) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxgd.analysis import curvature
-from jaxgd.engine.descend import Run, descend, prepare_run
-from jaxgd.engine.options import Options
+from jaxgd.api.descend import Run, descend, prepare_run
 from jaxgd.errors import InputError, unknown
+from jaxgd.execution.options import Options
 from jaxgd.figures import planes, style
 from jaxgd.figures.kinds.landscapes import paint_relief, path_lines, relief, trace
 from jaxgd.figures.tracks import thinned_rows, track

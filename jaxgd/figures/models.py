@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, call_user_code
 
 if TYPE_CHECKING:
     from jaxgd.problems import Problem
@@ -59,8 +59,8 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
 def _compiled(function: Any, problem: "Problem", row_shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
     import jax
 
-    from jaxgd.engine import compiling, lanes
-    from jaxgd.engine.program import Program
+    from jaxgd.execution import compiling, lanes
+    from jaxgd.execution.program import Program
 
     def flat(point: Any, rows: Any) -> Any:
         return function(problem.layout.unflatten(point), rows.reshape(len(rows), *row_shape))
@@ -71,7 +71,7 @@ def _compiled(function: Any, problem: "Problem", row_shape: tuple[int, ...]) -> 
         with compiling.precision(float):
             if len(rows) not in made:
                 example, device = compiling.shapes((point, rows)), jax.local_devices()[0]
-                program = compiling.explained("predict failed", lambda: Program(flat, *example))
+                program = call_user_code("predict failed", lambda: Program(flat, *example))
                 run = partial(lanes.run, program, on_cpu=device.platform == "cpu")
                 made[len(rows)] = compiling.remembered(
                     (program.digest(), "predict", device), lambda: compiling.executable(run, device, *example)

@@ -42,7 +42,7 @@ def minima(problem: "Problem") -> np.ndarray:
 
 def centre(problem: "Problem", followed: list[Track], at: Any) -> np.ndarray:
     """What a slice passes through: the end of the best run, with any changes in `at`."""
-    from jaxgd.engine import compiling
+    from jaxgd.execution import compiling
 
     if followed:
         best = lowest(followed)

@@ -10,7 +10,7 @@ from jaxgd.errors import InputError
 from jaxgd.figures import checks
 
 if TYPE_CHECKING:
-    from jaxgd.engine.descend import Run
+    from jaxgd.api.descend import Run
     from jaxgd.problems import Problem
 
 _EARLY_ROWS, _LATER_ROWS = 300, 300
@@ -75,7 +75,7 @@ def flat_rows(run: "Run", tree: Any, rows: np.ndarray) -> np.ndarray:
 
 def tracks(results: Any) -> list[Track]:
     """From one run, a list of them, a mapping of labels to them, or a comparison."""
-    from jaxgd.engine.descend import Run
+    from jaxgd.api.descend import Run
 
     results = results.runs if hasattr(results, "standings") else results
     runs = list(results.values()) if isinstance(results, dict) else results

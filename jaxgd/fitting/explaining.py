@@ -7,7 +7,7 @@ import numpy as np
 from jaxgd import status
 from jaxgd.analysis import Advice, Explanation, Prediction, explain
 from jaxgd.analysis.wording import count, number, rounded
-from jaxgd.engine.descend import Run
+from jaxgd.api.descend import Run
 from jaxgd.fitting.tuning import Tuning
 from jaxgd.problems import linear
 

@@ -10,16 +10,16 @@ import numpy as np
 from jaxgd import tables
 from jaxgd.analysis import Explanation
 from jaxgd.analysis.wording import count
-from jaxgd.engine.descend import Run, descend
-from jaxgd.engine.execute import Progress
+from jaxgd.api.descend import Run, descend
+from jaxgd.core.problem import Optimum
 from jaxgd.errors import InputError
+from jaxgd.execution.execute import Progress
 from jaxgd.fitting import statistics
 from jaxgd.fitting.explaining import distance, explained
 from jaxgd.fitting.tuning import Tuner, Tuning
 from jaxgd.fitting.units import in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
-from jaxgd.problems.problem import Optimum
 from jaxgd.tables.model import Model, Predictions, as_columns
 
 MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian

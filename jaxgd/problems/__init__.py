@@ -3,8 +3,8 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from jaxgd.problems.problem import KINDS as KINDS
-from jaxgd.problems.problem import Problem as Problem
+from jaxgd.core.problem import KINDS as KINDS
+from jaxgd.core.problem import Problem as Problem
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

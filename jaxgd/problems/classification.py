@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgd.core.problem import Problem, built_in
 from jaxgd.errors import InputError
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems import linear
 from jaxgd.problems.likelihood import maximise_likelihood
-from jaxgd.problems.problem import Problem, built_in
 
 MOST_CLASSES = 1000
 

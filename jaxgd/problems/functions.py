@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgd.core.problem import Optimum, Problem, Solution, built_in
 from jaxgd.errors import InputError
 from jaxgd.names import Tree, as_numbers
-from jaxgd.problems.problem import Optimum, Problem, Solution, built_in
 
 Pair = tuple[float, float]
 

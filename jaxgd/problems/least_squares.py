@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgd.core.problem import Optimum, Problem, Solution, built_in
 from jaxgd.names import Tree
 from jaxgd.problems import linear
-from jaxgd.problems.problem import Optimum, Problem, Solution, built_in
 
 _MOST_REFINED = 100_000  # numbers, as extended precision is slow
 _WORST_REFINED = 1e7  # past this condition number, the step itself is in doubt

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd import machine
+from jaxgd.core.problem import Optimum, Problem, Solution
 from jaxgd.problems import linear
-from jaxgd.problems.problem import Optimum, Problem, Solution
 
 _MOST_ITERATIONS = 200
 # In whitened units the curvature starts near 1/4. It falls this low only on the way to infinity.

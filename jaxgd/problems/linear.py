@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxgd import blas
 from jaxgd.buffers import aligned_empty
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree, as_numbers
-from jaxgd.problems.problem import Problem
 
 REDUCTIONS = ("sum", "mean", "half_mean")
 _FACTOR_ROWS = 256

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxgd.core.problem import Problem, built_in
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 from jaxgd.problems import linear
 from jaxgd.problems.classification import MOST_CLASSES, accuracy, class_codes, cross_entropy
-from jaxgd.problems.problem import Problem, built_in
 
 ACTIVATIONS: dict[str, Any] = {"tanh": jnp.tanh, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "gelu": jax.nn.gelu}
 

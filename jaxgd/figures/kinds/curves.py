@@ -134,7 +134,7 @@ def step_sizes(
     results: Any, *, coordinates: Any = None, scale: str = "log", xscale: str | None = None, limits: Any = None
 ) -> Content:
     """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
-    from jaxgd.engine.descend import prepare_run
+    from jaxgd.api.descend import prepare_run
 
     followed, tables = tracks(results), []
     for place, each in enumerate(followed):

@@ -30,7 +30,7 @@ def _subject(results: Any) -> tuple["Problem", list[Track]]:
 def _ground(problem: "Problem", plane: planes.Plane, limits: np.ndarray, resolution: int | None) -> np.ndarray:
     import jax
 
-    from jaxgd.engine.surface import loss_on_grid
+    from jaxgd.api.surface import loss_on_grid
 
     if resolution is None:
         rows = max((len(leaf) for leaf in jax.tree.leaves(problem.shrunk.data) if np.ndim(leaf)), default=1)

@@ -50,7 +50,7 @@ def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: l
 
 def _known_problem(table: Any) -> Any:
     """The problem, if the table still knows it and every cell shares it."""
-    from jaxgd.engine.table import plan_of
+    from jaxgd.execution.table import plan_of
 
     with suppress(InputError):
         plan = plan_of(table)

@@ -1,0 +1,128 @@
+"""A sweep's results as a labelled table."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.execution.block import Outcome
+from jaxgd.execution.plan import Plan
+from jaxgd.execution.space import identity
+from jaxgd.names import join, under
+from jaxgd.optimizers import catalogue
+from jaxgd.optimizers.recipe import is_built
+from jaxgd.status import Reason
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+REASON_WORDS = np.array([reason.name for reason in Reason], object)
+STATUS_WORDS = np.array([reason.status for reason in Reason], object)
+
+
+class Column(NamedTuple):
+    """One result of each run."""
+
+    dims: dict[str, int]  # beyond those of the sweep
+    dtype: np.dtype
+
+
+def columns(plan: Plan) -> dict[str, Column]:
+    """What each run keeps. `reason` holds a `Reason`, from which the table has both its words."""
+    options, real = plan.options, plan.options.dtype
+    found = {name: Column({}, real) for name in ("loss", *options.metrics)}
+    if options.kept_steps.size:
+        found |= {f"{name}_curve": Column({"step": options.kept_steps.size}, real) for name in found}
+    found |= {"reason": Column({}, np.dtype(np.int8))} | dict.fromkeys(
+        ("steps", "evaluations"), Column({}, np.dtype(np.int64))
+    )
+    for leaf, shape in plan.problem.layout.shapes.items():
+        name = join("params", leaf)
+        found[name] = Column({f"{name}.axis{axis}": size for axis, size in enumerate(shape)}, real)
+    return found
+
+
+def rows(plan: Plan, outcome: Outcome) -> dict[str, np.ndarray]:
+    """A block's part of each column, with the run first."""
+    layout, arrays = plan.problem.layout, outcome.arrays
+    params = {
+        join("params", leaf): arrays["params"][span].T.reshape(len(arrays["loss"]), *layout.shapes[leaf])
+        for leaf, span in layout.spans.items()
+    }
+    return {name: params[name] if name in params else arrays[name].T for name in columns(plan)}
+
+
+def coordinates(plan: Plan) -> dict[str, tuple[str, np.ndarray]]:
+    space = plan.space
+    found = {name: ("point" if space.is_list else name, _labels(name, axis)) for name, axis in space.axes.items()}
+    return found | ({"step": ("step", plan.options.kept_steps)} if plan.options.kept_steps.size else {})
+
+
+def _labels(name: str, axis: np.ndarray) -> np.ndarray:
+    """An axis as values that can index a table and be stored: whole starts are numbered, and other choices named."""
+    if axis.dtype != object:
+        return axis
+    if under("init", name) is not None:
+        return np.arange(len(axis))
+    if all(isinstance(value, bool) for value in axis):
+        return axis.astype(bool)
+    names: dict[Any, str] = {}
+    for value in axis:
+        text = catalogue.name_of(getattr(value, "factory", value)) if callable(value) or is_built(value) else str(value)
+        if (key := identity(value)) not in names:
+            names[key] = f"{text} ({len(names) + 1})" if text in names.values() else text
+    return np.array([names[identity(value)] for value in axis], object)
+
+
+class _Origin:
+    """The plan behind a table. It follows selections and copies, but is not stored."""
+
+    def __init__(self, plan: Plan | None = None) -> None:
+        self.plan = plan
+
+    def __deepcopy__(self, memo: Any) -> "_Origin":
+        return self
+
+    def __reduce__(self) -> Any:
+        return _Origin, ()
+
+
+def attach(table: "xr.Dataset", plan: Plan) -> "xr.Dataset":
+    table.encoding["jaxgd"] = _Origin(plan)
+    return table
+
+
+def plan_of(table: "xr.Dataset") -> Plan:
+    if (plan := getattr(table, "encoding", {}).get("jaxgd", _Origin()).plan) is None:
+        raise InputError(
+            "this table no longer knows its problem; use one as `sweep` returned it, or a `sel` or `isel` of that"
+        )
+    return plan
+
+
+def variables(plan: Plan) -> dict[str, tuple[str, dict[str, int], Any]]:
+    """For each variable of the table: its column, all its dimensions, and the words that the column numbers, if any."""
+    found: dict[str, tuple[str, dict[str, int], Any]] = {}
+    for name, column in columns(plan).items():
+        spelled = {"status": STATUS_WORDS, "reason": REASON_WORDS} if name == "reason" else {name: None}
+        found |= {variable: (name, plan.space.dims | column.dims, words) for variable, words in spelled.items()}
+    return found
+
+
+def frame(plan: Plan, results: Mapping[str, "xr.Variable"] | None = None) -> "xr.Dataset":
+    """The table's labels and attributes, around any results."""
+    import xarray as xr
+
+    return xr.Dataset(results, coordinates(plan), {"steps": plan.options.steps})
+
+
+def as_dataset(plan: Plan, values: Mapping[str, np.ndarray]) -> "xr.Dataset":
+    """The table, from each column's values with the run first."""
+    import xarray as xr
+
+    results = {}
+    for name, (column, dims, words) in variables(plan).items():
+        flat = values[column] if words is None else words[values[column]]
+        results[name] = xr.Variable(dims, flat.reshape(tuple(dims.values())), fastpath=True)
+    return attach(frame(plan, results), plan)

@@ -1,0 +1,3 @@
+"""How a run ended."""
+
+from jaxgd.status.rule import *  # noqa: F403

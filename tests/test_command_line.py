@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from commands import as_json, empty_folder, jaxgd  # noqa: F401
 
-from jaxgd.experiment import bundled
+from jaxgd.experiment.config import bundled
 from jaxgd.optimizers import catalogue
 from jaxgd.storage.markup import text_table
 

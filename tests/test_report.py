@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import jaxgd
 from jaxgd import experiment, figures
 from jaxgd.cli import app, cache
-from jaxgd.experiment.commentary import MOST_EXPLAINED
-from jaxgd.experiment.exploring import explore
+from jaxgd.experiment.work.commentary import MOST_EXPLAINED
+from jaxgd.experiment.work.exploring import explore
 
 BOWL = 'steps = 20\noptimizer = "gd"\nlearning_rate = 0.1\nproblem = { kind = "quadratic", eigenvalues = [1, 4] }\n'
 HOSTILE = "<script>alert('$x$')</script>"

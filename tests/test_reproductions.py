@@ -9,7 +9,7 @@ import pytest
 import jaxgd
 from jaxgd import experiment
 from jaxgd.analysis import follow
-from jaxgd.experiment import bundled
+from jaxgd.experiment.config import bundled
 
 
 @pytest.fixture(autouse=True)

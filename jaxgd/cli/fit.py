@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from jaxgd.cli import reading, terminal
-from jaxgd.cli.painter import painter
 from jaxgd.cli.reading import given, with_flags
+from jaxgd.cli.workers import painter
 
 if TYPE_CHECKING:
     from jaxgd.fitting import Fit
@@ -74,7 +74,8 @@ def command(
 
 def _show(fit: "Fit", home: Path, with_report: bool) -> None:
     from jaxgd.cli import showing
-    from jaxgd.experiment import fit_report, folder, report
+    from jaxgd.experiment import fit_report
+    from jaxgd.experiment.output import folder, report
 
     showing.show(
         replace(part, notes=list(map(with_flags, part.notes)), points=[list(map(with_flags, x)) for x in part.points])

@@ -7,7 +7,7 @@ def command(as_json: terminal.AsJson = False) -> None:
     """List the bundled experiments, the problems and the optimizers."""
     from jaxgd.cli.showing import show
     from jaxgd.experiment.inventory import REQUIRED, inventory
-    from jaxgd.experiment.report import Part
+    from jaxgd.experiment.output.report import Part
 
     found = inventory()
     if as_json:

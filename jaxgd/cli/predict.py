@@ -22,7 +22,7 @@ def command(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Apply a saved fit to the rows of another table."""
-    from jaxgd.experiment import predictions
+    from jaxgd.tables import predictions
 
     with reading.naming_flags():
         model, saved = predictions.load(folder)

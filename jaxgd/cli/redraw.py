@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxgd.cli import terminal
-from jaxgd.cli.painter import painter
+from jaxgd.cli.workers import painter
 
 
 def command(
@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Redraw a folder's figures and report without running anything."""
     with painter() as drawing:
-        from jaxgd.experiment import report
+        from jaxgd.experiment.output import report
 
         writer = report.redraw(folder, drawing)
     page = folder / report.PAGE

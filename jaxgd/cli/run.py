@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jaxgd.cli import terminal
-from jaxgd.cli.painter import painter
+from jaxgd.cli.workers import painter
 
 
 def command(
@@ -18,9 +18,9 @@ def command(
     """Run an experiment and store its results, figures and report."""
     with painter() as drawing, terminal.working() as progress:
         from jaxgd.cli import showing
-        from jaxgd.experiment.config import load
-        from jaxgd.experiment.overview import overview
-        from jaxgd.experiment.work import prepare
+        from jaxgd.experiment.config.loading import load
+        from jaxgd.experiment.output.overview import overview
+        from jaxgd.experiment.work.preparing import prepare
 
         work = prepare(load(name_or_file, overrides or ()), out, client)
         results = work(progress, drawing)

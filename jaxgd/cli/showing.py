@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 
 from jaxgd.cli.terminal import inert, say
-from jaxgd.experiment.report import Part
+from jaxgd.experiment.output.report import Part
 from jaxgd.storage.markup import text_table
 
 _WIDEST = 110

@@ -6,8 +6,8 @@ from typing import Any
 
 from jaxgd import figures
 from jaxgd.errors import InputError
-from jaxgd.experiment.overview import verdict
-from jaxgd.experiment.report import Part, Writer
+from jaxgd.experiment.output.overview import verdict
+from jaxgd.experiment.output.report import Part, Writer
 from jaxgd.fitting import Fit
 
 FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}

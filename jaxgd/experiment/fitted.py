@@ -13,14 +13,15 @@ import pyarrow.csv
 
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError
-from jaxgd.experiment import fit_report, folder, report
-from jaxgd.experiment.config import Config
-from jaxgd.experiment.predictions import SAVED, inert
-from jaxgd.experiment.results import plain
-from jaxgd.experiment.sections import Section
-from jaxgd.experiment.settings import Settings, flat
+from jaxgd.experiment import fit_report
+from jaxgd.experiment.config.dotted import Settings, flat
+from jaxgd.experiment.config.loading import Config
+from jaxgd.experiment.config.sections import Section
+from jaxgd.experiment.output import folder, report
+from jaxgd.experiment.output.results import plain
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
+from jaxgd.tables.predictions import SAVED, inert
 
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""

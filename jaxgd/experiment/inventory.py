@@ -3,9 +3,9 @@
 import inspect
 from typing import Any
 
-from jaxgd.experiment import bundled
-from jaxgd.experiment.config import load
-from jaxgd.experiment.results import plain
+from jaxgd.experiment.config import bundled
+from jaxgd.experiment.config.loading import load
+from jaxgd.experiment.output.results import plain
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import KINDS
 

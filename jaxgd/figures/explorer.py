@@ -12,7 +12,7 @@ from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.figures import planes, style
 from jaxgd.figures.kinds.landscapes import paint_relief, path_lines, relief, trace
-from jaxgd.figures.tracks import thinned_rows, track
+from jaxgd.figures.trajectories import thinned_rows, track
 from jaxgd.problems import Problem
 
 _RUN_OPTIONS = ("tolerance", "batch_size", "seed", "dtype")

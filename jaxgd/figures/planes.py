@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import checks
-from jaxgd.figures.tracks import Track, lowest
+from jaxgd.figures import options as checks
+from jaxgd.figures.trajectories import Track, lowest
 
 if TYPE_CHECKING:
     from jaxgd.problems import Problem

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.figures import checks, style
+from jaxgd.figures import options as checks
+from jaxgd.figures import style
 from jaxgd.figures.scenes import Content
 
 

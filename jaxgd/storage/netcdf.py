@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.storage.files import PathLike, atomic
-from jaxgd.storage.shield import Shield, shielded
+from jaxgd.storage.hdf5 import Shield, shielded
 
 if TYPE_CHECKING:
     import xarray as xr

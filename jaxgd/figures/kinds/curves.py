@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import checks, planes, shading, style
+from jaxgd.figures import options as checks
+from jaxgd.figures import planes, shading, style
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
-from jaxgd.figures.tracks import Track, flat_rows, track, tracks
+from jaxgd.figures.trajectories import Track, flat_rows, track, tracks
 
 _MOST_EVEN_STEPS = 500
 

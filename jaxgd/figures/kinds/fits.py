@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import checks, planes, shading, style
+from jaxgd.figures import options as checks
+from jaxgd.figures import planes, shading, style
 from jaxgd.figures.models import Model, model_of
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
-from jaxgd.figures.tracks import Track, lowest, paced, shared_problem, track, tracks
+from jaxgd.figures.trajectories import Track, lowest, paced, shared_problem, track, tracks
 
 _GRID = 200
 _MOST_IN_TABLE = 30

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import checks, planes, shading, style
+from jaxgd.figures import options as checks
+from jaxgd.figures import planes, shading, style
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
-from jaxgd.figures.tracks import Track, paced, shared_problem, tracks
+from jaxgd.figures.trajectories import Track, paced, shared_problem, tracks
 
 if TYPE_CHECKING:
     from jaxgd.problems import Problem

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import planes, shading, sheets, style
+from jaxgd.figures import planes, shading, style, sweeps
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
 
@@ -34,9 +34,9 @@ def _statuses(status: np.ndarray) -> tuple[np.ndarray, list[Content]]:
 def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: list[Content], **over: Any) -> None:
     picture, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
     for place, (status, shaded) in enumerate(speeds.items()):
-        sheets.paint_layer(picture, shades := style.ramp(_SPEEDS[status]), shaded)
+        sweeps.paint_layer(picture, shades := style.ramp(_SPEEDS[status]), shaded)
         style.colour_bar(ax, shades, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
-    sheets.paint_cells(ax, picture, rulers)
+    sweeps.paint_cells(ax, picture, rulers)
     entries = [(style.swatch(regions[code]["colour"]), regions[code]["label"]) for code in np.unique(codes)]
     if (border := over.get("border")) is not None:
         from matplotlib.patheffects import withStroke
@@ -59,8 +59,8 @@ def _known_problem(table: Any) -> Any:
 
 
 def _speeds(table: Any, names: list[str], status: np.ndarray) -> Content:
-    problem, steps = _known_problem(table), sheets.cells(table["steps"], names)
-    losses, label, speeds = sheets.cells(table["loss"], names), "final loss", {}
+    problem, steps = _known_problem(table), sweeps.cells(table["steps"], names)
+    losses, label, speeds = sweeps.cells(table["loss"], names), "final loss", {}
     if problem is not None and problem.optimum is not None:
         losses, label = shading.above(losses, problem.optimum.loss, label)
         label = "final gap" if problem.optimum.loss else label
@@ -77,7 +77,7 @@ def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
     """Where the predicted radius is 1, and where it is least."""
     from jaxgd.analysis import predict
 
-    radius = sheets.cells(predict(table), names)
+    radius = sweeps.cells(predict(table), names)
     if not np.isfinite(radius).any():
         raise InputError("there is no prediction for any cell")
     axes = [ruler["centres"] for ruler in rulers] + [np.array([-1.0, 1.0])]
@@ -85,7 +85,7 @@ def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
     best = np.array([[axes[0][column], axes[1][row] if len(names) == 2 else 0]])
     is_telling = np.nanmin(radius) < min(1, np.nanmax(radius))
     label = ", ".join(
-        sheets.text_of(table[name].values.tolist()[at]) for name, at in zip(names, (column, row), strict=False)
+        sweeps.text_of(table[name].values.tolist()[at]) for name, at in zip(names, (column, row), strict=False)
     )
     found: Content = {"stars": [[f"predicted best ({label})", best]] * bool(is_telling)}
     # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
@@ -103,15 +103,15 @@ def phase(
 
     The prediction is shown wherever there is one, unless `theory` is false; if it is true, having none is an error.
     """
-    table = sheets.selected(table, select)
-    table = sheets.ordered(table, names := sheets.map_axes(table["status"], x, y))
-    status, content = sheets.cells(table["status"], names), sheets.sheet(table, names)
+    table = sweeps.selected(table, select)
+    table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
+    status, content = sweeps.cells(table["status"], names), sweeps.sheet(table, names)
     codes, regions = _statuses(status)
     if theory is not False:
         with suppress(*[] if theory else [InputError]):
             content |= _theory(table, names, content["rulers"])
     speeds = _speeds(table, names, status)
-    return content | {"codes": codes, "regions": regions, "speeds": speeds, "note": sheets.cut_at(table["status"])}
+    return content | {"codes": codes, "regions": regions, "speeds": speeds, "note": sweeps.cut_at(table["status"])}
 
 
 def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -130,9 +130,9 @@ def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarr
 @figure(_paint_regions, "sweep")
 def basins(table: Any, *, x: str | None = None, y: str | None = None, select: Any = None) -> Content:
     """Which minimum each run converged to, usually over a sweep of starts. Other runs show their status."""
-    table = sheets.selected(table, select)
-    table = sheets.ordered(table, names := sheets.map_axes(table["status"], x, y))
-    status, content = sheets.cells(table["status"], names), sheets.sheet(table, names)
+    table = sweeps.selected(table, select)
+    table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
+    status, content = sweeps.cells(table["status"], names), sweeps.sheet(table, names)
     (codes, regions), arrived = _statuses(status), status == "converged"
     leaves = [table[name] for name in table.data_vars if str(name).startswith("params")]
     ends = np.hstack([leaf.transpose(*names[::-1], ...).values.reshape(status.size, -1) for leaf in leaves])
@@ -152,15 +152,15 @@ def basins(table: Any, *, x: str | None = None, y: str | None = None, select: An
         with suppress(InputError):  # an axis may fill several coordinates at once
             known = planes.minima(problem)[:, [problem.layout.index(name.removeprefix("init.")) for name in names]]
             content["stars"] = [["optimum", known]] * bool(len(known))
-    return content | {"codes": codes, "regions": regions, "note": sheets.cut_at(table["status"])}
+    return content | {"codes": codes, "regions": regions, "note": sweeps.cut_at(table["status"])}
 
 
 def _paint_heatmap(ax: Any, shaded: Content, rulers: list[Content], blank: str) -> None:
     from matplotlib import colormaps
 
     picture = _flat_colours(np.zeros(shaded["values"].shape, int), [style.RULE])
-    sheets.paint_layer(picture, colormaps["viridis"], shaded)
-    sheets.paint_cells(ax, picture, rulers)
+    sweeps.paint_layer(picture, colormaps["viridis"], shaded)
+    sweeps.paint_cells(ax, picture, rulers)
     if not np.isnan(shaded["values"]).all():
         style.colour_bar(ax, colormaps["viridis"], shaded)
     style.legend(ax, [(style.swatch(style.RULE), blank)] * bool(np.isnan(shaded["values"]).any()))
@@ -181,16 +181,16 @@ def heatmap(
     """One result of a sweep, or any `DataArray`, over two axes. Diverged runs are blank unless `limits` are given."""
     array, blank = table, "not finite"
     if not hasattr(table, "dtype") or not hasattr(table, "coords"):
-        table = sheets.selected(table, select)
-        array = sheets.column(table, value)
+        table = sweeps.selected(table, select)
+        array = sweeps.column(table, value)
         if limits is None and value not in ("steps", "evaluations"):
             array, blank = array.where(table["status"] != "diverged"), "diverged"
     elif select is not None or array.dtype.kind not in "fiub":
         raise InputError("a heatmap of an array takes numbers, and no select; use the array's own sel")
     else:
         value = str(array.name or "value")
-    array = sheets.ordered(array, names := sheets.map_axes(array, x, y))
-    values = sheets.cells(array, names).astype(float)
+    array = sweeps.ordered(array, names := sweeps.map_axes(array, x, y))
+    values = sweeps.cells(array, names).astype(float)
     values = np.where(np.isfinite(values), values, np.nan)
     shaded = shading.shade(values, str(label or value), shading.wants_log(values, scale), limits=limits)
-    return sheets.sheet(array, names) | {"shaded": shaded, "blank": blank, "note": sheets.cut_at(array)}
+    return sweeps.sheet(array, names) | {"shaded": shaded, "blank": blank, "note": sweeps.cut_at(array)}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import shading, sheets, style
+from jaxgd.figures import shading, style, sweeps
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
 
@@ -38,7 +38,7 @@ def comparison(result: Any, *, scale: str | None = None) -> Content:
         remarks = (
             [f"median {style.number(one.median, 6)}"] * bool(np.isfinite(one.median))
             + [
-                f"{key} = {sheets.text_of(value)}" + (f" ({one.edges[key]} edge)" if key in one.edges else "")
+                f"{key} = {sweeps.text_of(value)}" + (f" ({one.edges[key]} edge)" if key in one.edges else "")
                 for key, value in one.settings.items()
             ]
             + [f"failed on {one.failures} of {len(one.scores)} seeds"] * bool(one.failures)

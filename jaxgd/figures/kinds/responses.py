@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import checks, shading, sheets, style
+from jaxgd.figures import options as checks
+from jaxgd.figures import shading, style, sweeps
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
 
@@ -66,8 +67,8 @@ def final_loss(
 
     Seeds give a median and a band from the least to the greatest.
     """
-    table = sheets.selected(table, select)
-    array = sheets.column(table, value).where(table["status"] != "diverged")
+    table = sweeps.selected(table, select)
+    array = sweeps.column(table, value).where(table["status"] != "diverged")
     settings = [str(name) for name, labels in array.coords.items() if labels.ndim]
     if not settings:
         raise InputError("this figure needs a sweep with at least one axis")
@@ -75,8 +76,8 @@ def final_loss(
         x = max(settings, key=lambda name: (name != "seed", array[name].dtype.kind in "fiu", array[name].size))
     elif x not in settings:
         raise unknown("axis", x, settings)
-    note, along, is_number = sheets.cut_at(array), array[x].dims[0], array[x].dtype.kind in "fiu"
-    array = sheets.ordered(array, [x])
+    note, along, is_number = sweeps.cut_at(array), array[x].dims[0], array[x].dtype.kind in "fiu"
+    array = sweeps.ordered(array, [x])
     texts = [] if is_number else list(dict.fromkeys(map(str, array[x].values)))
     across = array[x].values if is_number else np.array([texts.index(str(label)) for label in array[x].values])
     others = [name for name in array.dims if name not in (along, "seed")]
@@ -86,7 +87,7 @@ def final_loss(
     values, lines = array.transpose(*others, along, ...).values, []
     for at in np.ndindex(*shape):
         chosen = {name: array[name].values.tolist()[place] for name, place in zip(others, at, strict=True)}
-        label = ", ".join(f"{name} = " * (name != "optimizer") + sheets.text_of(one) for name, one in chosen.items())
+        label = ", ".join(f"{name} = " * (name != "optimizer") + sweeps.text_of(one) for name, one in chosen.items())
         lines.append(_line(across, values[at].reshape(len(across), -1), label))
     if lines[0]["low"] is not None:
         note += f"Median and range of {array.sizes['seed']} seeds."

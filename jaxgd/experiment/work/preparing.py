@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxgd import usercode
+from jaxgd.api.first_steps import first_steps
 from jaxgd.errors import InputError
-from jaxgd.experiment import folder, pictures, problem, report, sections
-from jaxgd.experiment.blackboard import first_steps
-from jaxgd.experiment.commentary import comment
-from jaxgd.experiment.config import Config
-from jaxgd.experiment.overview import overview
-from jaxgd.experiment.results import Results, store
-from jaxgd.experiment.settings import located
+from jaxgd.experiment.config import sections
+from jaxgd.experiment.config.dotted import located
+from jaxgd.experiment.config.loading import Config
+from jaxgd.experiment.output import folder, report
+from jaxgd.experiment.output.overview import overview
+from jaxgd.experiment.output.results import Results, store
+from jaxgd.experiment.work import calls, figure_plan, problem
+from jaxgd.experiment.work.commentary import comment
 
 # Hears the name of what is running, and the share of it that is done.
 Progress = Callable[[str, float], None]
@@ -34,7 +36,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
             record = folder.record(config, parts, setup.problem)
         with located("findings"):
             findings = load(config.findings) if config.findings else None
-        planned = pictures.plan(config, parts, setup)
+        planned = figure_plan.plan(config, parts, setup)
         formats = {name: picture.formats for name, picture in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
         every_file = [file for own in files for file in own.values()] + report.files(formats)
@@ -47,7 +49,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         works = []
         for part, own in zip(parts, files, strict=True):
             with located(f"{part.kind}.{part.name}"):
-                works.append(sections.prepare(part, setup, own, client))
+                works.append(calls.prepare(part, setup, own, client))
     if refusal:
         raise refusal
 
@@ -64,7 +66,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
             writer = report.Writer(home, formats, painter, {name: each.dpi for name, each in planned.items()})
-            pictures.compose(planned, results, writer)
+            figure_plan.compose(planned, results, writer)
             comment(results, findings)
             results.report = writer.finish(overview(results, (home / folder.RECORD).read_text("utf-8", "replace")))
         results.figures, results.notes = writer.drawn, results.notes + writer.notes

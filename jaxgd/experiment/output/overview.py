@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgd.api.best import best
 from jaxgd.errors import InputError
-from jaxgd.experiment.report import Part, Report
-from jaxgd.experiment.results import Results, slabs, status_counts
-from jaxgd.experiment.settings import head
+from jaxgd.experiment.config.dotted import head
+from jaxgd.experiment.output.report import Part, Report
+from jaxgd.experiment.output.results import Results, slabs, status_counts
 
 if TYPE_CHECKING:
     import xarray as xr

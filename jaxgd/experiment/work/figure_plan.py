@@ -8,13 +8,13 @@ from jaxgd import figures, usercode
 from jaxgd.api.best import best
 from jaxgd.errors import InputError
 from jaxgd.execution.space import flatten
-from jaxgd.experiment.config import Config
-from jaxgd.experiment.problem import Setup
-from jaxgd.experiment.report import Writer
-from jaxgd.experiment.results import Results
-from jaxgd.experiment.sections import Section
-from jaxgd.experiment.settings import Settings, head, located, within
-from jaxgd.figures import checks
+from jaxgd.experiment.config.dotted import Settings, head, located, within
+from jaxgd.experiment.config.loading import Config
+from jaxgd.experiment.config.sections import Section
+from jaxgd.experiment.output.report import Writer
+from jaxgd.experiment.output.results import Results
+from jaxgd.experiment.work.problem import Setup
+from jaxgd.figures import options as checks
 from jaxgd.figures.output import STILL_FORMATS, checked_format
 from jaxgd.validation import check_int
 

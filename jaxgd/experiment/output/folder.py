@@ -20,10 +20,10 @@ import tomli_w
 
 from jaxgd import __version__, storage
 from jaxgd.errors import InputError
-from jaxgd.experiment.config import PRESENTATION, Config
-from jaxgd.experiment.filenames import file_name
-from jaxgd.experiment.sections import Section
-from jaxgd.experiment.settings import head
+from jaxgd.experiment.config.dotted import head
+from jaxgd.experiment.config.loading import PRESENTATION, Config
+from jaxgd.experiment.config.sections import Section
+from jaxgd.experiment.output.filenames import file_name
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 

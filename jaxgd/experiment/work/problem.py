@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxgd import usercode
 from jaxgd.errors import InputError, call_user_code, unknown
-from jaxgd.experiment import data
-from jaxgd.experiment.options import ARGUMENTS, CHOOSING, DATA, READING, checked
-from jaxgd.experiment.settings import Settings, head, located, within
+from jaxgd.experiment.config.dotted import Settings, head, located, within
+from jaxgd.experiment.config.schema import ARGUMENTS, CHOOSING, DATA, READING, checked
+from jaxgd.experiment.work import data
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems import KINDS, Problem
 from jaxgd.usercode import Load

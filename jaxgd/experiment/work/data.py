@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.experiment.options import CHOOSING, DATA, READING, checked
-from jaxgd.experiment.settings import Settings
+from jaxgd.experiment.config.dotted import Settings
+from jaxgd.experiment.config.schema import CHOOSING, DATA, READING, checked
 from jaxgd.names import as_numbers
 
 if TYPE_CHECKING:

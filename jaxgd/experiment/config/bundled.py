@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxgd.errors import InputError, unknown
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries them inside the package, and a checkout beside it.
 FOLDER = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "experiments"
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxgd import storage
 from jaxgd.api.compare import Comparison
 from jaxgd.api.descend import Run
-from jaxgd.experiment.blackboard import Blackboard
-from jaxgd.experiment.config import Config
+from jaxgd.api.first_steps import FirstSteps
+from jaxgd.experiment.config.loading import Config
 from jaxgd.names import Tree, join, named_leaves
 from jaxgd.problems import Problem
 from jaxgd.status import STATUSES
@@ -37,7 +37,7 @@ class Results:
     runs: dict[str, Run] = field(default_factory=dict)
     sweeps: "dict[str, xr.Dataset]" = field(default_factory=dict)
     comparisons: dict[str, Comparison] = field(default_factory=dict)
-    blackboards: dict[str, Blackboard] = field(default_factory=dict)
+    blackboards: dict[str, FirstSteps] = field(default_factory=dict)
     # By kind and name: the file under "", or one for each optimizer of a comparison.
     files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
     explanations: "dict[str, Explanation]" = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Results:
     report: Path | None = None
 
     def _repr_html_(self) -> str:
-        from jaxgd.experiment.overview import overview
+        from jaxgd.experiment.output.overview import overview
 
         return overview(self)._repr_html_()
 

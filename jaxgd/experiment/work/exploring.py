@@ -3,10 +3,11 @@
 from typing import Any
 
 from jaxgd import figures, usercode
-from jaxgd.experiment import pictures, problem, sections
-from jaxgd.experiment.config import Config
-from jaxgd.experiment.options import OPTIONS
-from jaxgd.experiment.settings import head, located, within
+from jaxgd.experiment.config import sections
+from jaxgd.experiment.config.dotted import head, located, within
+from jaxgd.experiment.config.loading import Config
+from jaxgd.experiment.config.schema import OPTIONS
+from jaxgd.experiment.work import calls, figure_plan, problem
 from jaxgd.figures.explorer import MOST_OPTIMIZERS, usual_optimizers
 
 _SHARED = ("steps", "tolerance", "batch_size", "seed", "dtype")
@@ -29,7 +30,7 @@ def explore(config: Config, figure: Any = None) -> Any:
         }
         start = setup.started_by(fixed.pop("init")) if usercode.is_reference(fixed.get("init")) else setup.problem
         options = {key: fixed[key] for key in _SHARED if key in fixed} | {"init": within("init", fixed) or None}
-        contours = [each.options for each in pictures.plan(config, parts, setup).values() if each.kind == "contour"]
+        contours = [each.options for each in figure_plan.plan(config, parts, setup).values() if each.kind == "contour"]
         options |= {key: view[key] for view in contours[:1] for key in ("plane", "window") if key in view}
         optimizers = usual_optimizers(start, options["init"]) | _optimizers(parts, load)
     return figures.explore(start, dict(list(optimizers.items())[:MOST_OPTIMIZERS]), figure=figure, **options)
@@ -42,5 +43,5 @@ def _optimizers(parts: list[sections.Section], load: usercode.Load) -> dict[str,
         own = {key: value for key, value in part.settings.items() if head(key) not in _NOT_THE_OPTIMIZERS}
         if isinstance(rate := own.get("learning_rate"), int | float) and rate > 0:
             name = str(own["optimizer"]).rpartition(":")[2].removeprefix("optax.")
-            found.setdefault("momentum" if name == "sgd" and "momentum" in own else name, sections.loaded(own, load))
+            found.setdefault("momentum" if name == "sgd" and "momentum" in own else name, calls.loaded(own, load))
     return found

@@ -12,7 +12,7 @@ from typing import Any
 
 from jaxgd import __version__, figures, storage
 from jaxgd.errors import InputError
-from jaxgd.experiment.filenames import file_name
+from jaxgd.experiment.output.filenames import file_name
 from jaxgd.storage.markup import html_table
 
 PAGE, OUTLINE = "report.html", "report.json"

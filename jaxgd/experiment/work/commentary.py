@@ -7,7 +7,7 @@ from typing import Any
 from jaxgd.analysis import explain
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.execution.compiling import precision
-from jaxgd.experiment.results import Results
+from jaxgd.experiment.output.results import Results
 
 MOST_EXPLAINED = 12
 

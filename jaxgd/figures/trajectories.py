@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import checks
+from jaxgd.figures import options as checks
 
 if TYPE_CHECKING:
     from jaxgd.api.descend import Run

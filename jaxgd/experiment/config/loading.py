@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError, unknown
-from jaxgd.experiment import bundled, settings
-from jaxgd.experiment.options import CHOOSING, OPTIONS, READING
-from jaxgd.experiment.settings import Settings, flat, head, located, overlaid
+from jaxgd.experiment.config import bundled, dotted
+from jaxgd.experiment.config.dotted import Settings, flat, head, located, overlaid
+from jaxgd.experiment.config.schema import CHOOSING, OPTIONS, READING
 from jaxgd.names import join, under
 
 MOST_BYTES = 16 * 2**20
@@ -46,7 +46,7 @@ class Config:
     @property
     def files(self) -> dict[str, bool]:
         """Every file that the config names, and whether it is code."""
-        named = sorted(settings.files([self.problem, self.defaults, self.sections, self.presentation]))
+        named = sorted(dotted.files([self.problem, self.defaults, self.sections, self.presentation]))
         return dict((x.rpartition(":")[0], True) if usercode.is_reference(x) else (x, False) for x in named)
 
     def resolved(self, kind: str, name: str) -> Settings:
@@ -142,7 +142,7 @@ def _table(name: str, value: Any) -> dict[str, Any]:
 
 def _give_start_to_own_loss(config: Config) -> None:
     """The first `init` gives a user's parameters their shapes, which a later scalar then fills."""
-    if usercode.is_reference(config.problem.get("kind")) and not settings.within("init", config.problem):
+    if usercode.is_reference(config.problem.get("kind")) and not dotted.within("init", config.problem):
         for table in (config.defaults, *config.sections["runs"].values()):
             if names := [name for name in table if head(name) == "init" and not isinstance(table[name], dict)]:
                 config.problem |= {name: table.pop(name) if table is config.defaults else table[name] for name in names}

@@ -16,7 +16,7 @@ _MOST_COORDINATES = 8
 
 
 @dataclass(frozen=True)
-class Blackboard:
+class FirstSteps:
     """One row for each step and coordinate: what it was before the step, and the step size then applied."""
 
     columns: list[str]
@@ -28,7 +28,7 @@ class Blackboard:
         return text_table(self.columns, self.rows) + more
 
 
-def first_steps(run: Run, count: int = 3) -> Blackboard:
+def first_steps(run: Run, count: int = 3) -> FirstSteps:
     """The start and the next `count` steps. A run that did not record them takes those steps again.
 
     >>> from jaxgd import adagrad, descend, quadratic
@@ -58,7 +58,7 @@ def first_steps(run: Run, count: int = 3) -> Blackboard:
         for step in range(min(count + 1, len(run.path_steps)))
         for index, name in enumerate(names)
     ]
-    return Blackboard(["step", "parameter", *columns], rows, layout.size - len(names))
+    return FirstSteps(["step", "parameter", *columns], rows, layout.size - len(names))
 
 
 def _is_of(state: str, leaf: str) -> bool:

@@ -1,0 +1,37 @@
+from . import analysis as analysis
+from . import experiment as experiment
+from . import figures as figures
+from . import fitting as fitting
+from . import optimizers as optimizers
+from . import problems as problems
+from . import storage as storage
+from . import tables as tables
+from .analysis import curvature as curvature
+from .analysis import explain as explain
+from .analysis import predict as predict
+from .api.best import best as best
+from .api.best import replay as replay
+from .api.compare import compare as compare
+from .api.descend import Run as Run
+from .api.descend import descend as descend
+from .api.first_steps import first_steps as first_steps
+from .api.surface import surface as surface
+from .api.sweep import sweep as sweep
+from .errors import InputError as InputError
+from .execution.scan import scan as scan
+from .fitting import fit as fit
+from .optimizers.handwritten import adagrad as adagrad
+from .optimizers.handwritten import gd as gd
+from .problems import Problem as Problem
+from .problems.classification import logistic as logistic
+from .problems.classification import softmax as softmax
+from .problems.functions import beale as beale
+from .problems.functions import himmelblau as himmelblau
+from .problems.functions import quadratic as quadratic
+from .problems.functions import rastrigin as rastrigin
+from .problems.functions import rosenbrock as rosenbrock
+from .problems.functions import saddle as saddle
+from .problems.least_squares import least_squares as least_squares
+from .problems.network import network as network
+
+__version__: str

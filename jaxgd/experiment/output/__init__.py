@@ -1,0 +1,1 @@
+"""Results, and the folder and report that hold them."""

@@ -1,0 +1,1 @@
+"""From a config to results: its problem, runs, sweeps, comparisons and figures."""

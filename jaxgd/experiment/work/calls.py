@@ -1,0 +1,77 @@
+"""One run, sweep or comparison of a config, as checked work for the layers below."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxgd import usercode
+from jaxgd.api.compare import prepare_comparison
+from jaxgd.api.descend import prepare_run
+from jaxgd.api.first_steps import MOST_FIRST_STEPS
+from jaxgd.api.sweep import prepare_sweep
+from jaxgd.errors import InputError
+from jaxgd.execution.execute import Progress
+from jaxgd.execution.options import Options
+from jaxgd.experiment.config.dotted import head, within
+from jaxgd.experiment.config.schema import OPTIONS, checked
+from jaxgd.experiment.config.sections import Section
+from jaxgd.experiment.work.problem import Setup
+from jaxgd.usercode import Load
+from jaxgd.validation import check_int
+
+
+def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any) -> Callable[[Progress | None], Any]:
+    """`files` are where a sweep, under "", or each optimizer of a comparison is stored."""
+    kind, settings, problem = section.kind, dict(section.settings), setup.problem
+    axes = [key for key in ("seed", "batch_size") if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
+    options = checked({key: settings.pop(key) for key in OPTIONS[kind] if key in settings.keys() - axes}, OPTIONS[kind])
+    for key in (key for key in settings if head(key) in OPTIONS[kind] and key not in axes):
+        raise InputError(f"{head(key)} takes one value, so there is no {key}")
+    if "steps" not in options:
+        raise InputError("it has no steps; add a count, as in steps = 1000")
+    options["metrics"] = setup.metrics(within("metrics", settings))
+    if usercode.is_reference(settings.get("init")):
+        problem = setup.started_by(settings.pop("init"))
+
+    # In a sweep's own table a list is an axis; anywhere else it is a vector to start from.
+    starts = {
+        key: value
+        for key, value in sorted(settings.items(), key=lambda item: len(item[0]))
+        if head(key) == "init" and (kind != "sweeps" or (key in section.inherited and not isinstance(value, dict)))
+    }
+    if kind == "sweeps":  # a start that is more particular than an axis must still win over it
+        swept = [key for key in settings if head(key) == "init" and key not in starts]
+        starts = {key: value for key, value in starts.items() if not any(within(axis, {key: 0}) for axis in swept)}
+    options["init"] = within("init", starts) or None
+    settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
+    settings = loaded(settings, setup.load)
+    for key in (key for key, value in settings.items() if key.endswith("learning_rate") and isinstance(value, str)):
+        raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {settings[key]!r:.60}")
+
+    if kind == "runs":
+        if isinstance(optimizer := settings.pop("optimizer"), list):
+            raise InputError("optimizer is a list, but a single run takes one; use a sweep")
+        check_int("first_steps", options.pop("first_steps", 0), 0, MOST_FIRST_STEPS)
+        every = options.pop("every", None)
+        return prepare_run(problem, optimizer, settings, Options(**options), every)
+    if kind == "sweeps":
+        options["points"] = loaded(options.get("points"), setup.load)
+        return prepare_sweep(
+            problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
+        )
+    shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
+    if not all(section.contenders or [""]):
+        raise InputError("it has no optimizers; add some, as in optimizers.gd = {learning_rate = {log = [0.01, 1]}}")
+    optimizers = {name: shared | within(f"optimizers.{name}", settings) for name in section.contenders}
+    for name, own in optimizers.items():
+        if own.pop("", {}) != {}:
+            raise InputError(f"optimizers.{name} must be a table, as in {{learning_rate = {{log = [0.01, 1]}}}}")
+    return prepare_comparison(problem, optimizers, stores=files, client=client, **options)
+
+
+def loaded(value: Any, load: Load) -> Any:
+    if isinstance(value, dict):
+        return {key: loaded(part, load) for key, part in value.items()}
+    if isinstance(value, list):
+        return [loaded(part, load) for part in value]
+    return load(value) if usercode.is_reference(value) else value

@@ -1,6 +1,6 @@
 """The one exception for bad input, and the wording that its messages share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -19,12 +19,18 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
     InputError("unknown optimizer 'adagard'; did you mean 'adagrad'?")
     """
     names = list(valid)
-    # Swapped letters are the commonest slip, and one that difflib ranks low.
-    anagrams = [candidate for candidate in names if sorted(candidate) == sorted(str(name))]
-    if nearest := get_close_matches(str(name), anagrams, n=1) or get_close_matches(str(name), names, n=1):
-        return InputError(f"unknown {what} {name!r}; did you mean {nearest[0]!r}?")
+    if match := nearest(name, names):
+        return InputError(f"unknown {what} {name!r}; did you mean {match!r}?")
     listing = ", ".join(names[:_LONGEST_LISTING]) + (", …" if len(names) > _LONGEST_LISTING else "")
     return InputError(f"unknown {what} {name!r}; " + (f"choose from {listing}" if names else "there are none"))
+
+
+def nearest(name: object, valid: Collection[str]) -> str | None:
+    """The valid name that `name` may be a misspelling of."""
+    # Swapped letters are the commonest slip, and one that difflib ranks low.
+    anagrams = [candidate for candidate in valid if sorted(candidate) == sorted(str(name))]
+    matches = get_close_matches(str(name), anagrams, n=1) or get_close_matches(str(name), valid, n=1)
+    return matches[0] if matches else None
 
 
 def call_user_code(what: str, call: Callable[[], Result]) -> Result:

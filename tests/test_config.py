@@ -173,7 +173,7 @@ def test_settings_lie_over_defaults():
     assert loaded("\ufeff" + text.replace("\n", "\r\n")) == loaded(text)
 
 
-def test_a_step_size_in_a_name_is_met_with_its_mend():
+def test_a_step_size_in_a_name_is_met_with_its_fix():
     with pytest.raises(InputError, match=r'trial.toml: .* \[runs."gd_0.1"\]'):
         results(f'[problem]\nkind = "beale"\n[runs.gd_0.1]\n{GD}')
 

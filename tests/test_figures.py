@@ -71,7 +71,7 @@ def test_the_lessons_picture_has_its_window_levels_and_zigzag():
 def test_the_mean_loss_lies_under_runs_on_the_sum():
     scene = figures.contour.scene(lesson(1e-6), window=[[-200, -101], [-5, 4.9]], levels=5, resolution=9, per_row=True)
     expected = [[np.mean((b + w * X - Y) ** 2) for b in np.linspace(-200, -101, 9)] for w in np.linspace(-5, 4.9, 9)]
-    chex.assert_trees_all_close(scene.content["ground"]["values"], np.array(expected), rtol=1e-9)
+    chex.assert_trees_all_close(scene.content["losses"]["values"], np.array(expected), rtol=1e-9)
 
 
 def test_a_diverged_run_leaves_the_window_without_stretching_it():
@@ -325,3 +325,25 @@ def test_the_window_holds_all_of_a_path_that_swings_wide_and_arrives():
     ax = drawn(figures.contour, run)
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
     assert np.abs(run.path["w"]).max() > 10 and np.all((low < run.path["w"]) & (run.path["w"] < high))
+
+
+def test_first_use_from_several_threads_at_once():
+    script = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import jaxgd
+sys.setswitchinterval(1e-5)
+names = ["contour", "phase", "loss", "fit", "comparison", "race", "final_loss", "gap"]
+barrier = threading.Barrier(len(names))
+def use(name):
+    barrier.wait()
+    return getattr(jaxgd.figures, name).name, len(jaxgd.figures.available())
+assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 16) for name in names]
+"""
+    for _ in range(5):
+        subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_figure_and_problem_is_a_public_name():
+    assert all(getattr(figures, name) is kind and name in figures.__all__ for name, kind in figures.available().items())
+    assert all(getattr(jaxgd, name) is make for name, make in jaxgd.problems.KINDS.items())

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import stat
 import subprocess
 import sys
@@ -17,8 +18,9 @@ from typer.testing import CliRunner
 import jaxgd
 from jaxgd import experiment, figures
 from jaxgd.cli import app, cache
-from jaxgd.experiment.work.commentary import MOST_EXPLAINED
+from jaxgd.experiment.work import preparing
 from jaxgd.experiment.work.exploring import explore
+from jaxgd.experiment.work.preparing import MOST_EXPLAINED
 
 BOWL = 'steps = 20\noptimizer = "gd"\nlearning_rate = 0.1\nproblem = { kind = "quadratic", eigenvalues = [1, 4] }\n'
 HOSTILE = "<script>alert('$x$')</script>"
@@ -49,7 +51,7 @@ def test_lesson_one_is_drawn_explained_and_redrawn_without_jax():
     x, y = experiment.load("linear_regression").problem["x"], experiment.load("linear_regression").problem["y"]
     b, w = np.meshgrid(np.arange(-200, -100), np.arange(-50, 50) / 10)
     lesson = np.mean((np.array(y) - b[..., None] - w[..., None] * x) ** 2, axis=-1)
-    chex.assert_trees_all_close(scene["ground"]["values"], lesson, rtol=1e-9)
+    chex.assert_trees_all_close(scene["losses"]["values"], lesson, rtol=1e-9)
     assert scene["levels"] == 50
 
     page = Path(found["report"]).read_text("utf-8")
@@ -222,3 +224,47 @@ def test_a_sweep_runs_on_a_scheduler():
         assert cluster.scheduler.n_tasks > 0
     counts = json.loads(done.stdout)["sweeps"]["rates"]["counts"]
     assert (counts["converged"], counts["diverged"]) == (1, 1)
+
+
+def test_a_folder_of_version_0_1_is_redrawn():
+    shutil.copytree(Path(__file__).parent / "data" / "report-0.1", "old")
+    found = as_json("report", "old")
+    assert (list(found["figures"]), found["notes"]) == (["contour", "loss", "phase"], [])
+    assert "Raise the step size to 0.24." in Path(found["report"]).read_text("utf-8")
+
+
+def fail(*_, **__):
+    raise KeyError("ours")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "lost"),
+    [
+        (figures.loss, "compose", "The figure loss"),
+        (figures.loss, "paint", "The figure loss"),
+        (preparing, "explain", "no explanation"),
+    ],
+    ids=["compose", "paint", "explain"],
+)
+def test_a_bug_of_ours_is_called_one_and_costs_nothing_else(monkeypatch, owner, name, lost):
+    monkeypatch.setattr(owner, name, fail)
+    with pytest.warns(RuntimeWarning, match="Traceback"):
+        results = run(f"{BOWL}[runs.one]")
+    (note,) = results.notes
+    assert lost in note and "a bug in jaxgd: KeyError" in note
+    assert "a bug in jaxgd" in results.report.read_text("utf-8")
+    assert "contour" in results.figures and results.files["runs", "one"][""].is_file()
+
+
+def test_a_usual_figure_is_silently_left_out_only_if_it_does_not_suit(monkeypatch):
+    def refuse(*_, **__):
+        raise jaxgd.InputError("another cause")
+
+    monkeypatch.setattr(figures.loss, "compose", refuse)
+    assert run(f"{BOWL}[runs.one]").notes == ["The figure loss was not drawn: another cause"]
+
+
+def test_a_bug_in_a_built_in_problem_is_not_blamed_on_the_config(monkeypatch):
+    monkeypatch.setitem(jaxgd.problems.KINDS, "beale", lambda: fail())
+    with pytest.raises(KeyError, match="ours"):
+        run('steps = 1\nproblem.kind = "beale"\nruns.one = { optimizer = "gd", learning_rate = 0.1 }')

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from jaxgd.api.descend import Run, prepare_run
 from jaxgd.execution.kernel import RECORDABLE
 from jaxgd.storage.markup import text_table
-from jaxgd.validation import check_int
+from jaxgd.validation import FirstStepCount, validate
 
-MOST_FIRST_STEPS = 1000
 _MOST_COORDINATES = 8
 
 
@@ -20,16 +18,23 @@ class FirstSteps:
     """One row for each step and coordinate: what it was before the step, and the step size then applied."""
 
     columns: list[str]
-    rows: list[list[Any]]
+    rows: list[list[int | str | float]]
     left_out: int  # coordinates
 
     def __repr__(self) -> str:
-        more = f"\nand {self.left_out:,} more coordinates" * bool(self.left_out)
+        more = f"\nand {self.left_out:,} more coordinates" if self.left_out else ""
         return text_table(self.columns, self.rows) + more
 
 
 def first_steps(run: Run, count: int = 3) -> FirstSteps:
     """The start and the next `count` steps. A run that did not record them takes those steps again.
+
+    Args:
+        run: A run from `descend` or `replay`.
+        count: The number of steps, at most 1,000.
+
+    Returns:
+        A table that prints itself, with its `columns` and `rows`.
 
     >>> from jaxgd import adagrad, descend, quadratic
     >>> first_steps(descend(quadratic([4]), adagrad(0.5), steps=100), 1)
@@ -38,7 +43,7 @@ def first_steps(run: Run, count: int = 3) -> FirstSteps:
        0  w[0]           1         4               0      0.125
        1  w[0]         0.5         2              16  0.1118034
     """
-    count, plan = min(check_int("first_steps", count, 0, MOST_FIRST_STEPS), run.steps), run.plan
+    count, plan = min(validate("first_steps", count, FirstStepCount), run.steps), run.plan
     if not run.history.keys() >= {*RECORDABLE} or run.path_steps[: count + 1].tolist() != [*range(count + 1)]:
         options = replace(plan.options, steps=count, record=RECORDABLE, tolerance=None, metrics=())
         run = prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options, 1)(None)
@@ -53,7 +58,7 @@ def first_steps(run: Run, count: int = 3) -> FirstSteps:
             column[:, layout.spans[leaf]] = values.reshape(len(values), -1)
     columns["step size"] = layout.flatten(run.history["step_sizes"])
     names = list(islice(layout.coordinates(), _MOST_COORDINATES))
-    rows = [
+    rows: list[list[int | str | float]] = [
         [step, name, *(float(column[step, index]) for column in columns.values())]
         for step in range(min(count + 1, len(run.path_steps)))
         for index, name in enumerate(names)

@@ -2,7 +2,6 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,6 @@ from typer import Option
 
 from jaxgd.cli import reading, terminal
 from jaxgd.cli.reading import given, with_flags
-from jaxgd.cli.workers import painter
 
 if TYPE_CHECKING:
     from jaxgd.fitting import Fit
@@ -44,7 +42,7 @@ def command(
     """Fit a table by descent, and show the coefficients beside the exact ones."""
     options = given(target=target, features=features, model=model, formula=formula, categories=categories)
     options |= given(sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
-    with reading.naming_flags(), painter() if report else nullcontext() as drawing, ThreadPoolExecutor(1) as beside:
+    with reading.naming_flags(), ThreadPoolExecutor(1) as beside:
         from jaxgd import tables
 
         # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
@@ -65,7 +63,7 @@ def command(
                 steps=steps,
                 progress=progress and partial(progress, "fit"),
             )
-        home = fitted.save(fit, out, {"data": file, **options}, with_report=report, painter=drawing)
+        home = fitted.save(fit, out, {"data": file, **options}, with_report=report)
     if as_json:
         terminal.print_json(fitted.summary(fit) | {"folder": str(home.absolute())})
     else:
@@ -81,8 +79,9 @@ def _show(fit: "Fit", home: Path, with_report: bool) -> None:
         replace(part, notes=list(map(with_flags, part.notes)), points=[list(map(with_flags, x)) for x in part.points])
         for part in fit_report.parts(fit)
     )
+    page = f", and the report is {home / report.PAGE}" if with_report else ""
     terminal.say(
-        f"The results are in {home}" + f", and the report is {home / report.PAGE}" * with_report,
+        f"The results are in {home}{page}",
         f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / folder.RECORD))}",
         f"  to apply it:        jaxgd predict {shlex.quote(str(home))} FILE",
     )

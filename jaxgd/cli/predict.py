@@ -28,7 +28,9 @@ def command(
         model, saved = predictions.load(folder)
         found = model.predict(file, sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
     target, status = saved["target"], saved["status"]
-    notes = found.notes + [f"The fit did not converge: it is {status}."] * (status != "converged")
+    notes = list(found.notes)
+    if status != "converged":
+        notes.append(f"The fit did not converge: it is {status}.")
     if out is not None:
         predictions.write(found, target, out)
     if as_json:
@@ -37,7 +39,9 @@ def command(
         terminal.print_json({"target": target, **fields, "notes": notes})
         return
     with redirect_stdout(sys.stderr):
-        for note in notes + [f"The predictions are in {out}"] * (out is not None):
+        for note in notes:
             terminal.say(reading.with_flags(note))
+        if out is not None:
+            terminal.say(f"The predictions are in {out}")
     if out is None:
         terminal.say(predictions.as_csv(found, target).removesuffix("\n"))

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from jaxgd.cli import terminal
-from jaxgd.cli.workers import painter
 
 
 def command(
@@ -16,18 +15,17 @@ def command(
     client: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
 ) -> None:
     """Run an experiment and store its results, figures and report."""
-    with painter() as drawing, terminal.working() as progress:
+    with terminal.working() as progress:
         from jaxgd.cli import showing
         from jaxgd.experiment.config.loading import load
-        from jaxgd.experiment.output.overview import overview
         from jaxgd.experiment.work.preparing import prepare
 
         work = prepare(load(name_or_file, overrides or ()), out, client)
-        results = work(progress, drawing)
+        results = work(progress)
     if as_json:
         terminal.print_json(results.summary())
     else:
         if results.config.description:
             terminal.say(results.config.description, "")
-        showing.show(overview(results).parts)
+        showing.show(results.overview().parts)
         terminal.say(f"The results are in {results.folder}, and the report is {results.report}")

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Iterable
 
-from jaxgd.cli.terminal import inert, say
+from jaxgd.cli.terminal import escape_controls, say
 from jaxgd.experiment.output.report import Part
 from jaxgd.storage.markup import text_table
 
@@ -18,9 +18,8 @@ def show(parts: Iterable[Part]) -> None:
         if part.heading:
             say(part.heading)
         if part.rows:
-            columns, *rows = (
-                [inert(x) if isinstance(x, str) else x for x in row] for row in (part.columns, *part.rows)
-            )
+            columns = [escape_controls(name) for name in part.columns]
+            rows = [[escape_controls(x) if isinstance(x, str) else x for x in row] for row in part.rows]
             say(text_table(columns, rows, width), "")
         for heading, text, *items in part.points:
             say(heading, _wrapped(text, width, "  "), *(_wrapped(item, width, "  - ") for item in items), "")

@@ -33,7 +33,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except InputError as error:
-            print(f"jaxgd: {inert(str(error))}", file=sys.stderr)
+            print(f"jaxgd: {escape_controls(str(error))}", file=sys.stderr)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
             print("jaxgd: stopped; the same command carries on any unfinished sweep", file=sys.stderr)
@@ -58,8 +58,8 @@ def working() -> Iterator[Callable[[str, float], None] | None]:
         task, started = bar.add_task("", total=1), time.monotonic()
 
         def advance(title: str, share: float) -> None:
-            if bar.tasks[0].description != inert(title):
-                bar.reset(task, description=inert(title))
+            if bar.tasks[0].description != escape_controls(title):
+                bar.reset(task, description=escape_controls(title))
             bar.update(task, completed=share)
             if time.monotonic() - started > _SECONDS_BEFORE_BAR:
                 bar.start()
@@ -70,13 +70,13 @@ def working() -> Iterator[Callable[[str, float], None] | None]:
             bar.stop()
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Text whose control characters are shown, not obeyed."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def say(*lines: object) -> None:
-    print(*(inert(str(line)) for line in lines), sep="\n")
+    print(*(escape_controls(str(line)) for line in lines), sep="\n")
 
 
 def print_json(value: Any) -> None:

@@ -1,13 +1,12 @@
 """A fit as the tables, sentences and figures that the terminal and the report show."""
 
 import math
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from jaxgd import figures
-from jaxgd.errors import InputError
-from jaxgd.experiment.output.overview import verdict
 from jaxgd.experiment.output.report import Part, Writer
+from jaxgd.experiment.output.runs import verdict
 from jaxgd.fitting import Fit
 
 FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
@@ -43,5 +42,4 @@ def compose(fit: Fit, writer: Writer) -> None:
     ):
         options["contour"] = {}
     for name, own in options.items():
-        with writer.attempt(name), suppress(InputError):
-            writer.add(name, figures.scene(name, {"descent": fit.run}, **own))
+        writer.add(name, partial(figures.scene, name, {"descent": fit.run}, **own), is_optional=True)

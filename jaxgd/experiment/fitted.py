@@ -1,9 +1,7 @@
 """A fit's folder: its numbers and report, the model for `predict`, and the config that repeats it."""
 
-import hashlib
 import json
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +12,15 @@ import pyarrow.csv
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError
 from jaxgd.experiment import fit_report
-from jaxgd.experiment.config.dotted import Settings, flat
+from jaxgd.experiment.config.dotted import DottedTable, dotted_table
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output import folder, report
-from jaxgd.experiment.output.results import plain
+from jaxgd.experiment.output.results import json_ready
+from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
-from jaxgd.tables.predictions import SAVED, inert
+from jaxgd.tables.predictions import SAVED, escape_formula
 
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""
@@ -39,7 +38,7 @@ from jaxgd.fitting import in_units
 def summary(fit: Fit) -> dict[str, Any]:
     """The fit as strict JSON holds it."""
     design, run, optimum = fit.design, fit.run, fit.optimum
-    return plain(
+    return json_ready(
         {"target": design.target, "features": design.features, "rows": len(design.y)}
         | {"model": design.model, "classes": design.classes, "notes": [*design.notes, str(fit.tuning)]}
         | {key: getattr(run, key) for key in ("status", "reason", "steps", "loss")}
@@ -54,9 +53,18 @@ def save(
     source: Mapping[str, Any] | None = None,
     *,
     with_report: bool = True,
-    painter: Executor | None = None,
 ) -> Path:
-    """Write the fit's folder. `source` has the file as `data`, and the options that it was read and chosen with."""
+    """Write a fit's folder.
+
+    Args:
+        fit: What `jaxgd.fit` gives.
+        out: The folder; by default results/NAME.
+        source: The table's file as `data`, and the options that it was read with. Without it the rows are copied.
+        with_report: Whether to draw the figures and write report.html.
+
+    Returns:
+        The folder.
+    """
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
     record = _record(fit, optimizer, source or {})
     files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(fit_report.FORMATS)
@@ -68,11 +76,13 @@ def save(
         if (units := fit.tuning.frame.units) is not None:
             with storage.atomic(home / _UNITS) as temporary:
                 np.save(temporary, units)
-            _write(home / _OPTIMIZER, _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS))
+            code = _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS)
+            storage.write_file(home / _OPTIMIZER, code.encode())
         saved = summary(fit) | {"recipe": fit.design.recipe, "format_version": storage.FORMAT_VERSION}
-        _write(home / SAVED, json.dumps(saved, indent=1))
+        storage.write_file(home / SAVED, json.dumps(saved, indent=1).encode())
         if with_report:
-            fit_report.compose(fit, writer := report.Writer(home, fit_report.FORMATS, painter))
+            writer = report.Writer(home, fit_report.FORMATS)
+            fit_report.compose(fit, writer)
             parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
             writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
     return home
@@ -82,7 +92,7 @@ def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, An
     """The config reads the same file again, or else, for data that came from no file, a copy of the rows used."""
     design, problem = fit.design, fit.run.problem
     if source and Path(source["data"]).is_file():
-        rows = flat(source, Path.cwd()) | {"missing": "drop"}
+        rows = dotted_table(source, Path.cwd()) | {"missing": "drop"}
     else:
         rows = {"data": _ROWS, "header": True, "delimiter": ",", "decimal": ".", "intercept": design.intercept}
         rows["features"] = list(range(1, len(design.features) + 1))
@@ -90,8 +100,10 @@ def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, An
     config = Config("fit", "fit", description, {"kind": design.model, **problem.numbers}, {"optimizer": optimizer})
     record = folder.record(config, [Section("runs", "fit", _settings(fit, optimizer), frozenset(), [])], problem)
     # The record holds a hash of the arrays. The same numbers from elsewhere, or under other names, are another fit.
-    identity = json.dumps([record["provenance"]["fingerprint"], rows, design.recipe, design.classes, design.notes])
-    record["provenance"]["fingerprint"] = hashlib.sha256(identity.encode()).hexdigest()
+    provenance = record["provenance"]
+    provenance["fingerprint"] = fingerprint(
+        provenance["fingerprint"], rows, design.recipe, design.classes, design.notes
+    )
     record["problem"] |= rows
     return record
 
@@ -101,7 +113,7 @@ def _optimizer(fit: Fit) -> str:
     if not isinstance(optimizer, str) and not catalogue.is_library(optimizer):
         raise InputError('a config cannot name this optimizer; give it as "file.py:function"')
     if usercode.is_reference(optimizer):
-        return flat({"optimizer": optimizer}, Path.cwd())["optimizer"]
+        return dotted_table({"optimizer": optimizer}, Path.cwd())["optimizer"]
     return catalogue.name_of(catalogue.find("optimizer", optimizer, catalogue.optimizers()))
 
 
@@ -109,7 +121,7 @@ def _identifier(optimizer: str) -> str:
     return f"{optimizer.rpartition(':')[2].replace('.', '_')}_in_units"
 
 
-def _settings(fit: Fit, optimizer: str) -> Settings:
+def _settings(fit: Fit, optimizer: str) -> DottedTable:
     tuning = fit.tuning
     optimizer = optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
     settings = {
@@ -118,16 +130,11 @@ def _settings(fit: Fit, optimizer: str) -> Settings:
         "steps": tuning.steps,
         "tolerance": fit.run.plan.options.tolerance,
     }
-    return plain(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
-
-
-def _write(file: Path, text: str) -> None:
-    with storage.atomic(file) as temporary:
-        temporary.write_text(text, "utf-8")
+    return json_ready(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
 
 
 def _write_rows(fit: Fit, file: Path) -> None:
     design = fit.design
-    names = [inert(name) for name in (*design.features, design.target)]
+    names = [escape_formula(name) for name in (*design.features, design.target)]
     with storage.atomic(file) as temporary:
         pyarrow.csv.write_csv(pa.table([*design.x.T, design.y], names), temporary)

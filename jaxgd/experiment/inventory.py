@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxgd.experiment.config import bundled
 from jaxgd.experiment.config.loading import load
-from jaxgd.experiment.output.results import plain
+from jaxgd.experiment.output.results import json_ready
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import KINDS
 
@@ -29,7 +29,7 @@ def _defaults(function: Any, skip: int = 0) -> dict[str, Any]:
             return REQUIRED
         if hasattr(default, "update") or callable(default):
             return getattr(default, "__name__", type(default).__name__)
-        return str(default) if isinstance(default, float) and plain(default) is None else plain(default)
+        return str(default) if isinstance(default, float) and json_ready(default) is None else json_ready(default)
 
     parameters = list(inspect.signature(function).parameters.values())[skip:]
     return {p.name: shown(p.default) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}

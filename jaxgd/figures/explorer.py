@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from jaxgd.api.descend import Run, descend, prepare_run
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.figures import planes, style
-from jaxgd.figures.kinds.landscapes import paint_relief, path_lines, relief, trace
-from jaxgd.figures.trajectories import thinned_rows, track
+from jaxgd.figures.kinds.landscapes import loss_contours, paint_contours, path_lines, set_path
+from jaxgd.figures.trajectories import thinned_rows, trajectory_of
 from jaxgd.problems import Problem
 
-_RUN_OPTIONS = ("tolerance", "batch_size", "seed", "dtype")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_RUN_OPTIONS = ("tolerance", "batch_size", "seed", "dtype", "backend")
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
 MOST_OPTIMIZERS = 6
@@ -39,8 +42,8 @@ class Explorer:
         **options: Any,
     ) -> None:
         """`optimizers` maps names to settings, as in `compare`. Other options are those of `descend`."""
-        for name in options.keys() - _RUN_OPTIONS:
-            raise unknown("option", name, ["steps", "init", "plane", "window", "figure", *_RUN_OPTIONS])
+        if others := options.keys() - _RUN_OPTIONS:
+            raise unknown("option", min(others), ["steps", "init", "plane", "window", "figure", *_RUN_OPTIONS])
         self.problem = problem
         self.options: dict[str, Any] = options | {"steps": steps, "init": init}
         given = usual_optimizers(problem, init) if optimizers is None else optimizers
@@ -53,15 +56,15 @@ class Explorer:
         momenta = [each[key] for each in self.settings.values() for key in _MOMENTUM_SETTINGS if key in each]
         # All are run now, so that nothing is compiled later.
         self.runs = {label: self._run(label) for label in self.settings}
-        followed = [track(label, run) for label, run in self.runs.items()]
-        self.plane = planes.choose(problem, followed, plane, None, 0)
-        self.limits = planes.frame(problem, self.plane, followed, window)
+        trajectories = [trajectory_of(label, run) for label, run in self.runs.items()]
+        self.plane = planes.choose(problem, trajectories, plane, None, 0)
+        self.limits = planes.window_limits(problem, self.plane, trajectories, window)
 
         self.figure = _window() if figure is None else figure
         self.ax = self.figure.add_axes((0.075, 0.1, 0.47, 0.8))
         note = "" if self.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
-        style.dress(self.ax, "Click to set the start", note, *self.plane.names)
-        paint_relief(self.ax, **relief(problem, self.plane, self.limits))
+        style.label_axes(self.ax, "Click to set the start", note, *self.plane.names)
+        paint_contours(self.ax, **loss_contours(problem, self.plane, self.limits))
         self.switches: dict[str, Any] = {}
         self.sliders: dict[str, Any] = {}
         self.lines: dict[str, list[Any]] = {}
@@ -117,18 +120,23 @@ class Explorer:
     def _add_row(self, index: int, label: str, is_on: bool) -> None:
         from matplotlib.widgets import CheckButtons
 
-        top, pen = 0.93 - index * min(0.19, 0.82 / len(self.settings)), style.pen(index)
+        top, line_style = 0.93 - index * min(0.19, 0.82 / len(self.settings)), style.line_style(index)
         ax = self.figure.add_axes((_PANEL_LEFT, top - 0.045, 0.15, 0.045), frame_on=False)
-        look: Any = {"frame_props": {"s": 110, "edgecolor": pen["color"]}, "check_props": {"color": pen["color"]}}
+        look: Any = {
+            "frame_props": {"s": 110, "edgecolor": line_style["color"]},
+            "check_props": {"color": line_style["color"]},
+        }
         self.switches[label] = switch = CheckButtons(ax, [label], [is_on], useblit=False, **look)
-        switch.labels[0].set(**style.typed(label, 11))
+        switch.labels[0].set(**style.literal_text(label, 11))
         switch.drawon = False
         switch.on_clicked(lambda _: self._update([label]))
         middle = np.log10(self.settings[label]["learning_rate"])
         ends = (middle - _SLIDER_DECADES, middle + _SLIDER_DECADES)
-        slider = self._slider(top - 0.082, "step size", *ends, middle, pen["color"], lambda x: style.number(10**x))
+        slider = self._slider(
+            top - 0.082, "step size", *ends, middle, line_style["color"], lambda x: style.number(10**x)
+        )
         slider.on_changed(partial(self._set_rate, label))
-        self.sliders[label], self.lines[label] = slider, path_lines(self.ax, pen)
+        self.sliders[label], self.lines[label] = slider, path_lines(self.ax, line_style)
         self.verdicts[label] = ax.text(0.15, -1.35, "", transform=ax.transAxes, va="center", color=style.FAINT, size=9)
 
     def _is_on(self, label: str) -> bool:
@@ -136,8 +144,8 @@ class Explorer:
 
     def _show(self, label: str) -> None:
         run = self.runs[label]
-        points = track(label, run).points
-        trace(self.lines[label], planes.drawable(self.plane.project(points), self.limits), run.status != "diverged")
+        points = trajectory_of(label, run).points
+        set_path(self.lines[label], planes.drawable(self.plane.project(points), self.limits), run.status != "diverged")
         end = f"loss {style.number(run.loss, 5)}" if np.isfinite(run.loss) else f"by step {run.steps:,}"
         self.verdicts[label].set_text(f"{run.status} ({run.reason.replace('_', ' ')}), {end}")
         for artist in (*self.lines[label], self.verdicts[label]):
@@ -179,7 +187,7 @@ class Explorer:
         """Separate parts of the window, each with its box and the artists that move in it."""
         from matplotlib.transforms import Bbox
 
-        def strip(ax: Any, shift: float = 0) -> Any:
+        def strip(ax: "Axes", shift: float = 0) -> Any:
             middle = ax.get_position().intervaly.mean() + shift
             return Bbox([[_PANEL_LEFT - 0.01, middle - 0.019], [1, middle + 0.019]]).transformed(
                 self.figure.transFigure
@@ -201,7 +209,7 @@ class Explorer:
 
     def _drawn(self, event: Any) -> None:
         canvas, self._backgrounds = self.figure.canvas, {}
-        # A saved picture holds the moving parts already, and is no background.
+        # A saved image holds the moving parts already, and is no background.
         if canvas.supports_blit and not canvas.is_saving():
             regions = self._regions()
             self._backgrounds = {name: canvas.copy_from_bbox(box.padded(1)) for name, (box, _) in regions.items()}

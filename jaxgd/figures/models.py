@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError, call_user_code
+from jaxgd.figures.scenes import UnsuitableError
 
 if TYPE_CHECKING:
     from jaxgd.problems import Problem
@@ -31,10 +32,10 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
     is_classifier = "accuracy" in problem.metrics if classify is None else classify
     function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
     if function is None:
-        raise InputError(f"a {problem.kind} problem makes no predictions of its own; give predict(params, x)")
+        raise UnsuitableError("this problem makes no predictions of its own; give predict(params, x)")
     data = problem.data if data is None else data
     if not isinstance(data, tuple | list) or len(data) != 2:
-        raise InputError("this figure needs the rows, as data=(x, y)")
+        raise UnsuitableError("this figure needs the rows, as data=(x, y)")
     x, y = as_numbers(data[0], "x"), as_numbers(data[1], "y").ravel()
     if x.shape[:1] != y.shape or not x.size:
         raise InputError(f"x and y must have the same number of rows, but have shapes {x.shape} and {y.shape}")
@@ -42,7 +43,7 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
     if is_classifier:
         labels, y = np.unique(y, return_inverse=True)
         if (count := len(labels)) < 2:
-            raise InputError("a classifier's figure needs rows of at least two classes")
+            raise UnsuitableError("a classifier's figure needs rows of at least two classes")
     compiled = _compiled(function, problem, x.shape[1:])
 
     def outputs(point: np.ndarray, rows: np.ndarray) -> np.ndarray:

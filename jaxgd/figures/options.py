@@ -1,85 +1,89 @@
-"""Options as a config may give them, checked."""
+"""The type of each option that figures take. Drawing a stored scene needs none of this, nor pydantic."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from jaxgd.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from jaxgd.names import Layout
-
-SCALES = ("linear", "log")
-PLANES = ("path", "hessian", "random")
-# The least and the most of each option that is a count.
-COUNTS = {"levels": (2, 250), "resolution": (2, 2000), "samples": (2, 10_000), "frames": (12, 500), "seed": (0, 2**32)}
+from jaxgd.errors import unknown
+from jaxgd.names import Layout
+from jaxgd.validation import Flag, Number, Schema, Seed, Whole, expected, one_of, validate
 
 
-def interval(name: str, ends: Any) -> tuple[float, float]:
-    is_pair = isinstance(ends, Sequence | np.ndarray) and len(ends) == 2 and all(isinstance(end, Real) for end in ends)
-    if not (is_pair and 0 < ends[1] - ends[0] < np.inf):
-        raise InputError(f"{name} must be two finite numbers, [low, high], not {ends!r:.60}")
-    return float(ends[0]), float(ends[1])
+def _as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list | np.ndarray) and np.iterable(value) else value
 
 
-def choice(name: str, value: Any, valid: Sequence[str]) -> Any:
-    if value not in valid:
-        raise unknown(name, value, valid)
-    return value
+def _increasing(ends: tuple[float, float]) -> tuple[float, float]:
+    if not 0 < ends[1] - ends[0] < np.inf:
+        raise ValueError
+    return ends
 
 
-def names(option: str, given: Any, count: int | None = None) -> list[str]:
-    """A list of texts, from one or several."""
-    listed: Any = [given] if isinstance(given, str) else given
-    if not hasattr(listed, "__len__") or len(listed) == 0 or count not in (None, len(listed)):
-        raise InputError(f"{option} must list {count or 'some'} name{'s' * (count != 1)}, not {given!r:.60}")
-    return [str(name) for name in listed]
+def _as_texts(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value]
+    return [str(name) for name in value] if np.iterable(value) else value
 
 
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r:.60}")
-    return value
+Interval = Annotated[
+    tuple[Number, Number],
+    BeforeValidator(_as_tuple),
+    AfterValidator(_increasing),
+    expected("two finite numbers, [low, high]"),
+]
+Names = Annotated[list[str], Field(min_length=1), BeforeValidator(_as_texts), expected("a name or a list of names")]
+TwoNames = Annotated[Names, Field(min_length=2, max_length=2), expected("two names")]
+PlaneName = Annotated[str, one_of("path", "hessian", "random")]
+_Scale = Annotated[str, one_of("linear", "log")]
 
 
-def count(name: str, value: Any) -> int:
-    from jaxgd.validation import check_int
+class FigureOptions(Schema):
+    """Those options whose type does not depend on the figure or on the results."""
 
-    return check_int(name, value, *COUNTS[name])
+    levels: Annotated[Whole, Field(ge=2, le=250)] | None = None
+    resolution: Annotated[Whole, Field(ge=2, le=2000)] | None = None
+    samples: Annotated[Whole, Field(ge=2, le=10_000)] | None = None
+    frames: Annotated[Whole, Field(ge=12, le=500)] | None = None
+    seed: Seed | None = None
+    scale: _Scale | None = None
+    xscale: _Scale | None = None
+    per_row: Flag | None = None
+    classify: Flag | None = None
+    theory: Flag | None = None
+    limits: Interval | None = None
+    along: Annotated[Names, Field(max_length=1), expected("one name")] | None = None
+    coordinates: Names | None = None
+    features: Names | None = None
+    classes: Names | None = None
 
 
-def values(kind: str, options: Mapping[str, Any], layout: "Layout", axes: list[str], metrics: list[str]) -> None:
+def check_against(kind: str, options: Mapping[str, Any], layout: Layout, axes: list[str], metrics: list[str]) -> None:
     """Refuse what can be seen to be wrong before there are any results. `axes` are those of the sweep."""
-    for name, value in options.items():
+    for name, value in (dict(options) | FigureOptions.read(options)).items():
         match name:
-            case _ if name in COUNTS:
-                count(name, value)
-            case "scale" | "xscale":
-                choice(name, value, SCALES)
-            case "per_row" | "classify" | "theory":
-                flag(name, value)
-            case "limits":
-                interval(name, value)
             case "plane" if isinstance(value, str):
-                choice(name, value, PLANES)
+                validate(name, value, PlaneName)
             case "plane" | "along" | "coordinates":
-                for coordinate in names(name, value, {"plane": 2, "along": 1}.get(name)):
+                for coordinate in validate(name, value, TwoNames if name == "plane" else Names):
                     layout.index(coordinate)
             case "at":
                 layout.assign(np.zeros(layout.size), "", value)
             case "window" if isinstance(value, Mapping):
                 has_own_axes = kind in ("fit", "fitting") or isinstance(options.get("plane"), str)
                 for axis, ends in value.items():
-                    interval(f"window.{axis}", ends)
+                    validate(f"window.{axis}", ends, Interval)
                     if not has_own_axes and not axis.startswith("principal direction"):
                         layout.index(axis)
             case "window":
                 for ends in value if isinstance(value, list) and kind != "profile" else [value]:
-                    interval(name, ends)
+                    validate(name, ends, Interval)
             case "x" | "y" | "select":
                 for axis in value if isinstance(value, Mapping) else [value]:
-                    choice("axis", axis, axes)
+                    if axis not in axes:
+                        raise unknown("axis", axis, axes)
             case "value" if kind == "loss" or not str(value).startswith("params"):
-                choice(name, value, ["loss", *metrics, *(("steps", "evaluations") if kind != "loss" else ())])
+                valid = ["loss", *metrics] if kind == "loss" else ["loss", *metrics, "steps", "evaluations"]
+                if value not in valid:
+                    raise unknown(name, value, valid)

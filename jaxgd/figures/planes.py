@@ -1,4 +1,4 @@
-"""The plane through parameter space that a picture shows, and the window on it."""
+"""The plane through parameter space that a figure shows, and the window on it."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import options as checks
-from jaxgd.figures.trajectories import Track, lowest
+from jaxgd.figures.scenes import UnsuitableError
+from jaxgd.figures.trajectories import Trajectory, lowest
 
 if TYPE_CHECKING:
     from jaxgd.problems import Problem
@@ -40,12 +40,12 @@ def minima(problem: "Problem") -> np.ndarray:
     return np.array([problem.layout.flatten(params) for params in known], float).reshape(-1, problem.layout.size)
 
 
-def centre(problem: "Problem", followed: list[Track], at: Any) -> np.ndarray:
+def centre(problem: "Problem", trajectories: list[Trajectory], at: Any) -> np.ndarray:
     """What a slice passes through: the end of the best run, with any changes in `at`."""
     from jaxgd.execution import compiling
 
-    if followed:
-        best = lowest(followed)
+    if trajectories:
+        best = lowest(trajectories)
         point = best.points[0 if best.has_diverged else -1].copy()
     else:
         with compiling.precision(float):
@@ -64,29 +64,32 @@ def along(problem: "Problem", point: np.ndarray, names: list[str]) -> Plane:
     return Plane(point * (1 - directions.sum(axis=0)), directions, names)
 
 
-def choose(problem: "Problem", followed: list[Track], plane: Any, at: Any, seed: int) -> Plane:
+def choose(problem: "Problem", trajectories: list[Trajectory], plane: Any, at: Any, seed: int) -> Plane:
+    from jaxgd.figures.options import PlaneName, TwoNames
+    from jaxgd.validation import validate
+
     if problem.layout.size < 2:
-        raise InputError("a plane needs two parameters, and this problem has one; use the figure `profile`")
-    point = centre(problem, followed, at)
+        raise UnsuitableError("a plane needs two parameters, and this problem has one; use the figure `profile`")
+    point = centre(problem, trajectories, at)
     if plane is None:
-        is_plain = problem.layout.size == 2 or not followed
+        is_plain = problem.layout.size == 2 or not trajectories
         plane = [name for name, _ in zip(problem.layout.coordinates(), "xy", strict=False)] if is_plain else "path"
     if not isinstance(plane, str):
-        return along(problem, point, checks.names("plane", plane, 2))
-    if checks.choice("plane", plane, checks.PLANES) == "random":
+        return along(problem, point, validate("plane", plane, TwoNames))
+    if validate("plane", plane, PlaneName) == "random":
         return Plane(point, _filter_normalised(problem, point, seed), ["random direction 1", "random direction 2"])
     if plane == "hessian":
         from jaxgd.analysis import curvature
 
         steepest = np.asarray(curvature(problem, problem.layout.unflatten(point)).eigenvectors)[:, :2].T
         return Plane(point, steepest, ["Hessian eigenvector 1", "Hessian eigenvector 2"])
-    if not followed:
+    if not trajectories:
         raise InputError("the plane 'path' needs a run; give one, or name two coordinates")
-    return Plane(point, _principal(_offsets(followed, point)), ["principal direction 1", "principal direction 2"])
+    return Plane(point, _principal(_offsets(trajectories, point)), ["principal direction 1", "principal direction 2"])
 
 
-def _offsets(followed: list[Track], point: np.ndarray) -> np.ndarray:
-    return np.vstack([each.points[each.sane] for each in followed]) - point
+def _offsets(trajectories: list[Trajectory], point: np.ndarray) -> np.ndarray:
+    return np.vstack([each.points[each.before_blowup] for each in trajectories]) - point
 
 
 def _principal(offsets: np.ndarray) -> np.ndarray:
@@ -99,7 +102,7 @@ def _principal(offsets: np.ndarray) -> np.ndarray:
 
 def _filter_normalised(problem: "Problem", point: np.ndarray, seed: int) -> np.ndarray:
     """Random directions in which each unit's incoming weights are as long as they are at `point`."""
-    directions = np.random.default_rng(checks.count("seed", seed)).normal(size=(2, len(point)))
+    directions = np.random.default_rng(seed).normal(size=(2, len(point)))
     for name, span in problem.layout.spans.items():
         shape = problem.layout.shapes[name]
         units = shape[-1] if len(shape) > 1 else 1
@@ -114,21 +117,21 @@ def _filter_normalised(problem: "Problem", point: np.ndarray, seed: int) -> np.n
     return np.array([first, across * np.linalg.norm(second) / np.linalg.norm(across)])
 
 
-def caveat(plane: Plane, followed: list[Track], point: np.ndarray) -> str:
-    """How far to trust the ground under a projected path."""
-    if plane.is_whole_space or not followed:
+def projection_note(plane: Plane, trajectories: list[Trajectory], point: np.ndarray) -> str:
+    """How far to trust the contours under a projected path."""
+    if plane.is_whole_space or not trajectories:
         return "" if plane.is_whole_space else "A slice through the parameters."
-    offsets = _offsets(followed, point)
+    offsets = _offsets(trajectories, point)
     outside = offsets + point - plane.lift(plane.project(offsets + point))
     share = np.sum(outside**2) / (np.sum(offsets**2) or 1)
     return f"Paths are projected: {share:.1%} of their squared spread is outside this slice."
 
 
-def frame(problem: "Problem", plane: Plane, followed: list[Track], window: Any) -> np.ndarray:
+def window_limits(problem: "Problem", plane: Plane, trajectories: list[Trajectory], window: Any) -> np.ndarray:
     """The window, of shape (directions, 2): the minima and the paths, but of a diverged one only what is near them."""
-    held = [each.points[:1] if each.has_diverged else each.points[each.sane] for each in followed]
-    anchors = plane.project(np.vstack([*held, minima(problem), *([] if followed else [centre(problem, [], None)])]))
-    visited = np.vstack([anchors, *(plane.project(each.points[each.sane]) for each in followed)])
+    held = [each.points[:1] if each.has_diverged else each.points[each.before_blowup] for each in trajectories]
+    anchors = plane.project(np.vstack([*held, minima(problem), *([] if trajectories else [centre(problem, [], None)])]))
+    visited = np.vstack([anchors, *(plane.project(each.points[each.before_blowup]) for each in trajectories)])
     low, high = anchors.min(axis=0), anchors.max(axis=0)
     # Where the anchors have no spread, only the diverged paths can give one.
     reach = np.where(high - low > 1e-3 * np.ptp(visited, axis=0), 1.5 * (high - low), np.inf)
@@ -146,6 +149,9 @@ def frame(problem: "Problem", plane: Plane, followed: list[Track], window: Any) 
 
 def overridden(limits: np.ndarray, names: list[str], window: Any) -> np.ndarray:
     """`window` maps some names to their ranges, or lists a range for each."""
+    from jaxgd.figures.options import Interval
+    from jaxgd.validation import validate
+
     if window is not None and not isinstance(window, Mapping):
         if not isinstance(window, list | tuple | np.ndarray) or len(window) != len(names):
             raise InputError(f"window must give [low, high] for each of {', '.join(names)}, not {window!r:.60}")
@@ -153,7 +159,7 @@ def overridden(limits: np.ndarray, names: list[str], window: Any) -> np.ndarray:
     for name, ends in (window or {}).items():
         if name not in names:
             raise InputError(f"window: {unknown('axis', name, names)}")
-        limits[names.index(name)] = checks.interval(f"window.{name}", ends)
+        limits[names.index(name)] = validate(f"window.{name}", ends, Interval)
     return limits
 
 

@@ -1,18 +1,20 @@
 """Figures by name, each a pair of stages."""
 
-import pkgutil
 from collections.abc import Callable, Iterable
-from functools import cache
-from importlib import import_module
 from inspect import Parameter, Signature, signature
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import kinds
+from jaxgd.figures import output, style
 from jaxgd.figures.scenes import WORDS, Content, File, Scene
+from jaxgd.storage.files import write_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Takes = Literal["runs", "sweep", "comparison"]
 _registered: dict[str, "Kind"] = {}
@@ -49,15 +51,17 @@ class Kind:
                 raise InputError(f"the figure {self.name}: {unknown('option', name, self.options)}")
 
     def scene(self, results: Any, /, **options: Any) -> Scene:
+        from jaxgd.figures.options import FigureOptions
+
         self.check(options)
-        given = {name: str(text) for name in WORDS if (text := options.pop(name, None)) is not None}
+        options = {name: value for name, value in options.items() if value is not None}
+        options |= FigureOptions.read(options)
+        given = {name: str(options.pop(name)) for name in WORDS if name in options}
         content = self.compose(results, **options)
         words = {name: content.pop(name) for name in WORDS if name in content}
         return Scene(self.name, content, words | given)
 
     def __call__(self, results: Any, /, *, ax: "Axes | None" = None, file: File | None = None, **options: Any) -> Any:
-        from jaxgd.figures.output import draw
-
         return draw(self.scene(results, **options), ax, file)
 
     def __repr__(self) -> str:
@@ -74,11 +78,8 @@ def figure(paint: Callable[..., Any], takes: Takes = "runs", **traits: Any) -> C
     return register
 
 
-@cache
 def available() -> dict[str, Kind]:
     """Every figure by its name."""
-    for module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
-        import_module(module.name)
     return _registered
 
 
@@ -91,3 +92,49 @@ def find(name: str) -> Kind:
 def scene(name: str, results: Any, /, **options: Any) -> Scene:
     """The first stage of the figure that has this name."""
     return find(name).scene(results, **options)
+
+
+def draw(scene: Scene, ax: "Axes | None" = None, file: File | None = None) -> Any:
+    """The second stage of a figure.
+
+    Args:
+        scene: What to draw.
+        ax: The axes to draw on; by default those of a new figure.
+        file: Where to save the figure, which then leaves pyplot alone.
+
+    Returns:
+        The axes, or for an animation with no file a matplotlib `FuncAnimation`.
+    """
+    if file is None:
+        figure, ax, frames = _paint(scene, ax, is_shown=True)
+        return output.animation(figure, frames) if frames else ax
+    format = output.file_format(Path(file).suffix, find(scene.kind).is_animation)
+    figure, ax, frames = _paint(scene, ax, is_shown=False)
+    image = output.encoded(figure, frames, format, None)
+    try:
+        write_file(Path(file), image)
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}; choose another place") from None
+    return ax
+
+
+def render(scene: Scene, format: str | None = None, *, dpi: float | None = None) -> bytes:
+    """A scene as the bytes of a file: by default a PNG, or for an animation a GIF."""
+    is_animation = find(scene.kind).is_animation
+    format = output.file_format(format or ("gif" if is_animation else "png"), is_animation)
+    figure, _, frames = _paint(scene, None, is_shown=False)
+    return output.encoded(figure, frames, format, dpi)
+
+
+def _paint(scene: Scene, given: "Axes | None", is_shown: bool) -> tuple["Figure", "Axes", output.Frames]:
+    kind = find(scene.kind)
+    ax = output.new_figure(is_shown).add_subplot(projection=kind.projection) if given is None else given
+    if kind.projection not in (None, ax.name):
+        raise InputError(f"the figure {kind.name} needs axes made with projection={kind.projection!r}")
+    style.label_axes(ax, **scene.words)
+    with np.errstate(all="ignore"):
+        frames = kind.paint(ax, **scene.content)
+    figure = cast("Figure", ax.get_figure(root=True))
+    if given is None and not is_shown:
+        output.fix_layout(figure)
+    return figure, ax, frames if kind.is_animation else []

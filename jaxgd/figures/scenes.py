@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 from zipfile import BadZipFile
 
@@ -13,8 +15,14 @@ from jaxgd.storage.files import atomic
 
 File = str | os.PathLike[str]
 Content = dict[str, Any]
+Limits = tuple[float, float]  # low and high
 WORDS = ("title", "note", "xlabel", "ylabel")
-_FORMAT = 1
+_FORMAT = 2
+_KEYS_OF_FORMAT_1 = {"ground": "losses", "rulers": "scales", "pen": "style"}  # and their names now
+
+
+class UnsuitableError(InputError):
+    """The figure cannot show results like these, though nothing that was asked for is wrong in itself."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,12 +58,15 @@ def load_scene(file: File | IO[bytes]) -> Scene:
     """The scene that `save_scene` wrote. Nothing in the file is run."""
     try:
         with np.load(file, allow_pickle=False) as archive:
-            outline = json.loads(
-                archive["outline"].tobytes(),
-                object_hook=lambda part: archive[part["array"]] if part.keys() == {"array"} else part,
-            )
-        if outline.pop("format") != _FORMAT:
-            raise ValueError("another version of jaxgd wrote it")
+            outline = json.loads(archive["outline"].tobytes(), object_hook=partial(_restored, archive))
+        if outline.pop("format") > _FORMAT:
+            raise ValueError("a newer jaxgd wrote it")
         return Scene(**outline)
     except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
         raise InputError(f"{file} is not a stored figure ({error}); run the experiment again") from None
+
+
+def _restored(archive: Mapping[str, np.ndarray], part: Content) -> Content | np.ndarray:
+    if part.keys() == {"array"}:
+        return archive[part["array"]]
+    return {_KEYS_OF_FORMAT_1.get(key, key): value for key, value in part.items()}

@@ -1,17 +1,19 @@
 """Scales that choose themselves, for colours and for axes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgd.figures import options as checks
 from jaxgd.figures import style
-from jaxgd.figures.scenes import Content
+from jaxgd.figures.scenes import Content, Limits
+
+if TYPE_CHECKING:
+    from matplotlib.colors import Colormap
 
 
 def wants_log(values: np.ndarray, scale: str | None, ratio: float = 30) -> bool:
     if scale is not None:
-        return checks.choice("scale", scale, checks.SCALES) == "log"
+        return scale == "log"
     positive = values[np.isfinite(values) & (values > 0)]
     return bool(positive.size and not np.any(values < 0) and positive.max() / ratio > positive.min())
 
@@ -39,13 +41,12 @@ def above(values: np.ndarray, floor: float, label: str) -> tuple[np.ndarray, str
 
 
 def shade(
-    values: np.ndarray, label: str, is_log: bool, trim: tuple[float, float] = (0, 1), limits: Any = None
+    values: np.ndarray, label: str, is_log: bool, trim: tuple[float, float] = (0, 1), limits: Limits | None = None
 ) -> Content:
     """Values as colours will show them. The colours span `limits`, or the quantiles `trim`."""
     with np.errstate(all="ignore"):
         shown = np.log10(np.maximum(values, 1e-250)) if is_log else np.asarray(values, float)
     if limits is not None:
-        limits = checks.interval("limits", limits)
         ends = np.log10(np.maximum(limits, 1e-250)) if is_log else np.array(limits)
     else:
         finite = shown[np.isfinite(shown)]
@@ -54,9 +55,9 @@ def shade(
     return {"values": np.clip(shown, *ends), "limits": ends.tolist(), "label": label, "is_log": is_log}
 
 
-def colours(shades: Any, values: np.ndarray, limits: list[float], **_: Any) -> np.ndarray:
+def colours(cmap: "Colormap", values: np.ndarray, limits: list[float], **_: Any) -> np.ndarray:
     """The bytes of each value's colour; a NaN is transparent."""
-    return shades((values - limits[0]) / (limits[1] - limits[0]), bytes=True)
+    return cmap((values - limits[0]) / (limits[1] - limits[0]), bytes=True)
 
 
 def outline(across: np.ndarray, up: np.ndarray, field: np.ndarray) -> np.ndarray:

@@ -1,18 +1,24 @@
 """A sweep's table as figures take it: cut down to a few axes, each with a way to be drawn."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.figures import shading, style
-from jaxgd.figures.scenes import Content
+from jaxgd.figures.scenes import Content, UnsuitableError
 
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+
+Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 _MOST_TICKS = 9
 
 
-def selected(table: Any, select: Any) -> Any:
+def selected(table: "xr.Dataset", select: Mapping[str, object] | None) -> "xr.Dataset":
     """The table at the values in `select`, or at the nearest numbers."""
     if not hasattr(table, "data_vars") or "status" not in table:
         raise InputError(f"this figure takes the table that `sweep` returns, not {type(table).__name__}")
@@ -20,7 +26,7 @@ def selected(table: Any, select: Any) -> Any:
         raise InputError(f"select must map axes to values, as in {{'seed': 0}}, not {select!r:.40}")
     for name, value in (select or {}).items():
         if name not in table["status"].dims:
-            raise InputError(f"select: {unknown('axis', name, table['status'].dims)}")
+            raise InputError(f"select: {unknown('axis', name, map(str, table['status'].dims))}")
         labels = table[name].values
         if labels.dtype.kind in "fiu" and isinstance(value, int | float | np.number):
             table = table.isel({name: int(np.argmin(np.abs(labels - value)))})
@@ -31,17 +37,17 @@ def selected(table: Any, select: Any) -> Any:
     return table
 
 
-def cut_at(array: Any) -> str:
+def selection_note(array: "xr.DataArray") -> str:
     """A note of the settings that a selection has fixed."""
     fixed = [f"{name} = {text_of(value.item())}" for name, value in array.coords.items() if value.size == 1]
     return f"At {', '.join(fixed)}. " if fixed else ""
 
 
-def text_of(value: Any) -> str:
+def text_of(value: object) -> str:
     return style.number(value) if isinstance(value, float) else str(value)
 
 
-def column(table: Any, name: str) -> Any:
+def column(table: "xr.Dataset", name: str) -> "xr.DataArray":
     """One number for each run: a result, or a coordinate such as `params.w[1]`."""
     dims, (leaf, _, index) = table["status"].dims, str(name).rpartition("[")
     if name not in table and leaf in table:
@@ -50,17 +56,17 @@ def column(table: Any, name: str) -> Any:
             return table[leaf].isel(dict(places))
         except (ValueError, IndexError):
             raise InputError(f"{name} is not one number of {leaf}, of shape {table[leaf].shape[len(dims) :]}") from None
-    valid = [key for key, each in table.data_vars.items() if each.ndim == len(dims) and each.dtype.kind in "fiu"]
+    valid = [str(key) for key, each in table.data_vars.items() if each.ndim == len(dims) and each.dtype.kind in "fiu"]
     if name not in valid:
         raise unknown("value", name, valid)
     return table[name]
 
 
-def map_axes(array: Any, x: str | None, y: str | None) -> list[str]:
+def map_axes(array: "xr.DataArray", x: str | None, y: str | None) -> list[str]:
     """The names of the horizontal axis and, if there is one, the vertical."""
     dims = [str(name) for name in array.dims]
     if "point" in dims:
-        raise InputError("a map needs a full grid, not listed or sampled points; use the figure `final_loss`")
+        raise UnsuitableError("a map needs a full grid, not listed or sampled points; use the figure `final_loss`")
     for name in (x, y):
         if name is not None and name not in dims:
             raise unknown("axis", name, dims)
@@ -73,20 +79,20 @@ def map_axes(array: Any, x: str | None, y: str | None) -> list[str]:
     return names
 
 
-def ordered(table: Any, names: list[str]) -> Any:
+def ordered(table: Labelled, names: list[str]) -> Labelled:
     numeric = [name for name in names if table[name].dtype.kind in "fiu" and np.any(np.diff(table[name].values) < 0)]
     return table.sortby(numeric) if numeric else table
 
 
-def cells(array: Any, names: list[str]) -> np.ndarray:
-    """Values as a picture holds them: (up, across)."""
+def cells(array: "xr.DataArray", names: list[str]) -> np.ndarray:
+    """Values as an image holds them: (up, across)."""
     return array.transpose(..., *names[::-1]).values.reshape(-1, array.sizes[names[0]])
 
 
-def ruler(labels: np.ndarray) -> Content:
+def axis_scale(labels: np.ndarray) -> Content:
     """Where equal cells lie along an axis: on a linear or log scale if the values are even on one, else labelled."""
     if labels.dtype.kind in "fiu" and len(labels) > _MOST_TICKS:
-        for is_log in (False, True)[: 1 + bool(labels[0] > 0)]:
+        for is_log in (False, True) if labels[0] > 0 else (False,):
             even = np.log(labels) if is_log else labels.astype(float)
             if (step := even[1] - even[0]) and np.allclose(np.diff(even), step, rtol=1e-3, atol=0):
                 ends = even[[0, -1]] + np.array([-step, step]) / 2
@@ -97,23 +103,23 @@ def ruler(labels: np.ndarray) -> Content:
     return listed | {"marks": marks, "texts": texts}
 
 
-def sheet(table: Any, names: list[str]) -> Content:
-    rulers = [ruler(table[name].values) for name in names]
-    return {"rulers": rulers, "xlabel": names[0], "ylabel": "".join(names[1:])}
+def map_frame(table: Labelled, names: list[str]) -> Content:
+    scales = [axis_scale(table[name].values) for name in names]
+    return {"scales": scales, "xlabel": names[0], "ylabel": "".join(names[1:])}
 
 
-def paint_cells(ax: Any, picture: np.ndarray, rulers: list[Content]) -> None:
+def paint_cells(ax: "Axes", image: np.ndarray, scales: list[Content]) -> None:
     """An image, not a mesh: a million cells draw as fast as a hundred."""
-    place = {"extent": (0, 1, 0, 1), "transform": ax.transAxes, "origin": "lower", "aspect": "auto"}
-    ax.imshow(picture, interpolation="nearest", **place).set_in_layout(False)
-    for which, each in zip("xy", rulers, strict=False):
+    place: dict[str, Any] = {"extent": (0, 1, 0, 1), "transform": ax.transAxes, "origin": "lower", "aspect": "auto"}
+    ax.imshow(image, interpolation="nearest", **place).set_in_layout(False)
+    for which, each in zip("xy", scales, strict=False):
         style.scale(ax, which, each["ends"][0], each["ends"][1], each["is_log"])
         if "marks" in each:
             style.ticks(getattr(ax, f"{which}axis"), each["marks"], each["texts"])
-    if len(rulers) == 1:
+    if len(scales) == 1:
         ax.set(yticks=[], ylim=(-1, 1))
 
 
-def paint_layer(picture: np.ndarray, shades: Any, shaded: Content) -> None:
+def paint_layer(image: np.ndarray, cmap: "Colormap", shaded: Content) -> None:
     shown = np.isfinite(shaded["values"])
-    picture[shown] = shading.colours(shades, shaded["values"][shown], shaded["limits"])
+    image[shown] = shading.colours(cmap, shaded["values"][shown], shaded["limits"])

@@ -1,4 +1,4 @@
-"""Runs as figures take them: labelled, flat, and thinned."""
+"""Runs as figures take them: labelled and thinned, with each point of the path as one vector."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import options as checks
+from jaxgd.figures.scenes import UnsuitableError
 
 if TYPE_CHECKING:
     from jaxgd.api.descend import Run
@@ -18,7 +18,7 @@ _FIRST_FRAMES = 10
 _BLOWN_UP = 1e3
 
 
-class Track(NamedTuple):
+class Trajectory(NamedTuple):
     label: str
     run: "Run"
     rows: np.ndarray  # of the run's path
@@ -41,8 +41,8 @@ class Track(NamedTuple):
         return f"{self.label}: {self.run.status}"
 
     @property
-    def sane(self) -> np.ndarray:
-        """Which rows should shape a picture: those before any blow-up."""
+    def before_blowup(self) -> np.ndarray:
+        """Which rows should shape an image: those before any blow-up."""
         limit = _BLOWN_UP * abs(self.losses[0]) if self.has_diverged else np.inf
         rows = np.logical_and.accumulate(np.isfinite(self.points).all(axis=1) & (np.abs(self.losses) <= limit))
         return rows | (self.rows == 0)
@@ -62,9 +62,9 @@ def thinned_rows(count: int, later: int = _LATER_ROWS) -> np.ndarray:
     return np.unique(np.concatenate([np.arange(_EARLY_ROWS), spread - 1, spread]))
 
 
-def track(label: str, run: "Run", rows: np.ndarray | None = None) -> Track:
+def trajectory_of(label: str, run: "Run", rows: np.ndarray | None = None) -> Trajectory:
     rows = thinned_rows(len(run.path_steps)) if rows is None else rows
-    return Track(label, run, rows, flat_rows(run, run.path, rows))
+    return Trajectory(label, run, rows, flat_rows(run, run.path, rows))
 
 
 def flat_rows(run: "Run", tree: Any, rows: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ def flat_rows(run: "Run", tree: Any, rows: np.ndarray) -> np.ndarray:
     return run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], tree)).astype(float)
 
 
-def tracks(results: Any) -> list[Track]:
+def trajectories_of(results: Any) -> list[Trajectory]:
     """From one run, a list of them, a mapping of labels to them, or a comparison."""
     from jaxgd.api.descend import Run
 
@@ -88,37 +88,39 @@ def tracks(results: Any) -> list[Track]:
     labels = [str(key) for key in results] if isinstance(results, Mapping) else [run.label for run in runs]
     repeats = Counter(labels)
     return [
-        track(f"{label} ({place + 1})" if repeats[label] > 1 else label, run)
+        trajectory_of(f"{label} ({place + 1})" if repeats[label] > 1 else label, run)
         for place, (label, run) in enumerate(zip(labels, runs, strict=True))
     ]
 
 
-def shared_problem(followed: list[Track]) -> "Problem":
-    """The first run's problem, which every other must share for one picture to be true of all."""
+def shared_problem(trajectories: list[Trajectory]) -> "Problem":
+    """The first run's problem, which every other must share for one image to be true of all."""
     import jax
 
     from jaxgd.analysis.spectrum import landscape_of
 
-    first = followed[0].run.problem
-    for other in followed[1:]:
+    first = trajectories[0].run.problem
+    for other in trajectories[1:]:
         problem = other.run.problem
         pairs = zip(jax.tree.leaves(first.data), jax.tree.leaves(problem.data), strict=False)
         if problem is not first and not (
             (problem.layout, problem.numbers) == (first.layout, first.numbers)
-            and landscape_of(other.run).digest == landscape_of(followed[0].run).digest
+            and landscape_of(other.run).digest == landscape_of(trajectories[0].run).digest
             and all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
         ):
-            raise InputError(f"{followed[0].label} and {other.label} ran on different problems; draw them apart")
+            raise UnsuitableError(
+                f"{trajectories[0].label} and {other.label} ran on different problems; draw them apart"
+            )
     return first
 
 
-def lowest(followed: list[Track]) -> Track:
-    return min(followed, key=lambda each: np.inf if each.has_diverged else each.run.loss)
+def lowest(trajectories: list[Trajectory]) -> Trajectory:
+    return min(trajectories, key=lambda each: np.inf if each.has_diverged else each.run.loss)
 
 
-def paced(followed: list[Track], frames: int) -> np.ndarray:
+def frame_steps(trajectories: list[Trajectory], frames: int) -> np.ndarray:
     """The step in each frame of an animation: the first ten one by one, then a fixed ratio apart."""
-    last, frames = max(each.run.steps for each in followed), checks.count("frames", frames)
+    last = max(each.run.steps for each in trajectories)
     if last < frames:
         return np.arange(last + 1)
     later = np.geomspace(_FIRST_FRAMES, last, frames - _FIRST_FRAMES).round().astype(int)

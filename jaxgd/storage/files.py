@@ -26,7 +26,13 @@ def atomic(path: PathLike) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def require_disk(needed: float, path: Path, what: str, mend: str) -> None:
+def require_disk(needed: float, path: Path, what: str, fix: str) -> None:
     folder = next(folder for folder in path.absolute().parents if folder.exists())
     if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(f"{what} needs {needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB is free; {mend}")
+        raise InputError(f"{what} needs {needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB is free; {fix}")
+
+
+def write_file(path: Path, content: bytes) -> Path:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+    return path

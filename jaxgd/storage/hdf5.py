@@ -1,4 +1,8 @@
-"""Keeps a full disk and Ctrl-C away from HDF5, which can crash the process after a write has failed."""
+"""Writes an HDF5 file so that a full disk or Ctrl-C is an ordinary exception.
+
+HDF5 crashes the process once one of its writes has failed, with its own file driver as well as through a Python file.
+So it must never see a failure.
+"""
 
 import io
 from collections.abc import Callable
@@ -7,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 
-class Shield(io.FileIO):
+class DeferredErrorFile(io.FileIO):
     """A file whose writes seem to succeed. The writer calls `check` where it is safe to stop."""
 
     failure: BaseException | None = None
@@ -33,14 +37,14 @@ class Shield(io.FileIO):
             raise self.failure
 
 
-def shielded(path: Path, fill: Callable[[Shield], None]) -> None:
-    """Fill a new file on another thread, since signals interrupt only the main one."""
-    with Shield(path, "w+") as shield, ThreadPoolExecutor(1) as pool:
+def write_deferring_errors(path: Path, fill: Callable[[DeferredErrorFile], None]) -> None:
+    """Fill a new file on another thread, since Ctrl-C interrupts only the main one."""
+    with DeferredErrorFile(path, "w+") as file, ThreadPoolExecutor(1) as pool:
         # The pool waits only for a thread that it has finished starting, and the file must outlive the writer.
         pool.submit(int).result()
         try:
-            pool.submit(fill, shield).result()
+            pool.submit(fill, file).result()
         except KeyboardInterrupt as interrupt:
-            shield.failure = interrupt
+            file.failure = interrupt
         finally:
-            shield.check()
+            file.check()

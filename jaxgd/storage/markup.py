@@ -1,15 +1,13 @@
 """Tables as plain text, and as HTML in which their text stays text. Numbers stand to the right."""
 
-import textwrap
 from collections.abc import Sequence
 from html import escape
-from itertools import zip_longest
-from typing import Any
+from typing import Literal
 
 _NARROWEST = 24  # of a column that is wrapped
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """
     >>> cell(100000), cell(1 / 3), cell(None)
     ('100,000', '0.3333333', '')
@@ -19,12 +17,12 @@ def cell(value: Any) -> str:
     return "" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
-def _sides(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+def _sides(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> list[Literal["left", "right"]]:
     numbers = int | float | None
     return ["right" if all(isinstance(row[n], numbers) for row in rows) else "left" for n in range(len(columns))]
 
 
-def text_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None = None) -> str:
+def text_table(columns: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> str:
     """To keep within `width`, the widest column of text is wrapped.
 
     >>> print(text_table(["run", "loss"], [["gd", 0.5], ["adagrad", 1200]]))
@@ -33,28 +31,28 @@ def text_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], width: int
     gd         0.5
     adagrad  1,200
     """
-    from rich.cells import cell_len  # a Chinese character takes two places
+    from rich import box, console, table, text
 
-    sides, lines = _sides(columns, rows), [[cell(value) for value in row] for row in (columns, *rows)]
-    sizes = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    if width and "left" in sides and (excess := sum(sizes) + 2 * len(sizes) - 2 - width) > 0:
-        widest = max(range(len(sizes)), key=lambda n: sizes[n] * (sides[n] == "left"))
-        sizes[widest] = room = min(sizes[widest], max(_NARROWEST, sizes[widest] - excess))
-        rest = ([textwrap.wrap(x, room) if n == widest else [x] for n, x in enumerate(line)] for line in lines[1:])
-        lines[1:] = [list(line) for stacked in rest for line in zip_longest(*stacked, fillvalue="")]
+    lines = [[text.Text(cell(value)) for value in row] for row in (columns, *rows)]  # as Text, "[b]" is no markup
+    rule = box.Box("    \n    \n -- \n" + "    \n" * 5)
+    grid = table.Table(box=rule, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False)
+    sides, sizes = _sides(columns, rows), [max(each.cell_len for each in column) for column in zip(*lines, strict=True)]
+    if width and "left" in sides and (excess := sum(sizes) + 2 * (len(sizes) - 1) - width) > 0:
+        widest = max((n for n, side in enumerate(sides) if side == "left"), key=lambda n: sizes[n])
+        sizes[widest] = min(sizes[widest], max(_NARROWEST, sizes[widest] - excess))
+    for heading, side, size in zip(lines[0], sides, sizes, strict=True):
+        grid.add_column(heading, justify=side, width=size, overflow="fold")
+    for line in lines[1:]:
+        grid.add_row(*line)
+    # On a console this wide, rich never cuts a number short.
+    rendered = console.Console(width=sum(sizes) + 2 * len(sizes)).render_lines(grid, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in rendered)
 
-    def padded(text: str, side: str, size: int) -> str:
-        gap = " " * (size - cell_len(text))
-        return gap + text if side == "right" else text + gap
 
-    top, *others = ("  ".join(map(padded, line, sides, sizes)) for line in lines)
-    return "\n".join(map(str.rstrip, [top, "-" * cell_len(top), *others]))
-
-
-def html_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     sides = _sides(columns, rows)
 
-    def line(tag: str, values: Sequence[Any]) -> str:
+    def line(tag: str, values: Sequence[object]) -> str:
         pairs = zip(sides, values, strict=True)
         return (
             "<tr>"

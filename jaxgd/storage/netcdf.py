@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.storage.files import PathLike, atomic
-from jaxgd.storage.hdf5 import Shield, shielded
+from jaxgd.storage.hdf5 import DeferredErrorFile, write_deferring_errors
 
 if TYPE_CHECKING:
+    import h5netcdf
     import xarray as xr
 
 FORMAT_VERSION = 1
@@ -54,18 +55,18 @@ def write_streams(
     # netCDF lists these with spaces between them.
     labels = {name: _escaped(name, r"|\s") for name in coordinates}
 
-    def fill(shield: Shield) -> None:
-        with h5netcdf.File(shield, "w") as file:
+    def fill(target: DeferredErrorFile) -> None:
+        with h5netcdf.File(target, "w") as file:
             file.attrs.update({**attrs, _VERSION: FORMAT_VERSION})
             if labels:
                 file.attrs["coordinates"] = " ".join(labels.values())
             file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
             for name, stream in variables.items():
-                stored = _store(file, labels.get(name, _escaped(name)), stream, shield.check)
+                stored = _store(file, labels.get(name, _escaped(name)), stream, target.check)
                 stored.attrs.update((attrs_of or {}).get(name, {}))
 
     with atomic(path) as temporary:
-        shielded(temporary, fill)
+        write_deferring_errors(temporary, fill)
 
 
 def attributes(path: PathLike) -> dict[str, Any]:
@@ -127,7 +128,7 @@ def stream_of(axes: Sequence[Any], array: Any) -> Stream:
     return Stream(dims, codes.dtype, codes.__getitem__, list(words))
 
 
-def _store(file: Any, name: str, stream: Stream, check: Callable[[], None]) -> Any:
+def _store(file: "h5netcdf.File", name: str, stream: Stream, check: Callable[[], None]) -> "h5netcdf.Variable":
     dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
     dtype: Any = np.int8 if stream.dtype == bool else stream.dtype
     attrs = {"dtype": "bool"} if stream.dtype == bool else {}  # xarray's convention

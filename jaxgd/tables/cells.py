@@ -29,7 +29,7 @@ _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 
 
-def is_number(cell: str) -> bool:
+def looks_numeric(cell: str) -> bool:
     return bool(_ANY_NUMBER.match(cell))
 
 
@@ -63,15 +63,15 @@ class Cells:
 
     def __init__(self, text: pa.ChunkedArray | pa.Array) -> None:
         self.text = pc.utf8_trim(text, " \t\r\n\0\u00a0\u3000\u200b\ufeff")
-        self.plain = self.text if pc.all(pc.string_is_ascii(text)).as_py() else self._plain()
-        self.fits = {mark: _matches(self.plain, pattern) for mark, pattern in _NUMBER.items()}
+        self.normalised = self.text if pc.all(pc.string_is_ascii(text)).as_py() else self._normalised()
+        self.fits = {mark: _matches(self.normalised, pattern) for mark, pattern in _NUMBER.items()}
         self.absent = _among(self.text, NO_NUMBER)
         numbers = self.fits["."] | self.fits[","]
-        self.numeric = numbers.any() and 2 * (numbers | _matches(self.plain, _DEBIT)).sum() >= (~self.absent).sum()
+        self.numeric = numbers.any() and 2 * (numbers | _matches(self.normalised, _DEBIT)).sum() >= (~self.absent).sum()
         if not self.numeric:
             self.absent = _among(self.text, MISSING)
 
-    def _plain(self) -> pa.Array:
+    def _normalised(self) -> pa.Array:
         return pc.replace_substring(pc.utf8_normalize(self.text, "NFKC"), "−", "-")
 
     def example(self, mask: np.ndarray) -> str | None:
@@ -82,12 +82,12 @@ class Cells:
         if not self.numeric:
             return self._labels(None)
         fits = self.fits[decimal].copy()
-        if (signed := fits & _matches(self.plain, _UNIT)).any():  # a sign must be the same all the way down
-            unit = re.findall(_UNIT, self.plain[int(signed.argmax())].as_py())[0]
-            fits &= _matches(self.plain, re.escape(unit)) | (~signed & (unit != "%"))
+        if (signed := fits & _matches(self.normalised, _UNIT)).any():  # a sign must be the same all the way down
+            unit = re.findall(_UNIT, self.normalised[int(signed.argmax())].as_py())[0]
+            fits &= _matches(self.normalised, re.escape(unit)) | (~signed & (unit != "%"))
         if (strays := ~fits & ~self.absent).any():
             return self._labels(int(strays.argmax()))
-        digits = pc.replace_substring_regex(where(self.plain, fits), rf"[^-+\w{decimal}]", "")
+        digits = pc.replace_substring_regex(where(self.normalised, fits), rf"[^-+\w{decimal}]", "")
         values = np.full(len(fits), np.nan)
         values[fits] = floats(pc.replace_substring(digits, decimal, "."))
         return Column(values)
@@ -110,11 +110,11 @@ def decimal_mark(columns: Iterable[tuple[str, Cells]], usual: str | None) -> str
             if cell := cells.example(cells.fits[mark] & ~cells.fits[other]):
                 proofs.setdefault(mark, f"{cell!r} in column {name!r}")
         if cells.numeric and not proofs and not doubt:
-            doubtful = _matches(cells.plain, "," if usual else "[.,]") & cells.fits["."]
+            doubtful = _matches(cells.normalised, "," if usual else "[.,]") & cells.fits["."]
             doubt = (cell := cells.example(doubtful)) and f"{cell!r} in column {name!r}"
-    mend = 'set decimal to "." or ","'
+    fix = 'set decimal to "." or ","'
     if len(proofs) == 2:
-        raise InputError(f"{proofs['.']} has a decimal point but {proofs[',']} a comma; correct one, or {mend}")
+        raise InputError(f"{proofs['.']} has a decimal point but {proofs[',']} a comma; correct one, or {fix}")
     if doubt and not proofs:
-        raise InputError(f"{doubt} may have a decimal mark or a thousands mark; {mend}")
+        raise InputError(f"{doubt} may have a decimal mark or a thousands mark; {fix}")
     return next(iter(proofs), None)

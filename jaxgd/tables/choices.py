@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jaxgd.errors import unknown
-from jaxgd.tables.cells import is_number
+from jaxgd.tables.cells import looks_numeric
 from jaxgd.tables.table import Column, Table, fold, listed
 
 MODELS = ("least_squares", "logistic", "softmax")
@@ -13,7 +13,7 @@ MAX_LEVELS = 1000
 
 _FEW_LEVELS = 100
 MANY, _DATES, _TEXT = f"over {_FEW_LEVELS} labels", "dates or times", "free text"
-MENDS = {
+FIXES = {
     MANY: "to use such a column, list it in categories",
     _TEXT: "to use such a column, list it in categories",
     _DATES: "to use them, give them as numbers, such as days since the first",
@@ -72,7 +72,7 @@ def useful_columns(table: Table, names: list[str], notes: list[str]) -> list[str
         elif name not in table.categories and is_constant(table.columns[name]):
             unfit.setdefault("constant", []).append(name)
     for why, out in unfit.items():
-        notes.append(f"Left out {listed(out)} ({why}); {MENDS.get(why, 'set features to choose')}.")
+        notes.append(f"Left out {listed(out)} ({why}); {FIXES.get(why, 'set features to choose')}.")
     left_out = {name for out in unfit.values() for name in out}
     return [name for name in names if name not in left_out]
 
@@ -113,7 +113,7 @@ def choose_model(table: Table, name: str, target: Column, model: str | None) -> 
     return model or ("logistic" if two else "softmax" if is_text or name in table.categories else MODELS[0])
 
 
-def stray_mend(cell: str) -> str:
-    if is_number(cell):
+def stray_message(cell: str) -> str:
+    if looks_numeric(cell):
         return f"{cell!r} is not written like the other numbers; correct it, or set decimal"
     return f"{cell!r} is not a number; correct it, write NA if it is missing, or list a column of labels in categories"

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from jaxgd.errors import InputError
 from jaxgd.tables.cells import MISSING, Cells, decimal_mark, floats, where
-from jaxgd.tables.layout import Layout, find_layout, single_spaced, uneven
+from jaxgd.tables.layout import TextLayout, find_layout, single_spaced, uneven
 from jaxgd.tables.table import Column, Table, check_size, counted, unique_names
 
 HEAD_BYTES = 2**20
@@ -43,7 +43,9 @@ def _open(content: Path | bytes) -> pa.NativeFile:
     return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(os.fsencode(content))
 
 
-def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: str = ".") -> tuple[pa.Table, np.ndarray]:
+def _parse(
+    content: Path | bytes, layout: TextLayout, numeric: set[str], decimal: str = "."
+) -> tuple[pa.Table, np.ndarray]:
     """The cells, as text but for the `numeric` columns, and the number of each row."""
     names = unique_names(layout.names)
     odd: list[pyarrow.csv.InvalidRow] = []
@@ -79,26 +81,26 @@ def _parse(content: Path | bytes, layout: Layout, numeric: set[str], decimal: st
 
 
 def _parse_numbers(
-    content: Path | bytes, layout: Layout, decimal: str | None, usual: str | None
+    content: Path | bytes, layout: TextLayout, decimal: str | None, usual: str | None
 ) -> tuple[pa.Table, np.ndarray, str]:
     """The fast way: trust the first rows to show the decimal mark and which columns are plain numbers."""
     head = _parse(_head(content), layout, set())[0].slice(0, _TRUSTED_ROWS)
     sample = {name: set(cells).difference(MISSING) for name, cells in head.to_pydict().items()}
 
-    def plain(mark: str) -> set[str]:
+    def numeric_columns(mark: str) -> set[str]:
         number = re.compile(rf" *[-+]?[{mark}\d]*\d([eE][-+]?\d+)? *")
         return {name for name, cells in sample.items() if cells and all(map(number.fullmatch, cells))}
 
-    if decimal is None and not (usual and len(plain(usual)) == len(sample)):
+    if decimal is None and not (usual and len(numeric_columns(usual)) == len(sample)):
         decimal = decimal_mark(((name, Cells(head[name])) for name in sample), usual)
     has_commas = layout.delimiter != "," and any("," in cell for cells in sample.values() for cell in cells)
     decimal = decimal or (None if has_commas else usual)
-    if decimal is None or not (numeric := plain(decimal)):
+    if decimal is None or not (numeric := numeric_columns(decimal)):
         raise InputError("the first rows do not show plain numbers")
     return *_parse(content, layout, numeric, decimal), decimal
 
 
-def _check_quotes(content: Path | bytes, layout: Layout) -> None:
+def _check_quotes(content: Path | bytes, layout: TextLayout) -> None:
     """Arrow lets a quote that never closes swallow the rows below it; the csv module does not."""
     with io.TextIOWrapper(_open(content), "utf-8", newline="") as lines:
         reader = csv.reader(lines, delimiter=layout.delimiter, strict=True)

@@ -113,8 +113,8 @@ def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:
         if empty == 1 or (guessed and empty > 0.5):
             raise table.error("the target is mostly empty; set target to the column to predict", column=name)
         if kind := choices.unlike_categories(table, name):
-            mend = "set target to the column to predict, or list this one in categories"
-            raise table.error(f"the target holds {kind}, not numbers or a few classes; {mend}", column=name)
+            fix = "set target to the column to predict, or list this one in categories"
+            raise table.error(f"the target holds {kind}, not numbers or a few classes; {fix}", column=name)
 
 
 def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: str) -> None:
@@ -123,7 +123,7 @@ def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: st
             raise table.error("the target cannot also be a feature; set target to another column", column=name)
         kind = choices.unlike_categories(table, name)
         if kind and kind != choices.MANY and f"C(_c{table.names.index(name)}_" not in terms:
-            raise table.error(f"it holds {kind}; leave it out or, {choices.MENDS[kind]}", column=name)
+            raise table.error(f"it holds {kind}; leave it out or, {choices.FIXES[kind]}", column=name)
 
 
 def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> Column:
@@ -137,9 +137,12 @@ def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> 
 
 
 def _summary(target: str, guessed_target: bool, model: str, guessed_model: bool, classes: list[str]) -> str:
-    which = f"The target is {target!r}" + (", the last column (set target for another)" * guessed_target)
+    which = f"The target is {target!r}"
+    if guessed_target:
+        which += ", the last column (set target for another)"
+    hint = " (set model for another)" if guessed_model else ""
     holds = "numbers"
     if classes:
         two = f"two values, with {classes[1]!r} as 1 and {classes[0]!r} as 0"
         holds = two if len(classes) == 2 else f"{len(classes)} classes ({listed(classes)})"
-    return f"{which}. It holds {holds}, and the model is {model}{' (set model for another)' * guessed_model}."
+    return f"{which}. It holds {holds}, and the model is {model}{hint}."

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from jaxgd.errors import InputError
-from jaxgd.tables.cells import NO_NUMBER, is_number
-from jaxgd.tables.table import check_size, listed
+from jaxgd.tables.cells import NO_NUMBER, looks_numeric
+from jaxgd.tables.table import check_size, counted, listed
 
 _SAMPLE_ROWS = 300
 _DELIMITERS = "\t;,| "  # of two that fit equally well, the earlier is the less likely to be inside a cell
@@ -18,7 +18,7 @@ _WORD = re.compile(r'(?:"[^"]*"|[^ \t\r\n])+')
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str  # " " stands for any run of spaces and tabs
     names: list[str]  # blank where there is no header
     above: int  # lines above the header, or above the data if there is none
@@ -55,13 +55,13 @@ def _width(rows: list[_Row]) -> int:
 
 
 def _merit(lines: list[str], delimiter: str) -> tuple[float, float]:
-    """How evenly a delimiter splits the rows, and then how many numbers it lays bare."""
+    """How evenly a delimiter splits the rows, and then how many numbers it separates."""
     rows = _split(lines, delimiter)
     if not rows or (width := _width(rows)) == 1:
         return 0, 0
     even = [row for row in rows if len(row.cells) == width]
     cells = [cell for row in even[-20:] for cell in row.cells]
-    numbers = sum(map(is_number, cells)) / len(cells)
+    numbers = sum(map(looks_numeric, cells)) / len(cells)
     if delimiter == " " and (not numbers or any(cell.endswith((",", ";")) for cell in cells[-width:])):
         return 0, 0
     return len(even) / sum(row.first >= even[0].first for row in rows), numbers
@@ -69,7 +69,7 @@ def _merit(lines: list[str], delimiter: str) -> tuple[float, float]:
 
 def _counts_up(cells: list[str]) -> bool:
     """Whether the numbers run 0, 1, 2 or 2019, 2020, as names of columns do."""
-    numbers = [cell for cell in cells if is_number(cell)]
+    numbers = [cell for cell in cells if looks_numeric(cell)]
     if len(numbers) < 2 or not re.fullmatch(r"0|(19|20)\d\d", numbers[0]):
         return False
     run = [str(int(numbers[0]) + i) for i in range(len(numbers))]
@@ -81,11 +81,11 @@ def _first_row(rows: list[_Row], width: int, header: bool | None) -> tuple[_Row,
     even = [row for row in rows if len(row.cells) == width]
     columns = list(zip(*(row.cells for row in even[len(even) // 2 :]), strict=True))
     present = [[cell for cell in column if cell not in NO_NUMBER] for column in columns]
-    numeric = [i for i, cells in enumerate(present) if 2 * sum(map(is_number, cells)) >= max(len(cells), 1)]
+    numeric = [i for i, cells in enumerate(present) if 2 * sum(map(looks_numeric, cells)) >= max(len(cells), 1)]
 
     def kinds(row: _Row) -> set[bool]:
         """What it has where numbers belong: {True} for numbers only, {False} for words only."""
-        return {is_number(row.cells[i]) for i in numeric if row.cells[i] not in NO_NUMBER}
+        return {looks_numeric(row.cells[i]) for i in numeric if row.cells[i] not in NO_NUMBER}
 
     def filled(row: _Row) -> int:
         return sum(map(bool, row.cells))
@@ -116,13 +116,13 @@ def _uneven_names(row: _Row, body: list[list[str]]) -> list[str] | None:
     names = names[:width] if not any(names[width:]) else names
     if len(names) == width - 1 and not any(cells[-1] for cells in body):
         return [*names, ""]
-    row_names = {cells[0] for cells in body if cells[0].isdigit() or not is_number(cells[0])}
+    row_names = {cells[0] for cells in body if cells[0].isdigit() or not looks_numeric(cells[0])}
     if len(names) == width - 1 > 1 and len(row_names) == len(body):
         return ["", *names]
     return names if len(names) == width else None
 
 
-def find_layout(head: str, delimiter: str | None, header: bool | None, decimal: str | None) -> Layout:
+def find_layout(head: str, delimiter: str | None, header: bool | None, decimal: str | None) -> TextLayout:
     lines = list(islice(io.StringIO(head, newline=""), _SAMPLE_ROWS))
     candidates = _DELIMITERS.replace(",", "") if decimal == "," and '"' not in head else _DELIMITERS
     delimiter = delimiter or max(candidates, key=lambda candidate: _merit(lines, candidate))
@@ -131,22 +131,22 @@ def find_layout(head: str, delimiter: str | None, header: bool | None, decimal: 
     check_size("its beginning", len(rows), width := _width(rows))
     first, named = _first_row(rows, width, header)
     above = [row for row in rows if row.first < first.first]
-    if above and header is not False and any(map(is_number, first.cells)) and not (named and header is None):
+    if above and header is not False and any(map(looks_numeric, first.cells)) and not (named and header is None):
         body = [row.cells for row in rows[len(above) :] if len(row.cells) == width]
         names = _uneven_names(above[-1], body) or []
-        if 2 * sum(map(bool, names)) > width and not all(map(is_number, above[-1].cells)):
-            return Layout(delimiter, names, above[-1].first, above[-1].last)
+        if 2 * sum(map(bool, names)) > width and not all(map(looks_numeric, above[-1].cells)):
+            return TextLayout(delimiter, names, above[-1].first, above[-1].last)
     for row in above:
-        if len(row.cells) not in (1, width) and 2 * sum(map(is_number, row.cells)) > len(row.cells):
+        if len(row.cells) not in (1, width) and 2 * sum(map(looks_numeric, row.cells)) > len(row.cells):
             raise uneven(row.first + 1, len(row.cells), width)
     if named:
         names = [first.cells[0].removeprefix("# "), *first.cells[1:]]
-        return Layout(delimiter, names, first.first, first.last)
-    return Layout(delimiter, [""] * width, first.first, first.first)
+        return TextLayout(delimiter, names, first.first, first.last)
+    return TextLayout(delimiter, [""] * width, first.first, first.first)
 
 
 def uneven(row: int, cells: int, width: int) -> InputError:
     return InputError(
-        f"row {row} has {cells} cell{'s' * (cells != 1)} where other rows have {width}; "
+        f"row {row} has {counted(cells, 'cell')} where other rows have {width}; "
         "correct or delete the row, or set delimiter"
     )

@@ -48,9 +48,9 @@ class Model:
         if self.kind == "least_squares":
             return Predictions(in_place(outputs), {}, table.rows, inputs.notes)
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-        shares = dict(zip(self.classes, map(in_place, odds.T / odds.sum(axis=1)), strict=True))
+        probabilities = dict(zip(self.classes, map(in_place, odds.T / odds.sum(axis=1)), strict=True))
         labels = np.array(self.classes, object)[outputs.argmax(axis=1)]
-        return Predictions(in_place(labels, None), shares, table.rows, inputs.notes)
+        return Predictions(in_place(labels, None), probabilities, table.rows, inputs.notes)
 
 
 def as_columns(source: Any) -> Any:

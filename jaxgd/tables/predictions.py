@@ -38,10 +38,10 @@ def load(home: Path) -> tuple[Model, dict[str, Any]]:
         raise InputError(f"{file} is not a saved fit ({error!r}); run `jaxgd fit` again") from None
 
 
-def inert(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     """A cell that no spreadsheet takes for a formula.
 
-    >>> inert("=1+1"), inert("-1"), inert("a=b")
+    >>> escape_formula("=1+1"), escape_formula("-1"), escape_formula("a=b")
     ("'=1+1", '-1', 'a=b')
     """
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
@@ -53,13 +53,15 @@ def cells(values: np.ndarray) -> list[Any]:
 
 
 def _columns(found: Predictions, target: str) -> dict[str, np.ndarray]:
-    shares = {f"probability of {label}": values for label, values in found.probabilities.items()}
-    return {"row": found.rows, f"predicted {target}": found.values, **shares}
+    probabilities = {f"probability of {label}": values for label, values in found.probabilities.items()}
+    return {"row": found.rows, f"predicted {target}": found.values, **probabilities}
 
 
 def as_csv(found: Predictions, target: str) -> str:
     columns, text = _columns(found, target), io.StringIO()
-    safe = (map(cache(inert), values) if values.dtype == object else cells(values) for values in columns.values())
+    safe = (
+        map(cache(escape_formula), values) if values.dtype == object else cells(values) for values in columns.values()
+    )
     # Text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside it.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
@@ -76,8 +78,7 @@ def write(found: Predictions, target: str, file: Path) -> None:
     try:
         if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == content):
             raise InputError(f"{file} exists already; remove it, or choose another file with --out")
-        with storage.atomic(file) as temporary:
-            temporary.write_bytes(content)
+        storage.write_file(file, content)
     except OSError as error:
         raise InputError(f"cannot write {file} ({error.strerror or error}); choose another file with --out") from None
 

@@ -6,12 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.errors import unknown
+from jaxgd.errors import InputError, unknown
 from jaxgd.tables import formulas
-from jaxgd.tables.choices import stray_mend
+from jaxgd.tables.choices import stray_message
 from jaxgd.tables.table import Column, Table, check_size, counted, fold, listed
 
 Recipe = dict[str, Any]
+
+
+class MissingValueError(InputError):
+    def __init__(self, place: str) -> None:
+        super().__init__(f'{place}: the value is missing; fill it in, or set missing to "drop"')
+        self.place = place
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,30 +30,30 @@ class Inputs:
 
 
 def complete_rows(
-    table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str], fate: str
+    table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str], outcome: str
 ) -> Table:
-    """The columns `names`, checked, without the rows where one of them is missing. A note tells their `fate`."""
+    """The columns `names`, checked, without the rows that lack a value. The note on those begins with `outcome`."""
     if missing not in ("drop", "error"):
         raise unknown("value of missing", missing, ["drop", "error"])
     gaps, gappy = np.zeros(len(table), bool), []
     for name in names:
         column = table.columns[name]
         if column.stray is not None and column.labels and name not in labelled:
-            raise table.error(stray_mend(column.labels[int(column.values[column.stray])]), column.stray, name)
+            raise table.error(stray_message(column.labels[int(column.values[column.stray])]), column.stray, name)
         if np.isfinite(column.values).all():
             continue
         if (infinite := np.isinf(column.values)).any():
             raise table.error("the number is infinite; correct it or empty the cell", infinite.argmax(), name)
         absent = np.isnan(column.values)
         if missing == "error":
-            raise table.error('the value is missing; fill it in, or set missing to "drop"', absent.argmax(), name)
+            raise MissingValueError(table.place(absent.argmax(), name))
         gaps |= absent
         gappy.append(name)
     if gaps.all():
         raise table.error(f"every row lacks a value in {listed(gappy)}; fill them in, or use other columns")
     if gappy:
         notes.append(
-            f"{fate} {counted(int(gaps.sum()), 'row')} of {len(table):,}, for missing values in "
+            f"{outcome} {counted(int(gaps.sum()), 'row')} of {len(table):,}, for missing values in "
             f"{listed(gappy)}: {listed(table.rows[gaps][:9].tolist())}."
         )
     kept = ~gaps if gappy else slice(None)

@@ -102,7 +102,7 @@ def _text(path: Path, encoding: str | None) -> tuple[Path | str, list[str]]:
         except LookupError:
             raise unknown("encoding", used, _ENCODINGS) from None
     is_guess = not encoding and used.lower() not in _UNICODE
-    return text, [f"Read the text as {used}; set encoding if names look wrong."] * is_guess
+    return text, [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
 
 
 def _from_memory(name: str, source: Any, decimal: str | None) -> Table:

@@ -23,7 +23,7 @@ def fold(text: str) -> str:
 
 
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:
@@ -106,10 +106,13 @@ class Table:
             keys = [keys] if keys in self.columns else keys.split(",")
         return list(dict.fromkeys(map(self.find, [keys] if isinstance(keys, int) else keys)))
 
-    def error(self, message: str, at: int | np.integer | None = None, column: str | None = None) -> InputError:
-        """An error that says where: the source, the row of index `at`, and the column."""
+    def place(self, at: int | np.integer | None = None, column: str | None = None) -> str:
+        """The source, the row of index `at` and the column, as a message names them."""
         row = "" if at is None else f", row {self.rows[at]}"
-        return InputError(f"{self.source}{row}{'' if column is None else f', column {column!r}'}: {message}")
+        return f"{self.source}{row}" if column is None else f"{self.source}{row}, column {column!r}"
+
+    def error(self, message: str, at: int | np.integer | None = None, column: str | None = None) -> InputError:
+        return InputError(f"{self.place(at, column)}: {message}")
 
 
 def unique_names(typed: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A table of a config as flat settings under dotted names, and how one layer of them lies over another."""
+"""A table of a config with its nested keys joined by dots, and how one such table overrides another."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from jaxgd.errors import InputError
 from jaxgd.execution import space
 from jaxgd.names import under
 
-Settings = dict[str, Any]
+DottedTable = dict[str, Any]
 # A part of these refines the whole, as `init.b` does `init`. A part of any other setting replaces it.
 _LAYERED = ("init", "metrics")
 _DATA_KEY = re.compile(r"(metrics\.\w+\.)?data")
@@ -36,11 +36,11 @@ def head(name: str) -> str:
     return re.split(r"[.\[]", name)[0]
 
 
-def within(prefix: str, settings: Mapping[str, Any]) -> Settings:
+def within(prefix: str, settings: Mapping[str, Any]) -> DottedTable:
     return {rest: value for name, value in settings.items() if (rest := under(prefix, name)) is not None}
 
 
-def flat(table: Mapping[str, Any], folder: Path) -> Settings:
+def dotted_table(table: Mapping[str, Any], folder: Path) -> DottedTable:
     """The table under dotted names, with the files that it names found from `folder`."""
 
     def anchored(value: Any, name: str = "") -> Any:
@@ -74,8 +74,8 @@ def _names_a_file(name: str, value: Any) -> bool:
     return is_data or (usercode.is_reference(value) and name not in _WORDS)
 
 
-def overlaid(below: Settings, above: Settings, firm: Collection[str] = ()) -> Settings:
-    """Both layers, less what `above` replaces. A `firm` part of `init` stands against a whole that is above it.
+def overlaid(below: DottedTable, above: DottedTable, kept: Collection[str] = ()) -> DottedTable:
+    """Both layers, less what `above` replaces. A `kept` part of `init` survives a whole `init` in `above`.
 
     >>> overlaid({"init.b": 1, "rate": {"log": [1, 9], "num": 3}}, {"init": 0, "rate.num": 5})
     {'rate': {'log': [1, 9], 'num': 5}, 'init': 0}
@@ -86,7 +86,7 @@ def overlaid(below: Settings, above: Settings, firm: Collection[str] = ()) -> Se
         for old in [old for old in below if old in merged and old != name]:
             if (part := under(old, name)) and (edited := _edited(merged[old], part, value, is_layered)) is not None:
                 merged[old], is_placed = edited, True
-            elif (part and not is_layered) or (under(name, old) and not (is_layered and old in firm)):
+            elif (part and not is_layered) or (under(name, old) and not (is_layered and old in kept)):
                 del merged[old]
         if not is_placed:
             merged[name] = value

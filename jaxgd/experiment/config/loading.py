@@ -10,8 +10,8 @@ from typing import Any
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError, unknown
 from jaxgd.experiment.config import bundled, dotted
-from jaxgd.experiment.config.dotted import Settings, flat, head, located, overlaid
-from jaxgd.experiment.config.schema import CHOOSING, OPTIONS, READING
+from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, located, overlaid
+from jaxgd.experiment.config.schema import SECTIONS, DataOptions
 from jaxgd.names import join, under
 
 MOST_BYTES = 16 * 2**20
@@ -22,19 +22,19 @@ PRESENTATION = ("figures", "formats", "dpi", "findings")
 
 @dataclass
 class Config:
-    """A config's tables as flat settings, in which every file has its full path."""
+    """A config's tables under dotted names, in which every file has its full path."""
 
     name: str
     source: str  # how messages name it
     description: str = ""
-    problem: Settings = field(default_factory=dict)
-    defaults: Settings = field(default_factory=dict)
+    problem: DottedTable = field(default_factory=dict)
+    defaults: DottedTable = field(default_factory=dict)
     # By kind ("runs", "sweeps" or "comparisons"), then by name.
-    sections: dict[str, dict[str, Settings]] = field(default_factory=lambda: {kind: {} for kind in OPTIONS})
+    sections: dict[str, dict[str, DottedTable]] = field(default_factory=lambda: {kind: {} for kind in SECTIONS})
     overridden: set[str] = field(default_factory=set)  # the defaults that came from `--set`
-    figures: dict[str, Settings] | None = None  # by name; None asks for the usual ones
-    formats: Any = "png"
-    dpi: Any = None
+    figures: dict[str, DottedTable] | None = None  # by name; None asks for the usual ones
+    formats: str | list[str] = "png"
+    dpi: int | None = None
     findings: str | None = None  # "file.py:function"
 
     @property
@@ -49,7 +49,7 @@ class Config:
         named = sorted(dotted.files([self.problem, self.defaults, self.sections, self.presentation]))
         return dict((x.rpartition(":")[0], True) if usercode.is_reference(x) else (x, False) for x in named)
 
-    def resolved(self, kind: str, name: str) -> Settings:
+    def resolved(self, kind: str, name: str) -> DottedTable:
         """One section's settings over the defaults."""
         return overlaid(self.defaults, self.sections[kind][name], self.overridden)
 
@@ -81,8 +81,8 @@ def _parsed(content: bytes) -> dict[str, Any]:
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        mend = "; write a Windows path with / or in single quotes" * bool(re.search(r"hex value|'\\'", str(error)))
-        raise InputError(f"it is not valid TOML: {error}{mend}") from None
+        hint = "; write any Windows path with / or in single quotes" if b"\\" in content else ""
+        raise InputError(f"it is not valid TOML: {error}{hint}") from None
 
 
 def _bounded(value: Any, depth: int = 0) -> Any:
@@ -102,18 +102,19 @@ def _from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -
     if not isinstance(version, int) or version > storage.FORMAT_VERSION:
         raise InputError(f"its format is version {version}, and this jaxgd reads {storage.FORMAT_VERSION}; upgrade")
     config = Config(name, source, str(tables.pop("description", "")))
-    config.problem = flat(_table("problem", tables.pop("problem", {})), folder)
-    for key in (key for key in PRESENTATION if key in tables):
-        _present(config, key, tables.pop(key), folder)
+    config.problem = dotted_table(_table("problem", tables.pop("problem", {})), folder)
+    for key in PRESENTATION:
+        if key in tables:
+            _present(config, key, tables.pop(key), folder)
     for kind, sections in config.sections.items():
         for title, table in _table(kind, tables.pop(kind, {})).items():
             if not isinstance(table, dict):
                 raise InputError(f"{kind}.{title} must be a table; put settings under a name, as in [{kind}.first]")
-            for contender in _table("optimizers", table.get("optimizers", {})) if kind == "comparisons" else ():
-                if head(contender) != contender:
-                    raise InputError(f'{kind}.{title}: give {contender!r} a plain name, and optimizer = "{contender}"')
-            sections[title] = flat(table, folder)
-    config.defaults = flat(tables, folder)
+            for optimizer in _table("optimizers", table.get("optimizers", {})) if kind == "comparisons" else ():
+                if head(optimizer) != optimizer:
+                    raise InputError(f'{kind}.{title}: give {optimizer!r} a plain name, and optimizer = "{optimizer}"')
+            sections[title] = dotted_table(table, folder)
+    config.defaults = dotted_table(tables, folder)
     _give_start_to_own_loss(config)
     return config
 
@@ -124,19 +125,18 @@ def _present(config: Config, key: str, value: Any, folder: Path) -> None:
     elif key == "findings":
         if value is not False and not usercode.is_reference(value):
             raise InputError(f'findings must be "file.py:function" or false, not {value!r:.40}')
-        config.findings = flat({key: value}, folder)[key] or None
+        config.findings = dotted_table({key: value}, folder)[key] or None
     elif isinstance(value, bool):
         config.figures = None if value else {}
     else:
         tables = _table(key, value).items()
-        config.figures = {name: flat(_table(f"figures.{name}", table), folder) for name, table in tables}
+        config.figures = {name: dotted_table(_table(f"figures.{name}", table), folder) for name, table in tables}
 
 
 def _table(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise InputError(
-            f"{name} must be a table, as in [{name}{'.first' * (name in (*OPTIONS, 'figures'))}], not {value!r:.40}"
-        )
+        example = f"{name}.first" if name in (*SECTIONS, "figures") else name
+        raise InputError(f"{name} must be a table, as in [{example}], not {value!r:.40}")
     return value
 
 
@@ -159,9 +159,13 @@ def _override(config: Config, override: str) -> None:
     elif key in PRESENTATION:
         _present(config, key, value, Path.cwd())
     elif kind == "problem":
-        changes = flat(_as_table(key, under(kind, key), value), Path.cwd())
+        changes = dotted_table(_as_table(key, under(kind, key), value), Path.cwd())
         # New data replaces the old, whichever way that was given.
-        stale = ["x", "y"] if "data" in changes else ["data", *READING, *CHOOSING] * bool({"x", "y"} & changes.keys())
+        stale = []
+        if "data" in changes:
+            stale = ["x", "y"]
+        elif "x" in changes or "y" in changes:
+            stale = list(DataOptions.model_fields)
         config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
         if changes.keys() & {"kind", "data", "x", "y"}:  # and a window chosen for the old would show nothing
             for name, figure in (figures := config.figures or {}).items():
@@ -170,9 +174,9 @@ def _override(config: Config, override: str) -> None:
         sections = config.sections.get(kind, config.figures or {})
         config.figures = sections if kind == "figures" else config.figures
         name, rest = _section(kind, under(kind, key) or "", sections)
-        sections[name] = overlaid(sections.get(name, {}), flat(_as_table(key, rest, value), Path.cwd()))
+        sections[name] = overlaid(sections.get(name, {}), dotted_table(_as_table(key, rest, value), Path.cwd()))
     else:
-        changes = flat({key: value}, Path.cwd())
+        changes = dotted_table({key: value}, Path.cwd())
         config.defaults = overlaid(config.defaults, changes)
         config.overridden |= changes.keys()
 
@@ -193,7 +197,7 @@ def _as_table(key: str, rest: str | None, value: Any) -> dict[str, Any]:
     return {rest: value} if rest else value
 
 
-def _section(kind: str, key: str, sections: dict[str, Settings]) -> tuple[str, str]:
+def _section(kind: str, key: str, sections: dict[str, DottedTable]) -> tuple[str, str]:
     """The section that `key` begins with, and the rest. Giving an optimizer, a kind or a whole table adds one."""
     for name in sorted(sections, key=len, reverse=True):
         for spelling in (name, f'"{name}"'):

@@ -1,42 +1,71 @@
-"""The keys of a run, sweep or comparison that are not an optimizer's own, and the type of each."""
+"""The keys of a config, other than an optimizer's or a problem's own, and the type of each.
 
-from collections.abc import Mapping
-from functools import cache
-from typing import Any
+A key that is left out takes the default of the Python call, so the None here is never passed on.
+"""
 
-from pydantic import TypeAdapter, ValidationError
+from typing import Annotated, Any
 
-from jaxgd.errors import InputError
+from jaxgd.validation import Backend, Count, FirstStepCount, Flag, Schema, Seed, Steps, Text, Tolerance, Whole, expected
 
-_NUMBER, _FLAG, _TEXT = (int | float, "a number"), (bool, "true or false"), (str, "text in quotes")
-_NAMES = (str | int | list[str | int], "a name or a list of names")
-_COMMON: dict[str, Any] = dict.fromkeys(["steps", "tolerance", "batch_size", "seed"], _NUMBER) | {"dtype": _TEXT}
-_MANY = {"curve": (bool | int, "true or a number of steps"), "threads": _NUMBER, "block_size": _NUMBER}
-
-OPTIONS: dict[str, dict[str, Any]] = {
-    "runs": _COMMON | {"record": (str | list[str], "a list of names"), "every": _NUMBER, "first_steps": _NUMBER},
-    "sweeps": _COMMON | _MANY | {"points": (list[dict[str, Any]], "a list of tables"), "sample": _NUMBER},
-    "comparisons": _COMMON | _MANY | {"budget": _NUMBER, "seeds": _NUMBER, "by": _TEXT, "highest": _FLAG},
-}
-READING = {"sheet": (str | int, "a name or a position"), "header": _FLAG, "categories": _NAMES} | dict.fromkeys(
-    ["delimiter", "decimal", "encoding"], _TEXT
-)
-CHOOSING = {"target": (str | int, "a column's name or position"), "features": _NAMES} | dict.fromkeys(
-    ["formula", "model", "missing"], _TEXT
-)
-# An argument of a built-in problem, by its annotation.
-ARGUMENTS = {bool: _FLAG, str: _TEXT, float: _NUMBER, int | None: (int, "a whole number")}
-DATA = {"data": (str, "the name of a file")}
-
-_adapter = cache(TypeAdapter)
+_Column = Annotated[str | int, expected("a name or a position")]
+_Columns = Annotated[str | int | list[str | int], expected("a name or a list of names")]
+Points = Annotated[list[dict[str, Any]], expected("a list of tables")]
+NameList = Annotated[str | list[str], expected("a name or a list of names")]
 
 
-def checked(settings: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the settings that `types` lists, each of its type. Their ranges are the engine's to check."""
-    found = {name: value for name, value in settings.items() if name in types}
-    for name, value in found.items():
-        try:
-            _adapter(types[name][0]).validate_python(value, strict=True)
-        except ValidationError:
-            raise InputError(f"{name} must be {types[name][1]}, not {value!r:.60}") from None
-    return found
+class _Descent(Schema):
+    steps: Steps
+    tolerance: Tolerance | None = None
+    batch_size: Count | None = None
+    seed: Seed | None = None
+    dtype: Text | None = None
+    backend: Backend | None = None
+
+
+class _ManyDescents(_Descent):
+    curve: Annotated[bool | int, expected("true or a number of steps")] | None = None
+    threads: Whole | None = None
+    block_size: Whole | None = None
+
+
+class RunOptions(_Descent):
+    record: NameList | None = None
+    every: Whole | None = None
+    first_steps: FirstStepCount | None = None
+
+
+class SweepOptions(_ManyDescents):
+    points: Points | None = None
+    sample: Whole | None = None
+
+
+class ComparisonOptions(_ManyDescents):
+    budget: Whole | None = None
+    seeds: Whole | None = None
+    by: Text | None = None
+    highest: Flag | None = None
+
+
+class ReadingOptions(Schema):
+    """Those of `tables.read`."""
+
+    sheet: _Column | None = None
+    header: Flag | None = None
+    categories: _Columns | None = None
+    delimiter: Text | None = None
+    decimal: Text | None = None
+    encoding: Text | None = None
+
+
+class DataOptions(ReadingOptions):
+    """A file, with the options of `tables.read_design`."""
+
+    data: Annotated[str, expected("the name of a file")]
+    target: _Column | None = None
+    features: _Columns | None = None
+    formula: Text | None = None
+    model: Text | None = None
+    missing: Text | None = None
+
+
+SECTIONS: dict[str, type[Schema]] = {"runs": RunOptions, "sweeps": SweepOptions, "comparisons": ComparisonOptions}

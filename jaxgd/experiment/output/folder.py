@@ -24,6 +24,7 @@ from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output.filenames import file_name
+from jaxgd.fingerprint import fingerprint
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 
@@ -35,7 +36,7 @@ def files_of(section: Section, config: Config) -> dict[str, Path]:
     stem = Path(section.kind, file_name(section.name, config.sections[section.kind]))
     if section.kind != "comparisons":
         return {"": Path(f"{stem}.nc")}
-    return {name: stem / f"{file_name(name, section.contenders)}.nc" for name in section.contenders}
+    return {name: stem / f"{file_name(name, section.optimizer_names)}.nc" for name in section.optimizer_names}
 
 
 def record(config: Config, sections: Iterable[Section], problem: Problem) -> dict[str, Any]:
@@ -48,29 +49,29 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
             tables |= {key: own.pop(key) for key in vectors}
         tables.setdefault(section.kind, {})[section.name] = own
     hashes = {file: _file_hash(file) for file in _with_imported_neighbours(config.files)}
-    leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(problem.data)]
+    leaves = jax.tree.leaves(problem.data)
     facts = {
         "format_version": storage.FORMAT_VERSION,
         "versions": {"jaxgd": __version__} | {each.__name__: each.__version__ for each in (jax, jaxlib, optax, np)},
-        **({"data_sha256": _hash(*(leaf.data for leaf in leaves))} if leaves else {}),
+        **({"data_sha256": fingerprint(leaves)} if leaves else {}),
         # A user's loss may read files of its own, and what it traces to shows that.
         **({"loss_sha256": BatchedObjective(problem).digest} if problem.kind == "custom" else {}),
     }
     work = {key: value for key, value in tables.items() if key not in PRESENTATION}
     provenance = {
-        "fingerprint": _fingerprint([tables, facts], hashes),
-        "work_fingerprint": _fingerprint([work, facts], hashes),
+        "fingerprint": _identity([tables, facts], hashes),
+        "work_fingerprint": _identity([work, facts], hashes),
         "python": platform.python_version(),
         "files": hashes,
     }
     return {"description": config.description, **tables, "provenance": facts | provenance}
 
 
-def _fingerprint(tables: list[Any], hashes: dict[str, str]) -> str:
+def _identity(tables: list[Any], hashes: dict[str, str]) -> str:
     identity = json.dumps([*tables, sorted(hashes.values())], default=str)
     for file, digest in hashes.items():  # so that moving a project changes nothing
         identity = identity.replace(json.dumps(file)[1:-1], digest)
-    return _hash(identity.encode())
+    return fingerprint(identity)
 
 
 def _with_imported_neighbours(files: dict[str, bool]) -> list[str]:
@@ -79,17 +80,10 @@ def _with_imported_neighbours(files: dict[str, bool]) -> list[str]:
     return sorted({*files, *(file for file in imported if file and os.path.dirname(file) in folders)})
 
 
-def _hash(*parts: Any) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()
-
-
 def _file_hash(file: str) -> str:
     if not os.path.isfile(file):
         return "missing"  # which whatever needs the file reports
-    with open(file, "rb") as stream:
+    with open(file, "rb") as stream:  # the file's own SHA-256, which other tools can confirm
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
@@ -134,8 +128,7 @@ def claim(folder: Path, record: dict[str, Any], files: Collection[Path]) -> None
         choose("", folder, record, files)
     else:
         try:
-            with storage.atomic(folder / RECORD) as temporary:
-                temporary.write_text(tomli_w.dumps(record), "utf-8", "surrogateescape")
+            storage.write_file(folder / RECORD, tomli_w.dumps(record).encode("utf-8", "surrogateescape"))
         except BaseException:
             (folder / RECORD).unlink()
             raise

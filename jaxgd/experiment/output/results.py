@@ -1,4 +1,4 @@
-"""What an experiment found, and its forms for a file and for JSON."""
+"""What an experiment found, and its forms for reading and for JSON."""
 
 import math
 from collections.abc import Mapping
@@ -8,22 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgd import storage
 from jaxgd.api.compare import Comparison
 from jaxgd.api.descend import Run
 from jaxgd.api.first_steps import FirstSteps
 from jaxgd.experiment.config.loading import Config
-from jaxgd.names import Tree, join, named_leaves
+from jaxgd.experiment.output.report import Part, Report
+from jaxgd.experiment.output.runs import runs_part
+from jaxgd.experiment.output.sweeps import status_counts, sweep_part
+from jaxgd.names import Tree, named_leaves
 from jaxgd.problems import Problem
-from jaxgd.status import STATUSES
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from jaxgd.analysis import Explanation
     from jaxgd.tables import Design
-
-_CELLS_AT_ONCE = 2**20
 
 
 @dataclass(eq=False)
@@ -37,7 +36,7 @@ class Results:
     runs: dict[str, Run] = field(default_factory=dict)
     sweeps: "dict[str, xr.Dataset]" = field(default_factory=dict)
     comparisons: dict[str, Comparison] = field(default_factory=dict)
-    blackboards: dict[str, FirstSteps] = field(default_factory=dict)
+    blackboards: dict[str, FirstSteps] = field(default_factory=dict)  # of runs that asked for `first_steps`
     # By kind and name: the file under "", or one for each optimizer of a comparison.
     files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
     explanations: "dict[str, Explanation]" = field(default_factory=dict)
@@ -47,14 +46,29 @@ class Results:
     report: Path | None = None
 
     def _repr_html_(self) -> str:
-        from jaxgd.experiment.output.overview import overview
+        return self.overview()._repr_html_()
 
-        return overview(self)._repr_html_()
+    def overview(self, config_text: str = "") -> Report:
+        """The tables and sentences that the terminal, the report and a notebook show."""
+        parts = [Part("The data", notes=self.design.notes)] if self.design and self.design.notes else []
+        if self.runs:
+            parts.append(runs_part(self.config, self.problem, self.runs, self.explanations))
+        for name, steps in self.blackboards.items():
+            more = [f"There are {steps.left_out:,} more coordinates."] if steps.left_out else []
+            parts.append(Part(f"The first steps of {name}", steps.columns, steps.rows, notes=more))
+        parts += [sweep_part(name, table) for name, table in self.sweeps.items()]
+        for name, comparison in self.comparisons.items():
+            parts.append(Part(f"Comparison {name}: {comparison.terms}", *comparison.table(), notes=comparison.notes))
+        if self.findings:
+            parts.append(Part("Findings", points=self.findings))
+        if self.notes:
+            parts.append(Part("Notes", notes=list(self.notes)))
+        return Report(self.config.name, self.config.description, parts, config_text)
 
     def summary(self) -> dict[str, Any]:
         """The results as strict JSON holds them."""
         optimum = self.problem.optimum
-        return plain(
+        return json_ready(
             {
                 "runs": {name: self._run(name) for name in self.runs},
                 "sweeps": {
@@ -75,8 +89,8 @@ class Results:
         fields = ("status", "reason", "steps", "evaluations", "loss", "params", "metrics")
         found = {key: getattr(self.runs[name], key) for key in fields} | {"file": self.files["runs", name][""]}
         found["explanation"] = self.explanations[name].as_dict() if name in self.explanations else None
-        if board := self.blackboards.get(name):
-            found["first_steps"] = [dict(zip(board.columns, row, strict=True)) for row in board.rows]
+        if steps := self.blackboards.get(name):
+            found["first_steps"] = [dict(zip(steps.columns, row, strict=True)) for row in steps.rows]
         return found
 
     def _comparison(self, name: str) -> dict[str, Any]:
@@ -90,20 +104,20 @@ class Results:
         return {"by": comparison.by, "winner": winner, "optimizers": standings, "notes": comparison.notes}
 
 
-def plain(value: Tree) -> Any:
+def json_ready(value: Tree) -> Any:
     """`value` in JSON's own types, with None for a number that is not finite.
 
-    >>> plain({"w": np.array([1.0, np.nan])})
+    >>> json_ready({"w": np.array([1.0, np.nan])})
     {'w': [1.0, None]}
     """
     if isinstance(value, Mapping):
-        return {str(key): plain(part) for key, part in value.items()}
+        return {str(key): json_ready(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(part) for part in value]
+        return [json_ready(part) for part in value]
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return np.where(np.isfinite(value), value, np.array(None)).tolist()
     if hasattr(value, "tolist"):
-        return plain(value.tolist())
+        return json_ready(value.tolist())
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
@@ -111,35 +125,4 @@ def plain(value: Tree) -> Any:
     if isinstance(value, Path):
         return str(value.absolute())
     leaves = named_leaves(value)  # a model of a class of its own
-    return getattr(value, "__name__", str(value)) if "" in leaves else plain(leaves)
-
-
-def slabs(table: "xr.Dataset") -> "list[xr.Dataset]":
-    """A sweep in pieces that fit in memory."""
-    if not (sizes := table["loss"].sizes):
-        return [table]
-    longest = max(sizes, key=lambda dim: sizes[dim])
-    width = max(1, _CELLS_AT_ONCE * sizes[longest] // table["loss"].size)
-    return [table.isel({longest: slice(first, first + width)}) for first in range(0, sizes[longest], width)]
-
-
-def status_counts(table: "xr.Dataset") -> dict[str, int]:
-    counts = dict.fromkeys(STATUSES, 0)
-    for words in (slab["status"].values for slab in slabs(table)):
-        counts = {status: count + int(np.sum(words == status)) for status, count in counts.items()}
-    return counts
-
-
-def store(run: Run, name: str, file: Path) -> None:
-    """Write a run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
-    ends = {key: getattr(run, key) for key in ("loss", "status", "reason", "steps", "evaluations")} | dict(run.metrics)
-    variables: dict[str, Any] = {key: ((), value) for key, value in ends.items()} | {"step": (["step"], run.path_steps)}
-    along = {"path": run.path, "loss_curve": run.losses}
-    along |= {f"{key}_curve" if key in run.metrics else key: tree for key, tree in run.history.items()}
-    for prefix, tree in {"params": run.params, **along}.items():
-        for leaf, values in named_leaves(tree).items():
-            leading, owner = ("step",) * (prefix != "params"), join("state" if prefix == "state" else "params", leaf)
-            axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
-            variables[join(prefix, leaf)] = ((*leading, *axes), values)
-    streams = {key: storage.stream_of(*variable) for key, variable in variables.items()}
-    storage.write_streams(streams, file, {"label": run.label, "name": name})
+    return getattr(value, "__name__", str(value)) if "" in leaves else json_ready(leaves)

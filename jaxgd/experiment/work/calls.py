@@ -1,4 +1,4 @@
-"""One run, sweep or comparison of a config, as checked work for the layers below."""
+"""One run, sweep or comparison of a config, as a checked call of `descend`, `sweep` or `compare`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,28 +7,27 @@ from typing import Any
 from jaxgd import usercode
 from jaxgd.api.compare import prepare_comparison
 from jaxgd.api.descend import prepare_run
-from jaxgd.api.first_steps import MOST_FIRST_STEPS
 from jaxgd.api.sweep import prepare_sweep
 from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import Options
 from jaxgd.experiment.config.dotted import head, within
-from jaxgd.experiment.config.schema import OPTIONS, checked
+from jaxgd.experiment.config.schema import SECTIONS
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.work.problem import Setup
 from jaxgd.usercode import Load
-from jaxgd.validation import check_int
 
 
 def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any) -> Callable[[Progress | None], Any]:
     """`files` are where a sweep, under "", or each optimizer of a comparison is stored."""
     kind, settings, problem = section.kind, dict(section.settings), setup.problem
+    schema = SECTIONS[kind]
     axes = [key for key in ("seed", "batch_size") if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
-    options = checked({key: settings.pop(key) for key in OPTIONS[kind] if key in settings.keys() - axes}, OPTIONS[kind])
-    for key in (key for key in settings if head(key) in OPTIONS[kind] and key not in axes):
-        raise InputError(f"{head(key)} takes one value, so there is no {key}")
-    if "steps" not in options:
-        raise InputError("it has no steps; add a count, as in steps = 1000")
+    given = {key: settings.pop(key) for key in schema.model_fields if key in settings and key not in axes}
+    for key in settings:
+        if head(key) in schema.model_fields and key not in axes:
+            raise InputError(f"{head(key)} takes one value, so there is no {key}")
+    options = schema.read(given)
     options["metrics"] = setup.metrics(within("metrics", settings))
     if usercode.is_reference(settings.get("init")):
         problem = setup.started_by(settings.pop("init"))
@@ -45,13 +44,14 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     options["init"] = within("init", starts) or None
     settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
     settings = loaded(settings, setup.load)
-    for key in (key for key, value in settings.items() if key.endswith("learning_rate") and isinstance(value, str)):
-        raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {settings[key]!r:.60}")
+    for key, value in settings.items():
+        if key.endswith("learning_rate") and isinstance(value, str):
+            raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {value!r:.60}")
 
     if kind == "runs":
         if isinstance(optimizer := settings.pop("optimizer"), list):
             raise InputError("optimizer is a list, but a single run takes one; use a sweep")
-        check_int("first_steps", options.pop("first_steps", 0), 0, MOST_FIRST_STEPS)
+        options.pop("first_steps", None)  # shown after the run
         every = options.pop("every", None)
         return prepare_run(problem, optimizer, settings, Options(**options), every)
     if kind == "sweeps":
@@ -60,9 +60,9 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
             problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
         )
     shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
-    if not all(section.contenders or [""]):
+    if not all(section.optimizer_names or [""]):
         raise InputError("it has no optimizers; add some, as in optimizers.gd = {learning_rate = {log = [0.01, 1]}}")
-    optimizers = {name: shared | within(f"optimizers.{name}", settings) for name in section.contenders}
+    optimizers = {name: shared | within(f"optimizers.{name}", settings) for name in section.optimizer_names}
     for name, own in optimizers.items():
         if own.pop("", {}) != {}:
             raise InputError(f"optimizers.{name} must be a table, as in {{learning_rate = {{log = [0.01, 1]}}}}")

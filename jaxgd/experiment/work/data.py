@@ -1,25 +1,27 @@
 """A problem's rows: inline as x and y, or from a file."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxgd.errors import InputError
-from jaxgd.experiment.config.dotted import Settings
-from jaxgd.experiment.config.schema import CHOOSING, DATA, READING, checked
+from jaxgd.experiment.config.dotted import DottedTable
+from jaxgd.experiment.config.schema import DataOptions
 from jaxgd.names import as_numbers
 
 if TYPE_CHECKING:
     from jaxgd.tables import Design
 
-Rows = tuple[Any, Any]
+Rows = tuple[ArrayLike, ArrayLike]
 
 
-def rows(table: Settings, kind: str) -> tuple[Rows | None, "Design | None"]:
+def rows(table: DottedTable, kind: str) -> tuple[Rows | None, "Design | None"]:
     inline = [key for key in ("x", "y") if key in table]
     if "data" not in table:
-        for key in (key for key in table if key in READING or key in CHOOSING):
-            raise InputError(f'{key} is for data from a file; give data = "FILE", or leave {key} out')
+        for key in table:
+            if key in DataOptions.model_fields:
+                raise InputError(f'{key} is for data from a file; give data = "FILE", or leave {key} out')
         if len(inline) == 1:
             raise InputError(f"{inline[0]} is given alone; give both x and y")
         return (table["x"], table["y"]) if inline else None, None
@@ -29,12 +31,12 @@ def rows(table: Settings, kind: str) -> tuple[Rows | None, "Design | None"]:
     from jaxgd import tables
 
     model = kind if kind in ("logistic", "softmax") else "softmax" if table.get("classify") else "least_squares"
-    options = {"model": model, "missing": "error"} | checked(table, READING | CHOOSING)
-    design = tables.read_design(checked(table, DATA)["data"], **options)
+    options = {"model": model, "missing": "error"} | DataOptions.read(table)
+    design = tables.read_design(options.pop("data"), **options)
     return (_features(design.x), design.y), design
 
 
-def held_out(file: str, reading: Settings, design: "Design") -> Rows:
+def held_out(file: str, reading: DottedTable, design: "Design") -> Rows:
     """Another file's rows, with the features and classes of `design`. None may have a missing value."""
     from jaxgd import tables
 
@@ -42,16 +44,17 @@ def held_out(file: str, reading: Settings, design: "Design") -> Rows:
     only_target = design.recipe | {"inputs": {design.target: design.classes or None}, "formula": None}
     try:
         x, y = (tables.apply_recipe(recipe, source, missing="error").x for recipe in (design.recipe, only_target))
-    except InputError as error:
-        raise InputError(str(error).replace('set missing to "drop"', "delete the row")) from None
+    except tables.MissingValueError as error:
+        raise InputError(f"{error.place}: the value is missing; fill it in, or delete the row") from None
     # Classes come as one 0/1 column for each but the first.
     return _features(x), y @ np.arange(1.0, y.shape[1] + 1)
 
 
-def as_arrays(x: Any, y: Any) -> Rows:
+def as_arrays(x: ArrayLike, y: ArrayLike) -> Rows:
     """Rows for a user's loss. Class indices stay integers."""
-    is_classes = isinstance(y, np.ndarray) and y.dtype.kind == "i"
-    x, y = as_numbers(x, "x"), y if is_classes else as_numbers(y, "y")
+    x = as_numbers(x, "x")
+    if not (isinstance(y, np.ndarray) and y.dtype.kind == "i"):
+        y = as_numbers(y, "y")
     if x.shape[:1] != y.shape[:1] or not x.ndim:
         raise InputError(f"x and y must be lists of the same length, but have shapes {x.shape} and {y.shape}")
     return x, y

@@ -1,20 +1,23 @@
 """The explorer, opened on a config's problem."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode
 from jaxgd.experiment.config import sections
 from jaxgd.experiment.config.dotted import head, located, within
 from jaxgd.experiment.config.loading import Config
-from jaxgd.experiment.config.schema import OPTIONS
+from jaxgd.experiment.config.schema import RunOptions
 from jaxgd.experiment.work import calls, figure_plan, problem
-from jaxgd.figures.explorer import MOST_OPTIMIZERS, usual_optimizers
+from jaxgd.figures.explorer import MOST_OPTIMIZERS, Explorer, usual_optimizers
 
-_SHARED = ("steps", "tolerance", "batch_size", "seed", "dtype")
-_NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *OPTIONS["runs"])
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHARED = ("steps", "tolerance", "batch_size", "seed", "dtype", "backend")
+_NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *RunOptions.model_fields)
 
 
-def explore(config: Config, figure: Any = None) -> Any:
+def explore(config: Config, figure: "Figure | None" = None) -> Explorer:
     """The first section gives the steps and the start, and the first `contour` figure the view."""
     load = usercode.loader()
     with located(config.source):

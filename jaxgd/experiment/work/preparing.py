@@ -1,31 +1,39 @@
 """From a config to its results: everything is checked first, and only then is anything run or written."""
 
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxgd import usercode
+from jaxgd.analysis import explain
 from jaxgd.api.first_steps import first_steps
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, call_user_code
 from jaxgd.experiment.config import sections
 from jaxgd.experiment.config.dotted import located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import folder, report
-from jaxgd.experiment.output.overview import overview
-from jaxgd.experiment.output.results import Results, store
+from jaxgd.experiment.output.results import Results
+from jaxgd.experiment.output.runs import store
 from jaxgd.experiment.work import calls, figure_plan, problem
-from jaxgd.experiment.work.commentary import comment
 
 # Hears the name of what is running, and the share of it that is done.
-Progress = Callable[[str, float], None]
+NamedProgress = Callable[[str, float], None]
+MOST_EXPLAINED = 12
 
 
 def prepare(config: Config, out: str | Path | None = None, client: Any = None) -> Callable[..., Results]:
     """Check everything now, and give the function that does the work.
 
-    That function may be given a `Progress`, and an executor on which to draw the figures.
+    Args:
+        config: What `load` gives.
+        out: The output folder; by default results/NAME.
+        client: A Dask client or scheduler address, for sweeps and comparisons.
+
+    Returns:
+        A function that runs the experiment, stores it and gives its `Results`. It may be given a `NamedProgress`.
     """
     with located(config.source):
         # All the code runs first, so that the record has whatever it imports.
@@ -37,7 +45,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         with located("findings"):
             findings = load(config.findings) if config.findings else None
         planned = figure_plan.plan(config, parts, setup)
-        formats = {name: picture.formats for name, picture in planned.items()}
+        formats = {name: each.formats for name, each in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
         every_file = [file for own in files for file in own.values()] + report.files(formats)
         stores = [file for part, own in zip(parts, files, strict=True) if part.kind != "runs" for file in own.values()]
@@ -53,7 +61,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     if refusal:
         raise refusal
 
-    def run(progress: Progress | None = None, painter: Executor | None = None) -> Results:
+    def run(progress: NamedProgress | None = None) -> Results:
         results = Results(config, setup.problem, setup.design, home)
         with report.writing(home):
             folder.claim(home, record, every_file)
@@ -65,11 +73,35 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                     store(result, part.name, own[""])
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
-            writer = report.Writer(home, formats, painter, {name: each.dpi for name, each in planned.items()})
+            writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()})
             figure_plan.compose(planned, results, writer)
-            comment(results, findings)
-            results.report = writer.finish(overview(results, (home / folder.RECORD).read_text("utf-8", "replace")))
+            _explain(results)
+            if findings:
+                with report.noting_failure(results.notes, "There are no findings"):
+                    results.findings = _findings(findings, results)
+            results.report = writer.finish(results.overview((home / folder.RECORD).read_text("utf-8", "replace")))
         results.figures, results.notes = writer.drawn, results.notes + writer.notes
         return results
 
     return run
+
+
+def _explain(results: Results) -> None:
+    for name, run in list(results.runs.items())[:MOST_EXPLAINED]:
+        with report.noting_failure(results.notes, f"There is no explanation of {name}"):
+            results.explanations[name] = explain(run)
+    if len(results.runs) > MOST_EXPLAINED:
+        results.notes.append(f"Only the first {MOST_EXPLAINED} runs are explained; jaxgd.explain takes any other.")
+
+
+def _findings(function: Callable[[Results], Any], results: Results) -> list[tuple[str, str]]:
+    """What the config's own function finds in the results."""
+    with jax.enable_x64():
+        found = call_user_code("the function failed", partial(function, results))
+        if isinstance(found, Iterable):  # a generator runs only now
+            found = call_user_code(
+                "the function failed", partial(list, found.items() if isinstance(found, dict) else found)
+            )
+    if not isinstance(found, list) or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in found):
+        raise InputError(f"the function must give (heading, sentence) pairs, not {found!r:.60}")
+    return [(str(heading), str(text)) for heading, text in found]

@@ -1,7 +1,6 @@
 """The `[problem]` table as a `Problem`, with the starts and metrics that belong to it."""
 
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,25 +9,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd import usercode
-from jaxgd.errors import InputError, call_user_code, unknown
-from jaxgd.experiment.config.dotted import Settings, head, located, within
-from jaxgd.experiment.config.schema import ARGUMENTS, CHOOSING, DATA, READING, checked
+from jaxgd.errors import InputError, unknown
+from jaxgd.experiment.config.dotted import DottedTable, head, located, within
+from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
 from jaxgd.experiment.work import data
 from jaxgd.names import Tree, as_numbers
 from jaxgd.problems import KINDS, Problem
 from jaxgd.usercode import Load
+from jaxgd.validation import Flag, Number, Text, Whole, validate
 
 if TYPE_CHECKING:
     from jaxgd.tables import Design
 
-_FILE_KEYS = [*DATA, *READING, *CHOOSING]
+# How an argument of a built-in problem is checked, by its annotation.
+_ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Whole}
 
 
 @dataclass(frozen=True)
 class Setup:
     problem: Problem
     design: "Design | None"  # of data from a file
-    reading: Settings
+    reading: DottedTable
     load: Load
 
     def started_by(self, reference: str) -> Problem:
@@ -36,16 +37,14 @@ class Setup:
         own = self.problem
         solve, shrink = (step and partial(_as_if_started_at, own.init, step) for step in (own.solve, own.shrink))
         started = replace(own, init=self.load(reference), solve=solve, shrink=shrink)
-        if call_user_code("init(key) failed", lambda: started.layout) != own.layout:
+        if started.layout != own.layout:
             raise InputError(f"init gives parameters {started.layout.shapes}; expected {own.layout.shapes}")
         return started
 
-    def metrics(self, settings: Settings) -> dict[str, Any]:
+    def metrics(self, settings: DottedTable) -> dict[str, Any]:
         """What is under `metrics`, as `descend` takes it."""
-        listed = settings.get("") or []
+        listed = validate("metrics", settings.get("") or [], NameList)
         listed = [listed] if isinstance(listed, str) else listed
-        if not isinstance(listed, list) or not all(isinstance(metric, str) for metric in listed):
-            raise InputError(f"metrics must be a list of names or a table, not {listed!r:.60}")
         tables = {metric.rpartition(":")[2]: {"": metric} for metric in listed}
         tables |= {head(name): within(head(name), settings) for name in settings if head(name)}
         found = {}
@@ -54,17 +53,17 @@ class Setup:
                 found[name] = self._metric(table)
         return found
 
-    def _metric(self, table: Settings) -> Any:
+    def _metric(self, table: DottedTable) -> Any:
         if isinstance(metric := table.get(""), str) and len(table) == 1:
             return self.load(metric) if usercode.is_reference(metric) else metric
         if "" in table or "data" not in table:
             raise InputError('give a name, "file.py:function", or a held-out file as in {data = "test.csv"}')
-        for key in (key for key in table if key not in ("data", "measure", *READING)):
-            raise unknown("key", key, ["data", "measure", *READING])
+        _refuse_unknown(table, ["data", "measure", *ReadingOptions.model_fields])
         if self.design is None:
             raise InputError("a held-out file needs the problem's own data in a file too; set problem.data")
         shared = {key: value for key, value in self.reading.items() if key != "sheet"}
-        rows = data.held_out(checked(table, DATA)["data"], shared | checked(table, READING), self.design)
+        reading = shared | DataOptions.read(table)
+        rows = data.held_out(reading.pop("data"), reading, self.design)
         # A penalty belongs to training, not to the score.
         numbers = self.problem.numbers if self.problem.kind == "custom" else {}
         held_out = replace(self.problem, data=rows, numbers=numbers, solve=None, shrink=None)
@@ -79,7 +78,7 @@ def _as_if_started_at(init: Tree, step: Callable[[Problem], Any], problem: Probl
     return step(replace(problem, init=init))
 
 
-def build(table: Settings, load: Load) -> Setup:
+def build(table: DottedTable, load: Load) -> Setup:
     kind = table.get("kind")
     if not isinstance(kind, str):
         raise InputError(f'kind must be "file.py:function" or one of {", ".join(KINDS)}')
@@ -87,8 +86,10 @@ def build(table: Settings, load: Load) -> Setup:
     if not is_own and kind not in KINDS:
         raise unknown("kind", kind, KINDS)
     takes = {} if is_own else inspect.signature(KINDS[kind]).parameters
-    data_keys = ["x", "y", *_FILE_KEYS] if is_own or "x" in takes else []
-    keys = ["kind", *takes, *data_keys, *["init"] * is_own]
+    data_keys = ["x", "y", *DataOptions.model_fields] if is_own or "x" in takes else []
+    keys = ["kind", *takes, *data_keys]
+    if is_own:
+        keys.append("init")
     others = {
         name: value for name, value in table.items() if name not in keys and not (is_own and head(name) == "init")
     }
@@ -96,38 +97,39 @@ def build(table: Settings, load: Load) -> Setup:
         _refuse_unknown(others, keys)
 
     arguments = {name: value for name, value in table.items() if name in takes}
-    checked(arguments, {name: ARGUMENTS[p.annotation] for name, p in takes.items() if p.annotation in ARGUMENTS})
-    if not math.isfinite(arguments.get("l2", 0)):
-        raise InputError(f"l2 must be finite, but is {arguments['l2']}")
+    for name, value in arguments.items():
+        if takes[name].annotation in _ARGUMENT_TYPES:
+            arguments[name] = validate(name, value, _ARGUMENT_TYPES[takes[name].annotation])
     rows, design = data.rows(table, kind) if data_keys else (None, None)
     if is_own:
         problem = Problem(load(kind), _start(within("init", table), load), rows and data.as_arrays(*rows))
-        call_user_code("init(key) failed", lambda: problem.layout)
+        _ = problem.layout  # refuses a bad start
     else:
         if data_keys and rows is None:
             raise InputError(f'{kind} needs data; give data = "FILE", or x and y')
         arguments |= {"x": rows[0], "y": rows[1]} if rows else {}
         arguments |= {"intercept": False} if design and not design.intercept and "intercept" in takes else {}
-        for name in (name for name, p in takes.items() if p.default is p.empty and name not in arguments):
-            raise InputError(f"{kind} needs a value for {name}")
-        problem = call_user_code(f"{kind} cannot be made", lambda: KINDS[kind](**arguments))
+        for name, parameter in takes.items():
+            if parameter.default is parameter.empty and name not in arguments:
+                raise InputError(f"{kind} needs a value for {name}")
+        problem = KINDS[kind](**arguments)
 
     keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
     if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):
         _refuse_unknown(others, [*keys, *(keyword.name for keyword in keywords)])
     if not is_own:
-        checked(others, dict.fromkeys(others, ARGUMENTS[float]))
-        others = {name: float(as_numbers(value, name)) for name, value in others.items()}
-    return Setup(problem.with_numbers(**others), design, checked(table, READING), load)
+        others = {name: validate(name, value, Number) for name, value in others.items()}
+    return Setup(problem.with_numbers(**others), design, ReadingOptions.read(table), load)
 
 
-def _refuse_unknown(settings: Settings, valid: list[str]) -> None:
-    for name in (name for name in settings if name not in valid):
-        raise unknown("key", name, dict.fromkeys(valid))
+def _refuse_unknown(settings: DottedTable, valid: list[str]) -> None:
+    for name in settings:
+        if name not in valid:
+            raise unknown("key", name, dict.fromkeys(valid))
 
 
-def _start(parts: Settings, load: Load) -> Tree:
-    """The pytree that flat settings spell out."""
+def _start(parts: DottedTable, load: Load) -> Tree:
+    """The pytree that dotted names spell out."""
     if not parts:
         raise InputError('your own loss needs a start, as in init = {x = 0.0} or init = "file.py:function"')
     if "" not in parts:

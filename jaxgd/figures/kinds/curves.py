@@ -1,23 +1,28 @@
 """Quantities along runs: the loss, its gap, the parameters, effective step sizes and sharpness."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import options as checks
 from jaxgd.figures import planes, shading, style
 from jaxgd.figures.registry import figure
-from jaxgd.figures.scenes import Content
-from jaxgd.figures.trajectories import Track, flat_rows, track, tracks
+from jaxgd.figures.scenes import Content, Limits
+from jaxgd.figures.trajectories import Trajectory, flat_rows, trajectories_of, trajectory_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_EVEN_STEPS = 500
 
 
-def paint_curves(ax: Any, lines: list[Content], rules: list[Content], last: int, x_is_log: bool, y: list[Any]) -> None:
-    style.ruled(ax)
+def paint_curves(
+    ax: "Axes", lines: list[Content], rules: list[Content], last: int, x_is_log: bool, y: list[Any]
+) -> None:
+    style.add_grid(ax)
     if x_is_log:
         # Logarithmic from the first step on, with room for the start.
         ax.set_xscale("symlog", linthresh=1, linscale=0.4)
@@ -33,26 +38,39 @@ def paint_curves(ax: Any, lines: list[Content], rules: list[Content], last: int,
     near = (low / 1e30, high * 1e30) if is_log else (low - 1e4 * (high - low), high + 1e4 * (high - low))
     entries = []
     for line in lines:
-        dot = {"marker": "o"} if len(line["steps"]) == 1 else {}
-        drawn = ax.plot(line["steps"], np.clip(line["values"], *near), lw=1.5, **line["pen"], **dot)
+        dot: dict[str, Any] = {"marker": "o"} if len(line["steps"]) == 1 else {}
+        drawn = ax.plot(line["steps"], np.clip(line["values"], *near), lw=1.5, **line["style"], **dot)
         entries.append((drawn[0], line["label"]))
         if "band" in line:
-            ax.fill_between(line["steps"], *np.clip(line["band"], *near), color=line["pen"]["color"], alpha=0.18, lw=0)
+            ax.fill_between(
+                line["steps"], *np.clip(line["band"], *near), color=line["style"]["color"], alpha=0.18, lw=0
+            )
     named = {rule["label"]: ax.axhline(rule["value"], color=rule["color"], ls=":", lw=1.2) for rule in rules}
     style.legend(ax, entries + [(handle, label) for label, handle in named.items()])
 
 
-def _line(each: Track, values: np.ndarray, label: str, pen: dict[str, Any]) -> Content:
-    return {"steps": each.steps, "values": values, "label": label, "pen": pen, "framed": values[each.sane]}
+def _line(each: Trajectory, values: np.ndarray, label: str, line_style: dict[str, Any]) -> Content:
+    return {
+        "steps": each.steps,
+        "values": values,
+        "label": label,
+        "style": line_style,
+        "framed": values[each.before_blowup],
+    }
 
 
 def over_steps(
-    lines: list[Content], rules: list[Content], ylabel: str, scale: Any, xscale: Any, limits: Any
+    lines: list[Content],
+    rules: list[Content],
+    ylabel: str,
+    scale: str | None,
+    xscale: str | None,
+    limits: Limits | None,
 ) -> Content:
     """Each line's `framed` values decide the window, so that a blow-up leaves it rather than flattening the rest."""
     framed = np.concatenate([line.pop("framed") for line in lines] + [[rule["value"] for rule in rules]])
     is_log, last = shading.wants_log(framed, scale), max(int(line["steps"][-1]) for line in lines)
-    ends = shading.extent(framed, is_log) if limits is None else checks.interval("limits", limits)
+    ends = shading.extent(framed, is_log) if limits is None else limits
     if is_log and ends[0] <= 0:
         raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
     x_is_log = last > _MOST_EVEN_STEPS if xscale is None else shading.wants_log(framed, xscale)
@@ -62,66 +80,81 @@ def over_steps(
 
 @figure(paint_curves)
 def loss(
-    results: Any, *, value: str = "loss", scale: str | None = None, xscale: str | None = None, limits: Any = None
+    results: Any,
+    *,
+    value: str = "loss",
+    scale: str | None = None,
+    xscale: str | None = None,
+    limits: Limits | None = None,
 ) -> Content:
     """The loss at each step, or the metric named by `value`."""
-    followed, lines = tracks(results), []
-    for index, each in enumerate(followed):
+    trajectories, lines = trajectories_of(results), []
+    for index, each in enumerate(trajectories):
         if value != "loss" and value not in each.run.metrics:
             raise unknown("value", value, ["loss", *each.run.metrics])
         values = each.losses if value == "loss" else each.run.history[value][each.rows]
-        lines.append(_line(each, values, each.caption, style.pen(index, len(followed))))
+        lines.append(_line(each, values, each.caption, style.line_style(index, len(trajectories))))
     return over_steps(lines, [], value, scale, xscale, limits)
 
 
 @figure(paint_curves)
-def gap(results: Any, *, scale: str = "log", xscale: str | None = None, limits: Any = None) -> Content:
+def gap(results: Any, *, scale: str = "log", xscale: str | None = None, limits: Limits | None = None) -> Content:
     """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached."""
-    followed = tracks(results)
-    optima = [each.run.problem.optimum for each in followed]
-    lowest = min(float(np.min(each.losses[each.sane])) for each in followed)
+    trajectories = trajectories_of(results)
+    optima = [each.run.problem.optimum for each in trajectories]
+    lowest = min(float(np.min(each.losses[each.before_blowup])) for each in trajectories)
     lines = []
-    for index, (each, optimum) in enumerate(zip(followed, optima, strict=True)):
+    for index, (each, optimum) in enumerate(zip(trajectories, optima, strict=True)):
         gaps = shading.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
-        lines.append(_line(each, np.where(gaps > 0, gaps, np.nan), each.caption, style.pen(index, len(followed))))
+        lines.append(
+            _line(each, np.where(gaps > 0, gaps, np.nan), each.caption, style.line_style(index, len(trajectories)))
+        )
     return over_steps(
         lines, [], "loss − " + ("optimal loss" if all(optima) else "lowest loss seen"), scale, xscale, limits
     )
 
 
-def _by_coordinate(followed: list[Track], tables: list[np.ndarray], coordinates: Any) -> tuple[list[Content], Any, str]:
+def _by_coordinate(
+    trajectories: list[Trajectory], tables: list[np.ndarray], coordinates: Sequence[str] | None
+) -> tuple[list[Content], Any, str]:
     """A line for each run and coordinate; by default the coordinates that moved most."""
-    first, layout, note = followed[0], followed[0].run.problem.layout, ""
-    if any(each.run.problem.layout != layout for each in followed):
+    first, layout, note = trajectories[0], trajectories[0].run.problem.layout, ""
+    if any(each.run.problem.layout != layout for each in trajectories):
         raise InputError("these runs have different parameters; draw them apart")
-    most = 6 if len(followed) == 1 else 3
+    most = 6 if len(trajectories) == 1 else 3
     if coordinates is None:
-        indices = np.sort(np.argsort(-np.ptp(first.points[first.sane], axis=0), kind="stable")[:most]).tolist()
+        indices = np.sort(np.argsort(-np.ptp(first.points[first.before_blowup], axis=0), kind="stable")[:most]).tolist()
         names = [next(islice(layout.coordinates(), index, None)) or "parameter" for index in indices]
-        note = f"The {most} of {layout.size:,} parameters that moved most." * (layout.size > most)
+        if layout.size > most:
+            note = f"The {most} of {layout.size:,} parameters that moved most."
     else:
-        names = checks.names("coordinates", coordinates)
+        names = list(coordinates)
         indices = [layout.index(name) for name in names]
     lines = []
-    for place, (each, table) in enumerate(zip(followed, tables, strict=True)):
+    for place, (each, table) in enumerate(zip(trajectories, tables, strict=True)):
         for order, (name, index) in enumerate(zip(names, indices, strict=True)):
-            if len(followed) == 1:
-                lines.append(_line(each, table[:, index], name, style.pen(order, len(names))))
+            if len(trajectories) == 1:
+                lines.append(_line(each, table[:, index], name, style.line_style(order, len(names))))
             else:
-                pen = style.pen(place) | {"ls": style.DASHES[order % len(style.DASHES)]}
-                lines.append(_line(each, table[:, index], f"{name}, {each.label}", pen))
+                line_style = style.line_style(place) | {"ls": style.DASHES[order % len(style.DASHES)]}
+                lines.append(_line(each, table[:, index], f"{name}, {each.label}", line_style))
     return lines, indices, note
 
 
 @figure(paint_curves)
 def parameters(
-    results: Any, *, coordinates: Any = None, scale: str = "linear", xscale: str | None = None, limits: Any = None
+    results: Any,
+    *,
+    coordinates: Sequence[str] | None = None,
+    scale: str = "linear",
+    xscale: str | None = None,
+    limits: Limits | None = None,
 ) -> Content:
     """Parameters at each step, with their optimal values where there is one optimum."""
-    followed = tracks(results)
-    lines, indices, note = _by_coordinate(followed, [each.points for each in followed], coordinates)
-    known = np.unique(np.vstack([planes.minima(each.run.problem) for each in followed]), axis=0)
-    colours = [line["pen"]["color"] if len(followed) == 1 else style.FAINT for line in lines]
+    trajectories = trajectories_of(results)
+    lines, indices, note = _by_coordinate(trajectories, [each.points for each in trajectories], coordinates)
+    known = np.unique(np.vstack([planes.minima(each.run.problem) for each in trajectories]), axis=0)
+    colours = [line["style"]["color"] if len(trajectories) == 1 else style.FAINT for line in lines]
     rules = [
         {"value": known[0, index], "color": colour, "label": "optimum"}
         for index, colour in zip(indices, colours, strict=False)
@@ -132,28 +165,33 @@ def parameters(
 
 @figure(paint_curves)
 def step_sizes(
-    results: Any, *, coordinates: Any = None, scale: str = "log", xscale: str | None = None, limits: Any = None
+    results: Any,
+    *,
+    coordinates: Sequence[str] | None = None,
+    scale: str = "log",
+    xscale: str | None = None,
+    limits: Limits | None = None,
 ) -> Content:
     """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
     from jaxgd.api.descend import prepare_run
 
-    followed, tables = tracks(results), []
-    for place, each in enumerate(followed):
+    trajectories, tables = trajectories_of(results), []
+    for place, each in enumerate(trajectories):
         if "step_sizes" not in each.run.history:
             plan = each.run.plan
             options = replace(plan.options, record=("step_sizes",))
-            followed[place] = each = track(
+            trajectories[place] = each = trajectory_of(
                 each.label, prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options)(None)
             )
         sizes = np.abs(flat_rows(each.run, each.run.history["step_sizes"], each.rows))
         tables.append(np.where(np.isfinite(sizes) & (sizes > 0), sizes, np.nan))
-    lines, _, note = _by_coordinate(followed, tables, coordinates)
+    lines, _, note = _by_coordinate(trajectories, tables, coordinates)
     return over_steps(lines, [], "effective step size, |update / gradient|", scale, xscale, limits) | {"note": note}
 
 
 @figure(paint_curves)
 def sharpness(
-    results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Any = None
+    results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Limits | None = None
 ) -> Content:
     """The Hessian's largest eigenvalue at some steps, against the most at which the optimizer is stable.
 
@@ -162,14 +200,14 @@ def sharpness(
     from jaxgd.analysis.prediction import steepest_stable
     from jaxgd.analysis.spectrum import landscape_of, largest_eigenvalues
 
-    followed, lines, rules = tracks(results), [], []
-    for index, each in enumerate(followed):
-        run, pen = each.run, style.pen(index, len(followed))
-        wanted = np.linspace(0, each.steps[each.sane][-1], checks.count("samples", samples)).round()
-        sampled = track(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
-        lines.append(_line(sampled, largest_eigenvalues(landscape_of(run), sampled.points), each.caption, pen))
+    trajectories, lines, rules = trajectories_of(results), [], []
+    for index, each in enumerate(trajectories):
+        run, line_style = each.run, style.line_style(index, len(trajectories))
+        wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
+        sampled = trajectory_of(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
+        lines.append(_line(sampled, largest_eigenvalues(landscape_of(run), sampled.points), each.caption, line_style))
         if limit := steepest_stable(run):
             is_plain = isinstance(rate := run.settings.get("learning_rate"), float) and abs(limit * rate - 2) < 1e-6
             label = f"{'2/η =' if is_plain else 'stable below'} {style.number(limit)}"
-            rules.append({"value": limit, "color": pen["color"], "label": label})
+            rules.append({"value": limit, "color": line_style["color"], "label": label})
     return over_steps(lines, rules, "largest Hessian eigenvalue", scale, xscale, limits)

@@ -1,33 +1,47 @@
 """The data, with what runs have made of it: a curve, a boundary, or predicted against observed."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.figures import options as checks
 from jaxgd.figures import planes, shading, style
 from jaxgd.figures.models import Model, model_of
 from jaxgd.figures.registry import figure
-from jaxgd.figures.scenes import Content
-from jaxgd.figures.trajectories import Track, lowest, paced, shared_problem, track, tracks
+from jaxgd.figures.scenes import Content, UnsuitableError
+from jaxgd.figures.trajectories import Trajectory, frame_steps, lowest, shared_problem, trajectories_of, trajectory_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _GRID = 200
 _MOST_IN_TABLE = 30
+
+
+def _names(option: str, given: Sequence[str] | None, usual: list[str]) -> list[str]:
+    if given is not None and len(given) != len(usual):
+        raise InputError(f"{option} must list as many names as there are {option}, {len(usual)}, not {given!r:.60}")
+    return list(given or usual)
 
 
 class _View:
     """How one model's rows and predictions lie on two axes."""
 
     def __init__(
-        self, model: Model, features: Any = None, target: str = "y", classes: Any = None, window: Any = None
+        self,
+        model: Model,
+        features: Sequence[str] | None = None,
+        target: str = "y",
+        classes: Sequence[str] | None = None,
+        window: Any = None,
     ) -> None:
         width, self.model, self.target = model.x.shape[1], model, str(target)
         usual = ["x"] if width == 1 else [f"x[{index}]" for index in range(width)]
-        features = usual if features is None else checks.names("features", features, width)
+        features = _names("features", features, usual)
         codes = [str(code) for code in range(model.classes)]
-        self.classes = codes if classes is None or not codes else checks.names("classes", classes, model.classes)
+        self.classes = _names("classes", classes, codes) if codes else []
         self.has_regions = width == 2 and 0 < model.classes <= len(style.COLOURS)
         self.has_curve = width == 1 and model.classes <= 2
         if self.has_regions:
@@ -49,7 +63,7 @@ class _View:
         return self.model.predict(point, rows).T.reshape(-1, _GRID, _GRID)
 
     def line(self, point: np.ndarray) -> np.ndarray:
-        """The picture of one setting of the parameters, as places with NaN between separate pieces."""
+        """The image of one setting of the parameters, as places with NaN between separate pieces."""
         if not np.isfinite(point).all():
             return np.empty((0, 2))
         if self.has_regions:
@@ -63,7 +77,7 @@ class _View:
         return np.column_stack([self.axes[0] if self.has_curve else self.model.y, np.clip(values, low, high)])
 
 
-def _paint_table(ax: Any, counts: np.ndarray, classes: list[str]) -> None:
+def _paint_table(ax: "Axes", counts: np.ndarray, classes: list[str]) -> None:
     ax.imshow(counts, cmap="Blues", origin="lower", aspect="auto", vmin=0)
     style.ticks(ax.yaxis, range(len(classes)), classes)
     slant = {"rotation": 35, "ha": "right"} if sum(map(len, classes)) > 50 else {}
@@ -73,15 +87,15 @@ def _paint_table(ax: Any, counts: np.ndarray, classes: list[str]) -> None:
         ax.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=min(10, 130 / len(counts)))
 
 
-def _paint_fit(ax: Any, table: Content | None = None, **content: Any) -> list[Any]:
+def _paint_fit(ax: "Axes", table: Content | None = None, **content: Any) -> list[Any]:
     from matplotlib.colors import to_rgba_array
 
     if table:
         _paint_table(ax, **table)
         return []
-    style.ruled(ax)
+    style.add_grid(ax)
     points, limits, lines, entries = content["points"], content["limits"], content["lines"], []
-    dots = {"ls": "", "ms": 5.5 if len(points) < 300 else 3, "mec": "white", "mew": 0.4}
+    dots: dict[str, Any] = {"ls": "", "ms": 5.5 if len(points) < 300 else 3, "mec": "white", "mew": 0.4}
     if (regions := content.get("regions")) is not None:
         ax.grid(False)
         tints = 0.82 + 0.18 * to_rgba_array(style.COLOURS)
@@ -96,10 +110,14 @@ def _paint_fit(ax: Any, table: Content | None = None, **content: Any) -> list[An
     drawn = []
     for index, line in enumerate(lines):
         # Dashes differ too, since boundaries often coincide.
-        look = style.pen(index + len(content["classes"]), 1 if len(lines) == 1 else 2) | {"lw": 1.7}
+        look = style.line_style(index + len(content["classes"]), 1 if len(lines) == 1 else 2) | {"lw": 1.7}
         look["ls"] = style.DASHES[index % len(style.DASHES)]
         if content["is_scatter"]:
-            look = {"color": style.pen(index)["color"], "marker": style.MARKERS[index % len(style.MARKERS)], **dots}
+            look = {
+                "color": style.line_style(index)["color"],
+                "marker": style.MARKERS[index % len(style.MARKERS)],
+                **dots,
+            }
         drawn += ax.plot(*line["places"].T, **look, zorder=4)
         entries.append((drawn[-1], line["label"]))
     if (best := content.get("optimum")) is not None:
@@ -109,10 +127,10 @@ def _paint_fit(ax: Any, table: Content | None = None, **content: Any) -> list[An
     return drawn
 
 
-def _confusion(view: _View, best: Track) -> Content:
+def _confusion(view: _View, best: Trajectory) -> Content:
     model = view.model
     if model.classes > _MOST_IN_TABLE:
-        raise InputError(f"{model.classes} classes are too many to draw (at most {_MOST_IN_TABLE}); use `loss`")
+        raise UnsuitableError(f"{model.classes} classes are too many to draw (at most {_MOST_IN_TABLE}); use `loss`")
     counts = np.zeros((model.classes, model.classes), int)
     if np.isfinite(best.points[-1]).all():
         np.add.at(counts, (model.predict(best.points[-1], model.x).argmax(axis=1), model.y), 1)
@@ -120,22 +138,22 @@ def _confusion(view: _View, best: Track) -> Content:
 
 
 def _compose(
-    followed: list[Track], data: Any = None, predict: Any = None, classify: bool | None = None, **looks: Any
+    trajectories: list[Trajectory], data: Any = None, predict: Any = None, classify: bool | None = None, **looks: Any
 ) -> tuple[_View, Content]:
-    problem, best = shared_problem(followed), lowest(followed)
+    problem, best = shared_problem(trajectories), lowest(trajectories)
     model = model_of(problem, data, predict, classify)
     view = _View(model, **looks)
-    note = f"A random {len(model.y):,} of {model.rows:,} rows. " * (model.rows > len(model.y))
+    note = f"A random {len(model.y):,} of {model.rows:,} rows. " if model.rows > len(model.y) else ""
     words = {"xlabel": view.names[0], "ylabel": view.names[1], "note": note}
     is_scatter = not (view.has_regions or view.has_curve)
     if is_scatter and model.classes:
         return view, words | {"table": _confusion(view, best), "note": f"{note}Rows counted for {best.caption}."}
     content = words | {"points": view.points, "limits": view.limits, "is_scatter": is_scatter}
     content |= {"codes": model.y, "classes": [f"{view.target} = {name}" for name in view.classes]}
-    content["lines"] = [{"places": view.line(each.points[-1]), "label": each.caption} for each in followed]
+    content["lines"] = [{"places": view.line(each.points[-1]), "label": each.caption} for each in trajectories]
     if problem.optimum is not None and not is_scatter:
         content["optimum"] = view.line(planes.minima(problem)[0])
-    if view.has_regions and len(followed) == 1 and not best.has_diverged:
+    if view.has_regions and len(trajectories) == 1 and not best.has_diverged:
         content["regions"] = view.logits(best.points[-1]).argmax(axis=0).astype(np.uint8)
     return view, content
 
@@ -144,9 +162,9 @@ def _compose(
 def fit(
     results: Any,
     *,
-    features: Any = None,
+    features: Sequence[str] | None = None,
     target: str = "y",
-    classes: Any = None,
+    classes: Sequence[str] | None = None,
     window: Any = None,
     data: Any = None,
     predict: Any = None,
@@ -157,10 +175,10 @@ def fit(
     `features`, `target` and `classes` are names. `data=(x, y)` and `predict(params, x)` replace the problem's own.
     """
     looks = {"features": features, "target": target, "classes": classes, "window": window}
-    return _compose(tracks(results), data, predict, classify, **looks)[1]
+    return _compose(trajectories_of(results), data, predict, classify, **looks)[1]
 
 
-def _paint_fitting(ax: Any, frames: np.ndarray, moves: list[list[np.ndarray]], **content: Any) -> list[Any]:
+def _paint_fitting(ax: "Axes", frames: np.ndarray, moves: list[list[np.ndarray]], **content: Any) -> list[Any]:
     drawn, counter = _paint_fit(ax, **content), style.step_counter(ax)
 
     def show(frame: int) -> list[Any]:
@@ -174,12 +192,12 @@ def _paint_fitting(ax: Any, frames: np.ndarray, moves: list[list[np.ndarray]], *
 @figure(_paint_fitting, is_animation=True, options_of=fit)
 def fitting(results: Any, *, frames: int = 70, **options: Any) -> Content:
     """An animation of `fit`: the first ten steps one by one, then ever faster."""
-    followed = tracks(results)
-    view, content = _compose(followed, **options)
+    trajectories = trajectories_of(results)
+    view, content = _compose(trajectories, **options)
     if "table" in content:
-        raise InputError("a moving boundary needs two features and at most eight classes; use the figure `race`")
-    steps, moves = paced(followed, frames), []
-    for each in followed:
+        raise UnsuitableError("a moving boundary needs two features and at most eight classes; use the figure `race`")
+    steps, moves = frame_steps(trajectories, frames), []
+    for each in trajectories:
         rows = np.searchsorted(each.run.path_steps, steps, "right") - 1
-        moves.append([view.line(point) for point in track(each.label, each.run, rows).points])
+        moves.append([view.line(point) for point in trajectory_of(each.label, each.run, rows).points])
     return content | {"frames": steps, "moves": moves, "regions": None}

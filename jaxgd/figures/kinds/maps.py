@@ -1,14 +1,18 @@
 """Sweeps over two axes, cell by cell: phase diagrams, basins, and any one value."""
 
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.figures import planes, shading, style, sweeps
 from jaxgd.figures.registry import figure
-from jaxgd.figures.scenes import Content
+from jaxgd.figures.scenes import Content, Limits
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
 
 # Darker is quicker, in the hue of the status.
 _SPEEDS = {"converged": ("#08306b", "#2a7ab9", "#b5d7ee"), "slow": ("#c98a0b", "#f0d264", "#fdf6d3")}
@@ -31,12 +35,12 @@ def _statuses(status: np.ndarray) -> tuple[np.ndarray, list[Content]]:
     return codes, regions
 
 
-def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: list[Content], **over: Any) -> None:
-    picture, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
+def _paint_regions(ax: "Axes", codes: np.ndarray, regions: list[Content], scales: list[Content], **over: Any) -> None:
+    image, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
     for place, (status, shaded) in enumerate(speeds.items()):
-        sweeps.paint_layer(picture, shades := style.ramp(_SPEEDS[status]), shaded)
-        style.colour_bar(ax, shades, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
-    sweeps.paint_cells(ax, picture, rulers)
+        sweeps.paint_layer(image, cmap := style.colormap(_SPEEDS[status]), shaded)
+        style.colour_bar(ax, cmap, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
+    sweeps.paint_cells(ax, image, scales)
     entries = [(style.swatch(regions[code]["colour"]), regions[code]["label"]) for code in np.unique(codes)]
     if (border := over.get("border")) is not None:
         from matplotlib.patheffects import withStroke
@@ -48,17 +52,28 @@ def _paint_regions(ax: Any, codes: np.ndarray, regions: list[Content], rulers: l
     style.legend(ax, entries)
 
 
-def _known_problem(table: Any) -> Any:
+def _knows_its_runs(table: "xr.Dataset") -> bool:
+    """A table that was read from a file, or computed from others, no longer does."""
+    from jaxgd.execution.table import plan_of
+
+    try:
+        plan_of(table)
+    except InputError:
+        return False
+    return True
+
+
+def _known_problem(table: "xr.Dataset") -> Any:
     """The problem, if the table still knows it and every cell shares it."""
     from jaxgd.execution.table import plan_of
 
-    with suppress(InputError):
-        plan = plan_of(table)
-        return None if any(name.startswith("problem.") for name in plan.space.axes) else plan.groups[0].problem
-    return None
+    if not _knows_its_runs(table):
+        return None
+    plan = plan_of(table)
+    return None if any(name.startswith("problem.") for name in plan.space.axes) else plan.groups[0].problem
 
 
-def _speeds(table: Any, names: list[str], status: np.ndarray) -> Content:
+def _speeds(table: "xr.Dataset", names: list[str], status: np.ndarray) -> Content:
     problem, steps = _known_problem(table), sweeps.cells(table["steps"], names)
     losses, label, speeds = sweeps.cells(table["loss"], names), "final loss", {}
     if problem is not None and problem.optimum is not None:
@@ -73,21 +88,22 @@ def _speeds(table: Any, names: list[str], status: np.ndarray) -> Content:
     return speeds
 
 
-def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
+def _theory(table: "xr.Dataset", names: list[str], scales: list[Content]) -> Content:
     """Where the predicted radius is 1, and where it is least."""
     from jaxgd.analysis import predict
+    from jaxgd.analysis.response import NoPrediction
 
     radius = sweeps.cells(predict(table), names)
     if not np.isfinite(radius).any():
-        raise InputError("there is no prediction for any cell")
-    axes = [ruler["centres"] for ruler in rulers] + [np.array([-1.0, 1.0])]
+        raise NoPrediction("no cell has one")
+    axes = [axis_scale["centres"] for axis_scale in scales] + [np.array([-1.0, 1.0])]
     row, column = np.unravel_index(np.nanargmin(radius), radius.shape)
     best = np.array([[axes[0][column], axes[1][row] if len(names) == 2 else 0]])
     is_telling = np.nanmin(radius) < min(1, np.nanmax(radius))
     label = ", ".join(
         sweeps.text_of(table[name].values.tolist()[at]) for name, at in zip(names, (column, row), strict=False)
     )
-    found: Content = {"stars": [[f"predicted best ({label})", best]] * bool(is_telling)}
+    found: Content = {"stars": [[f"predicted best ({label})", best]] if is_telling else []}
     # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
     side = np.where(np.isnan(radius), np.nan, (radius > 1) - 0.5).repeat(3 - len(names), axis=0)
     if min(side.shape) > 1 and len(border := shading.outline(axes[0], axes[1], side)):
@@ -97,21 +113,36 @@ def _theory(table: Any, names: list[str], rulers: list[Content]) -> Content:
 
 @figure(_paint_regions, "sweep")
 def phase(
-    table: Any, *, x: str | None = None, y: str | None = None, select: Any = None, theory: bool | None = None
+    table: "xr.Dataset",
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    select: Mapping[str, object] | None = None,
+    theory: bool | None = None,
 ) -> Content:
     """Each cell's status and speed, under the predicted border of stability and the predicted best setting.
 
     The prediction is shown wherever there is one, unless `theory` is false; if it is true, having none is an error.
     """
+    from jaxgd.analysis.response import NoPrediction
+
     table = sweeps.selected(table, select)
     table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
-    status, content = sweeps.cells(table["status"], names), sweeps.sheet(table, names)
+    status, content = sweeps.cells(table["status"], names), sweeps.map_frame(table, names)
     codes, regions = _statuses(status)
-    if theory is not False:
-        with suppress(*[] if theory else [InputError]):
-            content |= _theory(table, names, content["rulers"])
+    if theory or (theory is None and _knows_its_runs(table)):
+        try:
+            content |= _theory(table, names, content["scales"])
+        except NoPrediction:
+            if theory:
+                raise
     speeds = _speeds(table, names, status)
-    return content | {"codes": codes, "regions": regions, "speeds": speeds, "note": sweeps.cut_at(table["status"])}
+    return content | {
+        "codes": codes,
+        "regions": regions,
+        "speeds": speeds,
+        "note": sweeps.selection_note(table["status"]),
+    }
 
 
 def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -128,11 +159,13 @@ def _clusters(ends: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarr
 
 
 @figure(_paint_regions, "sweep")
-def basins(table: Any, *, x: str | None = None, y: str | None = None, select: Any = None) -> Content:
+def basins(
+    table: "xr.Dataset", *, x: str | None = None, y: str | None = None, select: Mapping[str, object] | None = None
+) -> Content:
     """Which minimum each run converged to, usually over a sweep of starts. Other runs show their status."""
     table = sweeps.selected(table, select)
     table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
-    status, content = sweeps.cells(table["status"], names), sweeps.sheet(table, names)
+    status, content = sweeps.cells(table["status"], names), sweeps.map_frame(table, names)
     (codes, regions), arrived = _statuses(status), status == "converged"
     leaves = [table[name] for name in table.data_vars if str(name).startswith("params")]
     ends = np.hstack([leaf.transpose(*names[::-1], ...).values.reshape(status.size, -1) for leaf in leaves])
@@ -145,25 +178,27 @@ def basins(table: Any, *, x: str | None = None, y: str | None = None, select: An
         codes[arrived] = len(regions) + places
         for centre, colour in zip(centres, _BASIN_COLOURS, strict=False):
             place = ", ".join(map(style.number, np.where(np.abs(centre) < radius / 100, 0, centre)[:3]))
-            regions.append({"label": f"to ({place}{', …' * (len(centre) > 3)})", "colour": colour})
+            regions.append({"label": f"to ({place}{', …' if len(centre) > 3 else ''})", "colour": colour})
         regions.append({"label": "to another minimum", "colour": _BASIN_COLOURS[-1]})
-    is_measured = len(names) == 2 and all("marks" not in ruler for ruler in content["rulers"])
+    is_measured = len(names) == 2 and all("marks" not in axis_scale for axis_scale in content["scales"])
     if is_measured and problem is not None and all(name.startswith("init.") for name in names):
-        with suppress(InputError):  # an axis may fill several coordinates at once
-            known = planes.minima(problem)[:, [problem.layout.index(name.removeprefix("init.")) for name in names]]
-            content["stars"] = [["optimum", known]] * bool(len(known))
-    return content | {"codes": codes, "regions": regions, "note": sweeps.cut_at(table["status"])}
+        spans = [problem.layout.locate(name.removeprefix("init."))[0] for name in names]
+        known = planes.minima(problem)[:, [span.start for span in spans]]
+        if len(known) and all(span.stop - span.start == 1 for span in spans):  # an axis may fill several coordinates
+            content["stars"] = [["optimum", known]]
+    return content | {"codes": codes, "regions": regions, "note": sweeps.selection_note(table["status"])}
 
 
-def _paint_heatmap(ax: Any, shaded: Content, rulers: list[Content], blank: str) -> None:
+def _paint_heatmap(ax: "Axes", shaded: Content, scales: list[Content], blank: str) -> None:
     from matplotlib import colormaps
 
-    picture = _flat_colours(np.zeros(shaded["values"].shape, int), [style.RULE])
-    sweeps.paint_layer(picture, colormaps["viridis"], shaded)
-    sweeps.paint_cells(ax, picture, rulers)
+    image = _flat_colours(np.zeros(shaded["values"].shape, int), [style.RULE])
+    sweeps.paint_layer(image, colormaps["viridis"], shaded)
+    sweeps.paint_cells(ax, image, scales)
     if not np.isnan(shaded["values"]).all():
         style.colour_bar(ax, colormaps["viridis"], shaded)
-    style.legend(ax, [(style.swatch(style.RULE), blank)] * bool(np.isnan(shaded["values"]).any()))
+    if np.isnan(shaded["values"]).any():
+        style.legend(ax, [(style.swatch(style.RULE), blank)])
 
 
 @figure(_paint_heatmap, "sweep")
@@ -173,9 +208,9 @@ def heatmap(
     value: str = "loss",
     x: str | None = None,
     y: str | None = None,
-    select: Any = None,
+    select: Mapping[str, object] | None = None,
     scale: str | None = None,
-    limits: Any = None,
+    limits: Limits | None = None,
     label: str | None = None,
 ) -> Content:
     """One result of a sweep, or any `DataArray`, over two axes. Diverged runs are blank unless `limits` are given."""
@@ -193,4 +228,4 @@ def heatmap(
     values = sweeps.cells(array, names).astype(float)
     values = np.where(np.isfinite(values), values, np.nan)
     shaded = shading.shade(values, str(label or value), shading.wants_log(values, scale), limits=limits)
-    return sweeps.sheet(array, names) | {"shaded": shaded, "blank": blank, "note": sweeps.cut_at(array)}
+    return sweeps.map_frame(array, names) | {"shaded": shaded, "blank": blank, "note": sweeps.selection_note(array)}

@@ -1,6 +1,6 @@
 """Optimizers side by side, each at the best of its trials."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,9 +9,12 @@ from jaxgd.figures import shading, style, sweeps
 from jaxgd.figures.registry import figure
 from jaxgd.figures.scenes import Content
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def _paint_comparison(ax: Any, rows: list[Content], x: list[Any]) -> None:
-    style.ruled(ax)
+
+def _paint_comparison(ax: "Axes", rows: list[Content], x: list[Any]) -> None:
+    style.add_grid(ax)
     style.scale(ax, "x", *x)
     style.ticks(ax.yaxis, range(len(rows)), [row["name"] for row in rows])
     ax.set_ylim(len(rows) - 0.6, -0.6)
@@ -20,11 +23,11 @@ def _paint_comparison(ax: Any, rows: list[Content], x: list[Any]) -> None:
         ax.set_xticks([])
     ax.hlines(np.arange(len(rows) - 1) + 0.4, x[0], x[1], color=style.RULE, lw=1.2)
     for place, row in enumerate(rows):
-        colour, scores = style.pen(place)["color"], row["scores"]
+        colour, scores = style.line_style(place)["color"], row["scores"]
         seeds = ax.plot(scores, np.full(len(scores), place), "o", color=colour, alpha=0.55, ms=7, mew=0)[0]
         median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8)[0]
-        above = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 12), "textcoords": "offset points"}
-        ax.annotate(row["remark"], (0, place), color=style.FAINT, **above, **style.typed(row["remark"], 8))
+        above: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 12), "textcoords": "offset points"}
+        ax.annotate(row["remark"], (0, place), color=style.FAINT, **above, **style.literal_text(row["remark"], 8))
     style.legend(ax, [(seeds, "one seed"), (median, "median")])
 
 
@@ -35,14 +38,12 @@ def comparison(result: Any, *, scale: str | None = None) -> Content:
         raise InputError(f"this figure takes what `compare` returns, not {type(result).__name__}")
     rows = []
     for one in result.standings:
-        remarks = (
-            [f"median {style.number(one.median, 6)}"] * bool(np.isfinite(one.median))
-            + [
-                f"{key} = {sweeps.text_of(value)}" + (f" ({one.edges[key]} edge)" if key in one.edges else "")
-                for key, value in one.settings.items()
-            ]
-            + [f"failed on {one.failures} of {len(one.scores)} seeds"] * bool(one.failures)
-        )
+        remarks = [f"median {style.number(one.median, 6)}"] if np.isfinite(one.median) else []
+        for key, value in one.settings.items():
+            edge = f" ({one.edges[key]} edge)" if key in one.edges else ""
+            remarks.append(f"{key} = {sweeps.text_of(value)}{edge}")
+        if one.failures:
+            remarks.append(f"failed on {one.failures} of {len(one.scores)} seeds")
         rows.append({"name": one.name, "scores": one.scores, "median": one.median, "remark": ", ".join(remarks)})
     scores = np.concatenate([row["scores"] for row in rows])
     is_log = shading.wants_log(scores, scale)

@@ -1,23 +1,29 @@
 """How a sweep's result depends on one setting."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgd.errors import InputError, unknown
-from jaxgd.figures import options as checks
+from jaxgd.errors import unknown
 from jaxgd.figures import shading, style, sweeps
 from jaxgd.figures.registry import figure
-from jaxgd.figures.scenes import Content
+from jaxgd.figures.scenes import Content, Limits, UnsuitableError
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
 
 _MOST_LINES = 12
 _MOST_MARKS = 60
 
 
-def _paint_response(ax: Any, lines: list[Content], x: list[Any], y: list[Any], texts: list[str], joined: bool) -> None:
+def _paint_response(
+    ax: "Axes", lines: list[Content], x: list[Any], y: list[Any], texts: list[str], joined: bool
+) -> None:
     from matplotlib.lines import Line2D
 
-    style.ruled(ax)
+    style.add_grid(ax)
     style.scale(ax, "x", *x)
     style.scale(ax, "y", *y)
     if not any(np.isfinite(line["middle"]).any() for line in lines):
@@ -26,18 +32,20 @@ def _paint_response(ax: Any, lines: list[Content], x: list[Any], y: list[Any], t
         style.ticks(ax.xaxis, range(len(texts)), texts)
     entries = []
     for index, line in enumerate(lines):
-        pen, across = style.pen(index, len(lines)), line["x"]
+        line_style, across = style.line_style(index, len(lines)), line["x"]
         # Dashes differ too, since lines often coincide.
         dashes = style.DASHES[index % len(style.DASHES)] if joined else ""
-        look: Content = pen | {"lw": 1.8 * style.width(index, len(lines)) - 1, "ls": dashes}
+        look: Content = line_style | {"lw": 1.8 * style.width(index, len(lines)) - 1, "ls": dashes}
         dots = {"marker": "o", "ms": 2.5 + 1.5 * look["lw"]} if len(across) <= _MOST_MARKS or not joined else {}
-        entries += [(ax.plot(across, line["middle"], **look, **dots)[0], line["label"])] * bool(line["label"])
+        (drawn,) = ax.plot(across, line["middle"], **look, **dots)
+        if line["label"]:
+            entries.append((drawn, line["label"]))
         if line["low"] is not None:
             band = ax.fill_between if joined else ax.vlines
-            band(across, line["low"], line["high"], color=pen["color"], alpha=0.25, lw=0 if joined else 4)
+            band(across, line["low"], line["high"], color=line_style["color"], alpha=0.25, lw=0 if joined else 4)
         lost = across[line["lost"]]
         lost = lost[:: 1 + len(lost) // _MOST_MARKS]
-        row = {"transform": ax.get_xaxis_transform(), "marker": "x", "ms": 4.5, "ls": "", "color": pen["color"]}
+        row = {"transform": ax.get_xaxis_transform(), "marker": "x", "ms": 4.5, "ls": "", "color": line_style["color"]}
         ax.plot(lost, np.full(len(lost), 0.98 - 0.025 * index), **row)
     if any(line["lost"].any() for line in lines):
         entries.append((Line2D([], [], marker="x", ms=5, ls="", color=style.FAINT), "diverged"))
@@ -54,14 +62,14 @@ def _line(across: np.ndarray, values: np.ndarray, label: str) -> Content:
 
 @figure(_paint_response, "sweep")
 def final_loss(
-    table: Any,
+    table: "xr.Dataset",
     *,
     value: str = "loss",
     x: str | None = None,
-    select: Any = None,
+    select: Mapping[str, object] | None = None,
     scale: str | None = None,
     xscale: str | None = None,
-    limits: Any = None,
+    limits: Limits | None = None,
 ) -> Content:
     """The final loss, or another `value`, against one setting: a line for each value of the other axes.
 
@@ -71,30 +79,34 @@ def final_loss(
     array = sweeps.column(table, value).where(table["status"] != "diverged")
     settings = [str(name) for name, labels in array.coords.items() if labels.ndim]
     if not settings:
-        raise InputError("this figure needs a sweep with at least one axis")
+        raise UnsuitableError("this figure needs a sweep with at least one axis")
     if x is None:
         x = max(settings, key=lambda name: (name != "seed", array[name].dtype.kind in "fiu", array[name].size))
     elif x not in settings:
         raise unknown("axis", x, settings)
-    note, along, is_number = sweeps.cut_at(array), array[x].dims[0], array[x].dtype.kind in "fiu"
+    note, along, is_number = sweeps.selection_note(array), array[x].dims[0], array[x].dtype.kind in "fiu"
     array = sweeps.ordered(array, [x])
     texts = [] if is_number else list(dict.fromkeys(map(str, array[x].values)))
     across = array[x].values if is_number else np.array([texts.index(str(label)) for label in array[x].values])
-    others = [name for name in array.dims if name not in (along, "seed")]
+    others = [str(name) for name in array.dims if name not in (along, "seed")]
     shape = [array.sizes[name] for name in others]
     if np.prod(shape) > _MOST_LINES:
-        raise InputError(f"{', '.join(others)} would make {np.prod(shape):,} lines; use select, or the figure `phase`")
+        raise UnsuitableError(
+            f"{', '.join(others)} would make {np.prod(shape):,} lines; use select, or the figure `phase`"
+        )
     values, lines = array.transpose(*others, along, ...).values, []
     for at in np.ndindex(*shape):
         chosen = {name: array[name].values.tolist()[place] for name, place in zip(others, at, strict=True)}
-        label = ", ".join(f"{name} = " * (name != "optimizer") + sweeps.text_of(one) for name, one in chosen.items())
+        label = ", ".join(
+            str(one) if name == "optimizer" else f"{name} = {sweeps.text_of(one)}" for name, one in chosen.items()
+        )
         lines.append(_line(across, values[at].reshape(len(across), -1), label))
     if lines[0]["low"] is not None:
         note += f"Median and range of {array.sizes['seed']} seeds."
     is_log, x_is_log = shading.wants_log(values, scale), is_number and shading.wants_log(across, xscale)
     # Room at the top for the rows of diverged runs.
-    ends = shading.extent(values, is_log, 0.05 + 0.03 * len(lines) * bool(np.isnan(values).any()))
-    ends = (shading.extent(values, is_log)[0], ends[1]) if limits is None else checks.interval("limits", limits)
+    ends = shading.extent(values, is_log, 0.05 + 0.03 * len(lines) if np.isnan(values).any() else 0.05)
+    ends = (shading.extent(values, is_log)[0], ends[1]) if limits is None else limits
     x_ends = shading.extent(across, x_is_log, 0.03) if is_number else (-0.5, len(texts) - 0.5)
     content = {"lines": lines, "x": [*x_ends, x_is_log], "y": [*ends, is_log and ends[0] > 0], "texts": texts}
     words = {"xlabel": x, "ylabel": value if value in ("steps", "evaluations") else f"final {value}", "note": note}

@@ -129,6 +129,7 @@ RANGE = "sweeps.step_sizes.learning_rate"
         ("linear_regression", "problem.data=gap.csv", "row 3, column 'y': the value is missing"),
         ("linear_regression", "problem.y[2]=nan", "NaN at index [2]"),
         ("linear_regression", "problem.y=[1, 2]", "same length"),
+        ("linear_regression", "problem={kind='logistic', y=[[1], [1, 2]]}", "y must hold real numbers"),
         ("linear_regression", "problem.kind=logistic", "two classes"),
         ("linear_regression", "init.w=[1, 2]", "init.w has shape (2,)"),
         ("linear_regression", "problem.kind=mine.py:vector", "scalar"),

@@ -193,7 +193,7 @@ def legend(ax: "Axes", entries: Sequence[tuple["Artist", str]], most: int = 14) 
             "loc": "upper center",
             "bbox_to_anchor": (0.5, 0),
             "bbox_transform": ax.transAxes + ScaledTranslation(0, -drop, ax.figure.dpi_scale_trans),
-            "ncols": max(1, int(1.3 * _letters_across(ax) / (widest + 7))),
+            "ncols": max(1, int(1.15 * _letters_across(ax) / (widest + 7))),
             "frameon": False,
         }
     # Labels are set afterwards, since matplotlib may drop one that starts with an underscore.

@@ -42,7 +42,7 @@ class Trajectory(NamedTuple):
 
     @property
     def before_blowup(self) -> np.ndarray:
-        """Which rows should shape an image: those before any blow-up."""
+        """Which rows should set a figure's limits: those before any blow-up."""
         limit = _BLOWN_UP * abs(self.losses[0]) if self.has_diverged else np.inf
         rows = np.logical_and.accumulate(np.isfinite(self.points).all(axis=1) & (np.abs(self.losses) <= limit))
         return rows | (self.rows == 0)
@@ -94,7 +94,7 @@ def trajectories_of(results: Any) -> list[Trajectory]:
 
 
 def shared_problem(trajectories: list[Trajectory]) -> "Problem":
-    """The first run's problem, which every other must share for one image to be true of all."""
+    """The first run's problem, which every other must share for one figure to be true of all."""
     import jax
 
     from jaxgd.analysis.spectrum import landscape_of

@@ -24,6 +24,8 @@ def rows(table: DottedTable, kind: str) -> tuple[Rows | None, "Design | None"]:
                 raise InputError(f'{key} is for data from a file; give data = "FILE", or leave {key} out')
         if len(inline) == 1:
             raise InputError(f"{inline[0]} is given alone; give both x and y")
+        if isinstance(y := table.get("y"), list) and any(isinstance(entry, list) for entry in y):
+            as_numbers(y, "y")  # only a flat list may hold labels
         return (table["x"], table["y"]) if inline else None, None
     if inline:
         raise InputError("give either data, or x and y, not both")

@@ -99,9 +99,8 @@ def _findings(function: Callable[[Results], Any], results: Results) -> list[tupl
     with jax.enable_x64():
         found = call_user_code("the function failed", partial(function, results))
         if isinstance(found, Iterable):  # a generator runs only now
-            found = call_user_code(
-                "the function failed", partial(list, found.items() if isinstance(found, dict) else found)
-            )
+            pairs = found.items() if isinstance(found, dict) else found
+            found = call_user_code("the function failed", partial(list, pairs))
     if not isinstance(found, list) or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in found):
         raise InputError(f"the function must give (heading, sentence) pairs, not {found!r:.60}")
     return [(str(heading), str(text)) for heading, text in found]

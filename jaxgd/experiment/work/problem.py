@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from jaxgd import usercode
 from jaxgd.errors import InputError, unknown
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from jaxgd.tables import Design
 
 # How an argument of a built-in problem is checked, by its annotation.
-_ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Whole}
+_ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Annotated[Whole, Field(ge=0)]}
 
 
 @dataclass(frozen=True)

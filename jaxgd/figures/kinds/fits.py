@@ -63,7 +63,7 @@ class _View:
         return self.model.predict(point, rows).T.reshape(-1, _GRID, _GRID)
 
     def line(self, point: np.ndarray) -> np.ndarray:
-        """The image of one setting of the parameters, as places with NaN between separate pieces."""
+        """The curve or boundary of one setting of the parameters, as places with NaN between separate pieces."""
         if not np.isfinite(point).all():
             return np.empty((0, 2))
         if self.has_regions:

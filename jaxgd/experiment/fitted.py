@@ -16,7 +16,7 @@ from jaxgd.experiment.config.dotted import DottedTable, dotted_table
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output import folder, report
-from jaxgd.experiment.output.results import json_ready
+from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxgd.experiment.config import bundled
 from jaxgd.experiment.config.loading import load
-from jaxgd.experiment.output.results import json_ready
+from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import KINDS
 

@@ -1,12 +1,8 @@
 """What an experiment found, and its forms for reading and for JSON."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from jaxgd.api.compare import Comparison
 from jaxgd.api.descend import Run
@@ -14,8 +10,8 @@ from jaxgd.api.first_steps import FirstSteps
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output.report import Part, Report
 from jaxgd.experiment.output.runs import runs_part
+from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.experiment.output.sweeps import status_counts, sweep_part
-from jaxgd.names import Tree, named_leaves
 from jaxgd.problems import Problem
 
 if TYPE_CHECKING:
@@ -102,27 +98,3 @@ class Results:
         }
         winner = comparison.winner and comparison.winner.name
         return {"by": comparison.by, "winner": winner, "optimizers": standings, "notes": comparison.notes}
-
-
-def json_ready(value: Tree) -> Any:
-    """`value` in JSON's own types, with None for a number that is not finite.
-
-    >>> json_ready({"w": np.array([1.0, np.nan])})
-    {'w': [1.0, None]}
-    """
-    if isinstance(value, Mapping):
-        return {str(key): json_ready(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(part) for part in value]
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return np.where(np.isfinite(value), value, np.array(None)).tolist()
-    if hasattr(value, "tolist"):
-        return json_ready(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, Path):
-        return str(value.absolute())
-    leaves = named_leaves(value)  # a model of a class of its own
-    return getattr(value, "__name__", str(value)) if "" in leaves else json_ready(leaves)

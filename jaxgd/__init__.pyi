@@ -12,13 +12,13 @@ from .analysis import predict as predict
 from .api.best import best as best
 from .api.best import replay as replay
 from .api.compare import compare as compare
-from .api.descend import Run as Run
 from .api.descend import descend as descend
 from .api.first_steps import first_steps as first_steps
+from .api.scan import scan as scan
 from .api.surface import surface as surface
 from .api.sweep import sweep as sweep
 from .errors import InputError as InputError
-from .execution.scan import scan as scan
+from .execution.run import Run as Run
 from .fitting import fit as fit
 from .optimizers.handwritten import adagrad as adagrad
 from .optimizers.handwritten import gd as gd

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, unknown
 
 Tree = Any
@@ -29,6 +30,18 @@ def under(prefix: str, name: str) -> str | None:
     return rest.removeprefix(".") if inside else None
 
 
+def within(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries under `prefix`, by the rest of their names."""
+    return {rest: value for name, value in named.items() if (rest := under(prefix, name)) is not None}
+
+
+def identity(choice: Any) -> Hashable:
+    """What makes two settings the same choice. Not an array's repr, which rounds and abridges."""
+    if type(choice) is tuple:
+        return tuple(map(identity, choice))
+    return repr(choice) if isinstance(choice, str | int | float | None) else id(choice)
+
+
 def named_leaves(tree: Tree) -> dict[str, Any]:
     """
     >>> named_leaves({"layers": [{"w": 1}], "b": 2})
@@ -48,22 +61,6 @@ def named_leaves(tree: Tree) -> dict[str, Any]:
             raise InputError(f"two entries are both named {name}; rename one")
         named[name] = leaf
     return named
-
-
-def as_numbers(value: Any, what: str) -> np.ndarray:
-    """`value` as a float64 array, which must be finite."""
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind == "c":
-            raise TypeError
-        array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{what} must hold real numbers, not {value!r:.60}") from None
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
-        where = f" at index {index}" if index else ""
-        raise InputError(f"{what} must be finite, but is {array[tuple(index)]}{where}".replace(" nan", " NaN"))
-    return array
 
 
 class Layout:
@@ -89,6 +86,10 @@ class Layout:
         for name, shape in self.shapes.items():
             for index in np.ndindex(shape):
                 yield join(name, str(list(index)).replace(" ", "") if index else "")
+
+    def shapes_as(self, dtype: np.dtype) -> Tree:
+        """The parameters' pytree, for tracing."""
+        return self.structure.unflatten(jax.ShapeDtypeStruct(shape, dtype) for shape in self.shapes.values())
 
     def flatten(self, params: Tree, xp: Any = np) -> Any:
         """The flat vector, along the last axis; leading axes, such as a path's, are kept."""

@@ -1,230 +1,250 @@
 """A problem's loss and its derivatives at many points at once."""
 
+import copy
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
-from types import FunctionType
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxgd.buffers import aligned
+from jaxgd._compiler import Batched, Context, Snapshot, Tiles
+from jaxgd.arrays import as_numbers, frozen, is_frozen
+from jaxgd.core import grid
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
-from jaxgd.execution import chunking, compiling, lanes, sizing, tiles, xla
-from jaxgd.execution.program import Program
-from jaxgd.execution.threads import map_on_threads
-from jaxgd.names import Tree, as_numbers, join, named_leaves
-from jaxgd.problems import Problem
+from jaxgd.names import Tree, join, named_leaves
+from jaxgd.threads import map_on_threads
 
-Numbers = Mapping[str, np.ndarray]
-# Numbers in one call. Each call clears room for as many results, so the larger serves only jobs that fill it.
-_FEW_NUMBERS, _MANY_NUMBERS = 2**16, 2**19
-_CHUNK_NANOSECONDS = 1e8
-_NEGLIGIBLE_NANOSECONDS = 3e4
-_WORTH_THREADS = 2e6
-_POINTS_TO_A_LAUNCH = 1000
+FlatLoss = Callable[[jax.Array], jax.Array]
+_GRID_POINTS, _GRID_NANOSECONDS = 2**17, 1e8  # in one call
+_WORTH_PLACING = 1000  # numbers; handing fewer over with each call is quicker
+
+
+def snapshot(problem: Problem, name: str = "the loss") -> Problem:
+    """The problem as it is now. No later edit of the user's arrays, or of what their loss reads, can change it."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"the problem must be a jaxgd.Problem, as in Problem(loss, init), not {problem!r:.60}")
+    is_fixed = problem.is_built_in or isinstance(problem.loss, Snapshot)
+    if is_fixed and all(map(is_frozen, jax.tree.leaves(problem.data))):
+        return problem
+    leaves = [_frozen_data(name, leaf) for name, leaf in named_leaves(problem.data).items()]
+    data = jax.tree.unflatten(jax.tree.structure(problem.data), leaves)
+    init = problem.init if problem.has_random_start else jax.tree.map(copy.copy, problem.init)
+    loss = problem.loss if is_fixed else Snapshot(problem.loss, name)
+    return problem.replace(loss=loss, init=init, data=data, numbers=dict(problem.numbers))
+
+
+def _frozen_data(name: str, leaf: Any) -> np.ndarray:
+    array = np.asarray(leaf)
+    if array.dtype.kind == "f" and np.isfinite(array).all():
+        return frozen(array)
+    return frozen(array if array.dtype.kind in "biu" else as_numbers(leaf, join("data", name)))
 
 
 class BatchedObjective:
-    """A problem that has been checked and identified. Points are flat, with shape (parameters, points).
+    """Points are flat, with shape (parameters, points).
 
-    `swept` names the problem's numbers that differ from point to point. A user's loss is traced afresh for each
-    BatchedObjective, so make a new one whenever their code may have changed.
+    Args:
+        problem: of which it takes a snapshot.
+        context: the precision and the backend; by default float64.
+        swept: the problem's numbers that differ from point to point. `at` gives them their values.
+        keeps_rows: whether the data must stay as rows, where it could be compressed.
     """
 
     def __init__(
-        self, problem: Problem, dtype: Any = np.float64, swept: tuple[str, ...] = (), what: str = "the loss"
+        self, problem: Problem, context: Context | None = None, swept: tuple[str, ...] = (), *, keeps_rows: bool = False
     ) -> None:
-        self.problem, self.dtype, self.swept, self._what = problem, np.dtype(dtype), swept, what
-        self.layout = problem.layout
+        self.problem, self.context, self.swept = snapshot(problem), context or Context.current(), swept
+        self.layout, self.dtype = self.problem.layout, self.context.dtype
+        is_whole = keeps_rows or self.context.backend == "reference"
+        self._evaluated = self.problem if is_whole else self.problem.compressed
+        self.data = jax.tree.map(self._in_precision, self._evaluated.data)
+        self._each: Mapping[str, np.ndarray] = {}
+        self._device: jax.Device | None = None
+        self._threads: int | None = None
+        self._made: dict[Hashable, Any] = {}  # shared with the copies that `at` makes
+
         # Numbers are arguments, so that a new value needs no new compilation.
-        floats = {name: value for name, value in problem.numbers.items() if isinstance(value, float)}
-        self.numbers = {name: self.dtype.type(value) for name, value in floats.items() if name not in swept}
-        self._on_device: dict[Any, Tree] = {}
-        with compiling.precision(self.dtype):
-            if _is_built_in(problem.loss) and floats == problem.numbers:
-                key = (problem.loss, self.layout, self.dtype, compiling.signature(problem.data), *self.numbers, swept)
-                self.digest = compiling.remembered(key, self._identify)
-                return
-            try:
-                self.digest = self._identify()
-            except InputError:  # perhaps the loss branches on one of its numbers
-                self.numbers = {}
-                self.digest = self._identify()
+        floats = {name: self.dtype.type(x) for name, x in self.problem.numbers.items() if isinstance(x, float)}
+        self.numbers = floats | dict.fromkeys(swept, self.dtype.type(0))
+        try:
+            self.identity = self.identity_on(self.data)
+        except InputError:  # perhaps the loss branches on one of its numbers
+            if floats.keys() <= set(swept):
+                raise
+            self.numbers = dict.fromkeys(swept, self.dtype.type(0))
+            self.identity = self.identity_on(self.data)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "data"} | {"_on_device": {}}
+        return vars(self) | {"_made": {}, "identity": None}
 
-    @cached_property
-    def data(self) -> Tree:
-        def array(name: str, leaf: Any) -> np.ndarray:
-            leaf = np.asarray(leaf)
-            if leaf.dtype.kind not in "biu" and self.problem.kind == "custom":
-                as_numbers(leaf, join("data", name))
-            # A new object, which shares no cached conversion with the user's own traces.
-            return leaf.view() if leaf.dtype.kind in "biu" else leaf.astype(self.dtype, copy=False).view()
+    def __copy__(self) -> "BatchedObjective":
+        copied = object.__new__(BatchedObjective)
+        vars(copied).update(vars(self))
+        return copied
 
-        leaves = [array(name, leaf) for name, leaf in named_leaves(self.problem.data).items()]
-        return jax.tree.unflatten(jax.tree.structure(self.problem.data), leaves)
+    def _in_precision(self, leaf: np.ndarray) -> np.ndarray:
+        return frozen(leaf, self.dtype) if leaf.dtype.kind == "f" and leaf.dtype != self.dtype else leaf
 
-    def data_on(self, device: Any) -> Tree:
-        if sum(leaf.size for leaf in jax.tree.leaves(self.data)) < 1000 and device.platform == "cpu":
-            return self.data  # handing over a few numbers with each call is quicker than placing them
-        if device not in self._on_device:
-            self._on_device[device] = jax.device_put(jax.tree.map(aligned, self.data), device)
-        return self._on_device[device]
+    def identity_on(self, data: Tree) -> Hashable | None:
+        """What decides the loss and all its derivatives on data of this shape, or None if a trace cannot show it."""
+        loss = self._evaluated.loss
+        fixed = {name: value for name, value in self.problem.numbers.items() if name not in self.numbers}
+        if not isinstance(loss, Snapshot):
+            return loss, self.layout, repr(fixed)
+        params = self.layout.shapes_as(self.dtype)
+        program = loss.program((params,) if data is None else (params, data), self.numbers, fixed, self.context)
+        return (program.digest, self.layout) if program.is_transparent and not program.has_derivative_rules else None
 
-    def bound(self, data: Tree, numbers: Mapping[str, Any]) -> Problem:
-        """The problem with traced data and numbers."""
-        return replace(self.problem, data=data, numbers={**self.problem.numbers, **numbers})
+    def loss_of(self, params: Tree, data: Tree, numbers: Mapping[str, jax.Array]) -> jax.Array:
+        """The pure loss, for tracing. `data` and `numbers` stand for the attributes of those names."""
+        arguments = (params,) if data is None else (params, data)
+        return jnp.asarray(self._evaluated.loss(*arguments, **{**self.problem.numbers, **numbers}), self.dtype)
 
-    def _program(self, quantity: Callable[..., Tree], vectors: int) -> Program:
-        def function(points: list[jax.Array], each: Numbers, shared: Numbers, data: Tree) -> Tree:
-            problem = self.bound(data, {**each, **shared})
-            return quantity(lambda flat: self._checked(problem(self.layout.unflatten(flat))), *points)
+    def data_on(self, device: jax.Device) -> Tree:
+        if device.platform == "cpu" and sum(leaf.size for leaf in jax.tree.leaves(self.data)) < _WORTH_PLACING:
+            return self.data
+        with jax.enable_x64(self.dtype == np.float64):
+            return self._once(device, lambda: jax.device_put(self.data, device))
 
-        scalar, flat = self.dtype.type(0), jax.ShapeDtypeStruct((self.layout.size,), self.dtype)
-        example = compiling.shapes(([flat] * vectors, dict.fromkeys(self.swept, scalar), self.numbers, self.data))
-        return call_user_code(f"{self._what} failed", lambda: Program(function, *example))
+    def at(
+        self, numbers: Mapping[str, np.ndarray], device: jax.Device | None = None, threads: int | None = None
+    ) -> "BatchedObjective":
+        """With a value of each swept number for each point, and a place to compute."""
+        bound = copy.copy(self)
+        bound._each, bound._device, bound._threads = {name: numbers[name] for name in self.swept}, device, threads
+        return bound
 
-    def _checked(self, value: Any) -> jax.Array:
-        if not jax.tree_util.all_leaves([value]) or value is None or jnp.shape(value) != ():
-            got = (
-                f"an array of shape {value.shape}; sum or average it"
-                if hasattr(value, "shape")
-                else type(value).__name__
-            )
-            raise InputError(f"{self._what} must return one number (a scalar), but returned {got}")
-        return jnp.asarray(value, self.dtype)
+    def select(self, points: np.ndarray | slice) -> "BatchedObjective":
+        """For some of the points that `at` gave numbers for. An index may repeat."""
+        return self.at({name: each[points] for name, each in self._each.items()}, self._device, self._threads)
 
-    def _identify(self) -> str:
-        program = self._program(_value, 1)
-        if program.hides_derivatives and self._what == "the loss":
-            program = self._program(_value_and_gradient, 1)
-        return program.digest()
+    def with_rows(self) -> "BatchedObjective":
+        """On the data's own rows, as minibatches need."""
+        if self._evaluated is self.problem:
+            return self
+        return self._once("rows", lambda: BatchedObjective(self.problem, self.context, self.swept, keeps_rows=True))
 
-    def digest_on(self, rows: int) -> str:
-        """Two losses that agree on the whole data may differ on part of it, as `sum / 40` and `mean` do."""
-        part = self.bound(jax.tree.map(lambda leaf: leaf[:rows], self.data), {})
-        return BatchedObjective(part, self.dtype, self.swept).digest
+    def in_float64(self) -> "BatchedObjective":
+        """In float32 a long valley cannot be told from a flat one. A loss that insists on float32 is left in it."""
 
-    def loss(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
-        return self._evaluate(_value, [points], numbers or {}, **where)[0]
+        def widened() -> BatchedObjective | None:
+            try:
+                return BatchedObjective(self.problem, self.context._replace(dtype=np.dtype(np.float64)), self.swept)
+            except InputError:
+                return None
 
-    def derivatives(
-        self, points: np.ndarray, directions: np.ndarray, numbers: Numbers | None = None, **where: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient at each point, and the Hessian there times that point's direction."""
-        gradient, product = self._evaluate(_gradient_and_product, [points, directions], numbers or {}, **where)
-        return gradient, product
+        wide = None if self.dtype == np.float64 else self._once("float64", widened)
+        return self if wide is None else wide.at(self._each, self._device, self._threads)
 
-    def hessians(self, points: np.ndarray, numbers: Numbers | None = None, **where: Any) -> np.ndarray:
+    def loss(self, points: np.ndarray) -> np.ndarray:
+        """The loss at each point."""
+        return self._evaluate(self.values, points)
+
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        """The gradient at each point."""
+        return self.derivatives(points, points)[0]  # which saves a compilation
+
+    def derivatives(self, points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient at each point, and the Hessian there times that point's direction: NaN if there is none."""
+        return self._evaluate(self._once("derivatives", self._best_derivatives), points, directions)
+
+    def hessians(self, points: np.ndarray) -> np.ndarray:
         """Dense Hessians, of shape (parameters, parameters, points)."""
         size, count = points.shape
         directions = np.repeat(np.eye(size, dtype=self.dtype), count, axis=1)
-        numbers = {name: np.tile(values, size) for name, values in (numbers or {}).items()}
-        return self.derivatives(np.tile(points, size), directions, numbers, **where)[1].reshape(size, size, count)
+        repeated = self.select(np.tile(np.arange(count), size))
+        return repeated.derivatives(np.tile(points, size), directions)[1].reshape(size, size, count)
 
-    def traced(self, quantity: Callable[..., Tree] | None = None, vectors: int = 1) -> tuple[Program, sizing.Cost]:
-        """The program for one point (by default its loss), and what it costs."""
+    def on_grid(self, origin: np.ndarray, directions: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
+        """The loss at origin + Σ axes[k][i_k]·directions[k], with one dimension for each axis."""
+        cost, columns, rows = self.values.cost, len(axes[-1]), math.prod(map(len, axes[:-1]))
+        device = cost.devices(columns)[0]
+        # Points are made where they are used and never stored: each column is a run, which does a band of rows.
+        tiles = Tiles.even(columns, columns if cost.is_elementwise else cost.tile_width(device))
+        room = (_GRID_POINTS if device.platform == "cpu" else 256 * _GRID_POINTS) // max(columns, len(origin))
+        band = max(1, min(rows, room, int(_GRID_NANOSECONDS / (tiles.number * cost.of_tile(tiles.width)))))
+        at_once = band if cost.is_elementwise else 1
 
-        def trace() -> tuple[Program, sizing.Cost]:
-            program = self._program(quantity or _value, vectors)
-            return program, sizing.cost(program, [n < vectors + len(self.swept) for n in range(len(program.inputs))])
+        def column(offset: jax.Array, shared: Tree) -> jax.Array:
+            bases, direction, numbers, data = shared
+            return grid.column_of_losses(self._flat_loss(data, numbers), bases, direction, offset, at_once)
 
-        with compiling.precision(self.dtype):
-            return compiling.remembered((self.key, quantity or _value), trace)
-
-    def pin(self) -> None:
-        """Trace a user's loss now. Traced later, after a global had changed, it would be kept under the wrong key."""
-        if not _is_built_in(self.problem.loss):
-            with suppress(InputError):
-                self.traced()
-                self.traced(_gradient_and_product, 2)
-
-    @cached_property
-    def key(self) -> Any:
-        # The order of the arguments is not in the digest.
-        return self.digest, self.swept, tuple(self.numbers), jax.tree.structure(self.data)
-
-    def _evaluate(
-        self,
-        quantity: Callable[..., Tree],
-        vectors: list[np.ndarray],
-        numbers: Numbers,
-        device: Any = None,
-        threads: int | None = None,
-    ) -> list[np.ndarray]:
-        (program, cost), count = self.traced(quantity, len(vectors)), vectors[0].shape[-1]
-        # The points have to travel, so a card pays only where each is a good deal of work.
-        suits = sizing.devices_for(cost.of_tile(min(count, _POINTS_TO_A_LAUNCH)))
-        device = device if device in suits else suits[0]
-        width = sizing.tile_width(cost, device)
-        if cost.of_tile(width) > _NEGLIGIBLE_NANOSECONDS:
-            # Each width is another compilation, so there are few unless idle lanes would cost more than that.
-            ratio = 2 if cost.of_tile(width) > _CHUNK_NANOSECONDS / 10 else 8
-            width = min(width, ratio ** math.ceil(math.log(max(count, 1), ratio)))
-        room = _MANY_NUMBERS if 2 * count * self.layout.size > _MANY_NUMBERS else _FEW_NUMBERS
-        most = max(1, min(room // (width * self.layout.size), int(_CHUNK_NANOSECONDS / cost.of_tile(width))))
-        at_once = width * most
-        results = [np.empty((*shape.shape, count), self.dtype) for shape in program.result]
+        offsets, direction = axes[-1].astype(self.dtype), directions[-1].astype(self.dtype)
+        example = offsets[0], (np.zeros((band, len(origin)), self.dtype), direction, self.numbers, self.data)
+        identity = self.identity and ("grid", at_once, self.identity)
+        batched = Batched(column, example, self.context, identity=identity, turn=cost._replace(is_tiny=False))
+        values = np.empty((rows, columns), self.dtype)
 
         def fill(first: int) -> None:
-            used = min(at_once, count - first)
-            span = slice(first, first + used)
-            given = vectors, dict(numbers)
-            inputs = jax.tree.map(lambda x: tiles.padded(x[..., span], width, most, self.dtype), given)
-            with compiling.precision(self.dtype):
-                arguments = (*inputs, self.numbers, self.data_on(device), np.int32(-(-used // width)))
-                key, build = (self.key, quantity, width, at_once, device), partial(_on_tiles, width, device)
-                compiled = compiling.remembered(
-                    key,
-                    lambda: compiling.executable_of(
-                        [program], build, device, *arguments, options=xla.options(cost, width)
-                    ),
-                )
-                for result, part in zip(results, compiled(*arguments), strict=True):
-                    result[..., span] = np.asarray(part)[..., :used]
+            positions = np.unravel_index(np.minimum(first + np.arange(band), rows - 1), [*map(len, axes[:-1]), 1])
+            bases = np.tile(origin, (band, 1)).astype(float)
+            for axis, position, along in zip(axes[:-1], positions, directions, strict=False):
+                bases += axis[position, None] * along
+            shared = bases.astype(self.dtype), direction, self.numbers, self.data_on(device)
+            losses = np.asarray(batched(offsets, shared, columns, tiles, device))
+            values[first : first + band] = losses[: rows - first, :columns]
 
-        is_light = count * cost.of_tile(width) / width < _WORTH_THREADS
-        map_on_threads(fill, range(0, count, at_once), 1 if is_light else threads)
-        return results
+        map_on_threads(fill, range(0, rows, band), 1 if self.context.is_eager else None)
+        return values.reshape(*map(len, axes))
+
+    @property
+    def values(self) -> Batched:
+        """The loss alone. Its `program` identifies it, and its `cost` is that of one evaluation."""
+        return self._once("values", lambda: self._batched(_value, 1))
+
+    def check_gradient_exists(self) -> None:
+        call_user_code("the loss cannot be differentiated", lambda: self._batched(_gradient_alone, 2))
+
+    def _best_derivatives(self) -> Batched:
+        """A custom rule may allow only reverse mode, or only one derivative. JAX has no one error for that."""
+        for quantity in (_forward_over_reverse, _reverse_over_reverse):
+            try:
+                batched = self._batched(quantity, 2)
+            except Exception:
+                if self.identity is not None:  # the loss has no such rule
+                    raise
+            else:
+                if "custom_lin" not in batched.program.primitives:  # which would fail when it is compiled
+                    return batched
+        self.check_gradient_exists()
+        return self._batched(_gradient_alone, 2)
+
+    def _flat_loss(self, data: Tree, numbers: Mapping[str, jax.Array]) -> FlatLoss:
+        return lambda flat: self.loss_of(self.layout.unflatten(flat), data, numbers)
+
+    def _batched(self, quantity: Callable[..., Tree], vectors: int) -> Batched:
+        def function(own: Tree, shared: Tree) -> Tree:
+            (points, each), (numbers, data) = own, shared
+            return quantity(self._flat_loss(data, numbers | each), *points)
+
+        flat = jax.ShapeDtypeStruct((self.layout.size,), self.dtype)
+        own = [flat] * vectors, {name: self.numbers[name] for name in self.swept}
+        identity = self.identity and (quantity, self.identity)
+        return Batched(function, (own, (self.numbers, self.data)), self.context, identity=identity)
+
+    def _evaluate(self, batched: Batched, *vectors: np.ndarray) -> Tree:
+        own = jax.tree.map(lambda x: np.asarray(x, self.dtype), (list(vectors), dict(self._each)))
+        return batched.map(own, lambda device: (self.numbers, self.data_on(device)), self._device, self._threads)
+
+    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        return self._made[key] if key in self._made else self._made.setdefault(key, make())
 
 
-def _is_built_in(loss: Callable[..., Any]) -> bool:
-    # `__module__` would not do: a user's wrapper copies it, and a Problem used as a loss has it.
-    return isinstance(loss, FunctionType) and loss.__globals__.get("__name__", "").startswith("jaxgd.problems.")
+def _value(loss: FlatLoss, point: jax.Array) -> jax.Array:
+    return loss(point)
 
 
-def _value(loss: Callable[..., Any], point: jax.Array) -> list[jax.Array]:
-    return [loss(point)]
+def _forward_over_reverse(loss: FlatLoss, point: jax.Array, direction: jax.Array) -> Tree:
+    return jax.jvp(jax.grad(loss), (point,), (direction,))
 
 
-def _value_and_gradient(loss: Callable[..., Any], point: jax.Array) -> Tree:
-    return jax.value_and_grad(loss)(point)
+def _reverse_over_reverse(loss: FlatLoss, point: jax.Array, direction: jax.Array) -> Tree:
+    gradient, pull_back = jax.vjp(jax.grad(loss), point)
+    return gradient, pull_back(direction)[0]
 
 
-def _gradient_and_product(loss: Callable[..., Any], point: jax.Array, direction: jax.Array) -> list[jax.Array]:
-    return list(jax.jvp(jax.grad(loss), (point,), (direction,)))
-
-
-def _on_tiles(width: int, device: Any, program: Program) -> Callable[..., Tree]:
-    def evaluate(vectors: Tree, each: Numbers, shared: Numbers, data: Tree, used: jax.Array) -> Tree:
-        own = [number < len(vectors) + len(each) for number in range(len(program.inputs))]
-        on_cpu = device.platform == "cpu"
-        run = chunking.runner(program, own, width, on_cpu) or partial(lanes.run, program, on_cpu=on_cpu)
-
-        def fill(tile: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
-            inputs = jax.tree.map(lambda x: tiles.take(x, tile, width), (vectors, each))
-            values = lanes.for_each_run(run(*inputs, shared, data), program.result, width)
-            return [tiles.put(*pair, tile) for pair in zip(results, values, strict=True)]
-
-        blank = [jnp.zeros((*x.shape, vectors[0].shape[-1]), x.dtype) for x in program.result]
-        return lax.fori_loop(0, used, fill, blank)
-
-    return evaluate
+def _gradient_alone(loss: FlatLoss, point: jax.Array, direction: jax.Array) -> Tree:
+    return jax.grad(loss)(point), jnp.full_like(point, jnp.nan)

@@ -108,7 +108,7 @@ def test_predicted_steps_are_within_a_tenth(seed):
 
 def test_adagrad_is_seen_through_its_preconditioner():
     run = descend(BOWL, jaxgd.adagrad(0.05), steps=300)
-    felt = 0.05 * np.array([1, 25]) / np.sqrt(run.state.iterate.state.sum_of_squares["w"])
+    felt = 0.05 * np.array([1, 25]) / np.sqrt(run.state.optimizer_state.inner.sum_of_squares["w"])
     found = predict(run)
     assert found.kind == "frozen"
     chex.assert_trees_all_close((found.radius, found.excess), (1 - felt.min(), felt.max() / 2), rtol=1e-6)
@@ -116,7 +116,7 @@ def test_adagrad_is_seen_through_its_preconditioner():
 
 def test_adam_has_its_known_threshold_of_38():
     run = descend(BOWL, optax.adam(1e-3), steps=300)
-    root = np.sqrt(run.state.iterate.state[0].nu["w"] / (1 - 0.999**300))
+    root = np.sqrt(run.state.optimizer_state.inner[0].nu["w"] / (1 - 0.999**300))
     chex.assert_trees_all_close(predict(run).excess, np.max(1e-3 * np.array([1, 25]) / root) / 38, rtol=1e-2)
 
 

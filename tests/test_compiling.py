@@ -12,23 +12,7 @@ import pytest
 from plain import two_classes
 
 import jaxgd
-from jaxgd import machine
-from jaxgd.execution import chunking, lanes, vectormath
-from jaxgd.execution.program import Program
-from jaxgd.execution.scan import Descent
-
-
-@pytest.fixture
-def trace_only_once(monkeypatch):
-    """After the call that it is given, any trace of the loop's step fails."""
-
-    def forbid(first_call):
-        first_call()
-        chex.clear_trace_counter()
-        step = Descent.step
-        monkeypatch.setattr(Descent, "step", chex.assert_max_traces(lambda *args: step(*args), n=0))
-
-    return forbid
+from jaxgd._compiler import vector_math
 
 
 def squares(p, data):
@@ -41,7 +25,7 @@ CALLS = {
         jaxgd.descend(jaxgd.least_squares(*data), optax.adam, {"learning_rate": rate}, steps=9).loss
     ),
     "user's loss": lambda data, rate: jaxgd.sweep(
-        jaxgd.Problem(squares, np.ones(2), data),
+        jaxgd.Problem(squares, np.ones(data[0].shape[1]), data),
         lambda eta: optax.sgd(eta / 1e3),
         {"eta": rate * np.arange(1, 5)},
         steps=9,
@@ -50,19 +34,19 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_new_values_of_the_same_shape_compile_nothing(call, trace_only_once):
-    losses, compiled = [], []
-    trace_only_once(lambda: losses.append(call(two_classes(), 0.1)))
+def test_new_values_of_the_same_shape_compile_nothing(call):
+    losses, compiled = [call(two_classes(), 0.1)], []
 
     def listen(event, duration, **details):
-        compiled.extend([event] * ("backend_compile" in event))
+        if "backend_compile" in event:
+            compiled.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         losses += [call(two_classes(), 0.2), call(two_classes(seed=1), 0.2)]
         assert len(set(losses)) == 3 and not compiled
-        with pytest.raises(jaxgd.InputError, match="traced"):  # the guard does notice a new shape
-            call(two_classes(rows=3, seed=2), 0.2)
+        call(two_classes(rows=11, features=3, seed=2), 0.2)
+        assert compiled  # the listener does hear of a new shape
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
 
@@ -132,40 +116,17 @@ def test_the_users_float32_code_and_our_float64_leave_each_other_alone():
     assert done.returncode == 0, done.stderr
 
 
-def assorted(p, x):
-    hidden = jnp.tanh(x @ p["m"] + p["v"]) / x[0, 0]
-    mixed = jnp.einsum("ni,nj->ij", hidden, hidden) @ p["m"].T + jnp.outer(p["v"], x[0]) / p["s"]
-    looped = jax.lax.scan(lambda total, row: (jax.nn.sigmoid(total + row @ p["m"]), None), p["v"], x)[0]
-    joined = jnp.concatenate([p["v"][::-1], x[1], jnp.stack([p["s"], 2.0])]).reshape(2, -1).T
-    spread = (
-        jnp.sqrt(jnp.var(p["m"])) + jax.lax.rsqrt(1 + p["s"] ** 2) + jnp.sort(p["v"])[1] + (p["v"] @ p["m"].T).max()
-    )
-    return mixed.sum(axis=1).prod() + jax.nn.logsumexp(joined) + looped.sum() + jnp.where(p["s"] > 0, spread, -spread)
-
-
-@pytest.mark.parametrize(("features", "units", "on_cpu"), [(3, 3, True), (5, 7, True), (5, 3, False)])
-def test_lanes_equal_vmap(features, units, on_cpu):
-    random = np.random.default_rng(0)
-    x, shapes = random.normal(size=(6, features)), {"m": (features, units), "v": (units,), "s": ()}
-    each = {name: random.normal(size=(*shape, 4)) for name, shape in shapes.items()}
-    function = jax.value_and_grad(assorted)
-    with jax.enable_x64():
-        program = Program(function, jax.tree.map(lambda leaf: leaf[..., 0], each), x)
-        ours = jax.jit(lambda *args: lanes.run(program, *args, on_cpu=on_cpu))(each, x)
-        chex.assert_trees_all_close(ours, jax.jit(jax.vmap(function, (-1, None), -1))(each, x), rtol=1e-10)
-
-
 def test_vector_functions_are_right_to_a_few_last_places():
     sizes = np.concatenate([np.geomspace(1e-300, 700, 20_000), np.linspace(0, 40, 20_000)])
     x, edges = np.concatenate([sizes, -sizes]), np.array([-np.inf, -1e300, -800, 800, 1e300, np.inf, np.nan])
     with jax.enable_x64(), jax.default_device("cpu"):
-        sigmoid, tanh = jax.jit(vectormath.sigmoid), jax.jit(vectormath.tanh)
+        sigmoid, tanh = jax.jit(vector_math.sigmoid), jax.jit(vector_math.tanh)
         chex.assert_trees_all_close((sigmoid(x), tanh(x)), (1 / (1 + np.exp(-x)), np.tanh(x)), rtol=1e-15, atol=0)
         beyond = np.concatenate([sizes, [1e308], -sizes[sizes < 1], [-1, -2, np.inf, -np.inf, np.nan]])
         with np.errstate(all="ignore"):
-            np.testing.assert_allclose(jax.jit(vectormath.log1p)(beyond), np.log1p(beyond), rtol=1e-15)
+            np.testing.assert_allclose(jax.jit(vector_math.log1p)(beyond), np.log1p(beyond), rtol=1e-15)
         bases, counts = np.array([[0.0], [0.9], [0.999], [1], [-0.5]]), np.array([0, 1, 2, 7, 500])
-        chex.assert_trees_all_close(vectormath.whole_power(bases, counts), bases**counts, rtol=1e-13, atol=0)
+        chex.assert_trees_all_close(vector_math.integer_power(bases, counts), bases**counts, rtol=1e-13, atol=0)
         np.testing.assert_array_equal(sigmoid(edges), [0, 0, 0, 1, 1, 1, np.nan])
         np.testing.assert_array_equal(tanh(edges), [-1, -1, -1, 1, 1, 1, np.nan])
 
@@ -206,41 +167,6 @@ def test_explaining_a_run_after_its_loss_has_changed_spoils_no_later_run():
     jaxgd.explain(diverged)
     centre[0] = 1.25
     assert jaxgd.descend(problem, jaxgd.gd(0.25), steps=99).status == "converged"
-
-
-def centred_root_mean_square(p, data):
-    """Its gradient needs three passes over the rows."""
-    errors = jnp.tanh(data[0] @ p["m"] + p["v"]) @ p["v"] * p["s"] - data[1][:, None].squeeze()
-    return jnp.sqrt(jnp.mean((errors - errors.mean()) ** 2))
-
-
-def across_classes(p, data):
-    logits = jnp.concatenate([data[0] @ p["m"], data[0][:, 1:3] * p["s"]], axis=1)
-    return jnp.mean(jax.nn.logsumexp(logits, axis=1) - logits[:, 0]) + jnp.sum(p["v"] ** 2)
-
-
-def across_rows(p, data):
-    """Each of these mixes rows, and so must not be cut."""
-    fitted = data[0] @ p["m"] @ p["v"]
-    mixed = jnp.cumsum(fitted) * fitted[::-1] + jnp.roll(fitted, 1) * jnp.arange(len(fitted)) * p["s"]
-    shuffled = (data[0] @ p["m"]).T.reshape(len(fitted), -1) @ p["v"]
-    return jnp.mean(mixed * data[1]) + jnp.mean(shuffled * fitted) + fitted.max() + jnp.mean(fitted[1:] * fitted[:-1])
-
-
-@pytest.mark.parametrize("loss", [centred_root_mean_square, across_classes, across_rows])
-@pytest.mark.parametrize(("rows", "runs"), [(1024, 1), (1111, 4)])
-def test_chunks_of_rows_equal_the_whole(loss, rows, runs, monkeypatch):
-    monkeypatch.setattr(chunking, "LARGE_VALUE", 0)
-    monkeypatch.setattr(machine, "numbers_in_cache", lambda: 1)
-    random = np.random.default_rng(0)
-    data, shapes = (random.normal(size=(rows, 6)), random.normal(size=rows)), {"m": (6, 5), "v": (5,), "s": ()}
-    each = {name: random.normal(size=(*shape, runs)) for name, shape in shapes.items()}
-    first, function = jax.tree.map(lambda leaf: leaf[..., 0], each), jax.value_and_grad(loss)
-    with jax.enable_x64():
-        in_chunks = jax.jit(chunking.runner(Program(function, first, data), [True] * 3 + [False] * 2, runs, True))
-        given, whole = (each, jax.vmap(function, (-1, None), -1)) if runs > 1 else (first, function)
-        assert "scan" in str(in_chunks.trace(given, data).jaxpr)
-        chex.assert_trees_all_close(in_chunks(given, data), jax.jit(whole)(given, data), rtol=1e-10)
 
 
 def test_a_sweep_on_very_many_rows_equals_numpy():

@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix
 
 import jaxgd
 from jaxgd import InputError, descend, figures, gd, sweep
-from jaxgd.execution import compiling
+from jaxgd._compiler import xla
 from jaxgd.figures import style
 
 X = np.array([338, 333, 328, 207, 226, 25, 179, 60, 208, 606.0])
@@ -259,7 +259,7 @@ def test_the_explorer_follows_the_mouse_without_compiling(monkeypatch):
     explorer = figures.explore(LESSON, given, steps=100_000, init=START, figure=canvas.figure)
     canvas.draw()
     chex.assert_trees_all_close(explorer.runs["gd"].params["b"], -149.22912849448707, rtol=1e-9)
-    monkeypatch.setattr(compiling, "executable", lambda *_: pytest.fail("compiled again"))
+    monkeypatch.setattr(xla, "executable", lambda *_: pytest.fail("compiled again"))
 
     def click(transform, place):
         for name in ("button_press_event", "button_release_event"):

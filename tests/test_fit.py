@@ -134,7 +134,7 @@ def test_certified_digits(reference_data, name, degree):
 
     assert digits(exact) >= digits(sm.OLS(y, sm.add_constant(x) if has_intercept else x).fit(method="qr").params) - 1
     assert fit.status == "converged"
-    close(descent, exact, fit.run.plan.options.tolerance)
+    close(descent, exact, fit.run.options.tolerance)
     assert digits(descent) >= 7
     chex.assert_trees_all_close(errors, certified[:, 1], rtol=1e-6, atol=1e-8 * (name == "Wampler1"))
 

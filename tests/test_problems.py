@@ -24,7 +24,7 @@ class TestLosses(chex.TestCase):
         errors = (1.5 + 2 * LESSON_X - LESSON_Y) ** 2
         for reduction, expected in {"sum": errors.sum(), "mean": errors.mean(), "half_mean": errors.mean() / 2}.items():
             problem = jaxgd.least_squares(LESSON_X, LESSON_Y, reduction, l2=3)
-            for form in (problem, problem.shrunk):
+            for form in (problem, problem.compressed):
                 loss = self.variant(form.__call__)({"b": 1.5, "w": 2.0})
                 chex.assert_trees_all_close(loss, expected + 12, rtol=1e-13)
 

@@ -8,12 +8,17 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # From the bottom. A module may import from its own part and from lower layers.
 LAYERS = [
-    ["errors", "blas", "buffers", "machine"],
-    ["names", "usercode", "tables", "storage"],
+    ["errors", "blas", "fingerprint"],
+    ["machine", "arrays", "validation"],
+    ["names", "usercode", "storage", "threads"],
+    ["core", "solvers", "tables"],
     ["problems", "optimizers"],
+    ["_compiler"],
+    ["objective"],
     ["status"],
-    ["engine"],
-    ["analysis", "comparison", "blackboard"],
+    ["execution"],
+    ["api"],
+    ["analysis"],
     ["fitting"],
     ["figures"],
     ["experiment"],

@@ -101,9 +101,10 @@ def test_a_failed_write_is_explained_and_loses_no_finished_block(path, ran, shar
 def test_damaged_blocks_are_run_again(path, ran):
     interrupted(path)
     (folder,) = path.parent.glob("*.partial")
-    with open(folder / "rows", "r+b") as rows:
-        rows.write(b"rubbish")
-    os.truncate(folder / "finished", (folder / "finished").stat().st_size - 3)
+    with open(folder / "0-0-8.npz", "r+b") as block:
+        block.seek(200)
+        block.write(b"rubbish")
+    os.truncate(folder / "0-24-32.npz", 100)
     ran.clear()
     resumed = sweep(store=path)
     assert [block.first for block in ran] == [0, 24, 32, 40, 48, 56]

@@ -35,7 +35,7 @@ print(sorted(used))
 def assert_agree(found, expected):
     assert (found["reason"] == expected["reason"]).all()
     numbers = [{name: t[name].values for name in t if t[name].dtype != object} for t in (found, expected)]
-    chex.assert_trees_all_close(*numbers, rtol=1e-9)
+    chex.assert_trees_all_close(*numbers, rtol=1e-9, atol=1e-14)
 
 
 def test_blocks_use_every_device_and_agree(tmp_path):

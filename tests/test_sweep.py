@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from plain import LESSON_START, LESSON_X, LESSON_Y, cell_params, two_classes
 
 import jaxgd
-from jaxgd.api.sweep import prepare_sweep
-from jaxgd.execution.table import plan_of
+from jaxgd.execution.origin import _plan
+from jaxgd.execution.sweeping import prepare_sweep
 
 BOWL = jaxgd.quadratic([1, 25], optimum=[2, -1])
 CLASSES = jaxgd.logistic(*two_classes())
@@ -73,7 +73,7 @@ def test_any_setting_is_an_axis_and_any_cell_replays(optimizer, axes):
 def test_a_large_sweep_on_an_accelerator_equals_single_runs_on_the_cpu(problem):
     rates = np.geomspace(1e-5, 1e-3, 1_000_003)
     table = jaxgd.sweep(problem, optax.adam, {"learning_rate": rates}, steps=101)
-    assert plan_of(table).groups[0].devices[0].platform != "cpu"
+    assert _plan(table).groups[0].devices[0].platform != "cpu"
     for index in (0, 500_000, -1):
         assert_cell_is_run(table.isel(learning_rate=index), jaxgd.replay(table.isel(learning_rate=index)))
 

@@ -11,7 +11,7 @@ from workloads import Workload, classes
 
 import jaxgd
 from jaxgd.core.minibatch import batch_rows
-from jaxgd.execution.options import thinned
+from jaxgd.execution.schedule import thinned
 from jaxgd.optimizers import catalogue
 
 # Plain JAX would need its own code for these; the contract test covers their numbers.

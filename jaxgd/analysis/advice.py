@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxgd.api.descend import Run, descend
+from jaxgd.execution.run import Run
 from jaxgd.problems import Problem
 
 
@@ -27,22 +26,13 @@ class Advice:
 
 def follow(run: Run, advice: Advice) -> Run:
     """Run again as the advice says, in float64."""
-    problem, start = run.problem, jax.tree.map(lambda leaf: leaf[0], run.path)
-    if advice.action == "standardise":
-        problem, start = standardised(problem), 0
-    settings = dict(run.plan.groups[0].method.fixed if advice.optimizer is None else {"optimizer": advice.optimizer})
+    settings = dict(run.recipe.settings if advice.optimizer is None else {"optimizer": advice.optimizer})
     if "learning_rate.schedule" in advice.settings:
         settings.pop("learning_rate", None)
-    return descend(
-        problem,
-        settings.pop("optimizer"),
-        settings | dict(advice.settings),
-        steps=advice.steps,
-        init=start,
-        tolerance=run.plan.options.tolerance,
-        batch_size=advice.batch_size,
-        seed=int(run.plan.groups[0].shared["seed"]),
-    )
+    changes: dict[str, Any] = {"steps": advice.steps, "batch_size": advice.batch_size, "dtype": "float64"}
+    if advice.action == "standardise":
+        changes |= {"problem": standardised(run.problem), "init": 0}
+    return run.rerun(settings | dict(advice.settings), metrics=(), record=(), **changes)
 
 
 def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,8 +13,8 @@ from jaxgd.analysis.remedies import Remedies
 from jaxgd.analysis.story import Story
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.valley import Valley
-from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
+from jaxgd.execution.run import Run
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,7 @@ import numpy as np
 from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
 from jaxgd.analysis.spectrum import PATIENT, Curvature
 from jaxgd.analysis.valley import Valley
-from jaxgd.execution import table
-from jaxgd.execution.block import starts
-from jaxgd.execution.plan import Group, Plan
+from jaxgd.execution.origin import Cells, cells_of
 from jaxgd.names import Layout
 from jaxgd.objective import BatchedObjective
 
@@ -26,32 +24,17 @@ def radius_map(results: "xr.Dataset") -> "xr.DataArray":
     """NaN in the cells of an optimizer that has no prediction, unless none has one."""
     import xarray as xr
 
-    plan, refusals = table.plan_of(results), []
-    values = np.full(plan.space.size, np.nan)
-    for group in plan.groups:
+    refusals, groups = [], list(cells_of(results))
+    radii = np.full(results["loss"].size, np.nan)
+    for cells in groups:
         try:
-            values[group.runs] = _radii(plan, group)
+            radii[cells.positions] = _radii(cells)
         except NoPrediction as refusal:
             refusals.append(refusal)
-    if len(refusals) == len(plan.groups):
+    if refusals and len(refusals) == len(groups):
         raise refusals[0]
-    labels = table.coordinates(plan)
-    coordinates = {name: labels[name] for name in plan.space.axes}
-    whole = xr.DataArray(values.reshape(*plan.space.dims.values()), coordinates, list(plan.space.dims), name="radius")
-    return whole.isel(_selection(plan, whole, results))
-
-
-def _selection(plan: Plan, whole: "xr.DataArray", results: "xr.Dataset") -> dict[str, np.ndarray]:
-    """Where the cells of a table lie in the whole sweep, of which it may be a part."""
-    import pandas as pd
-
-    chosen = {}
-    for dim in plan.space.dims:
-        names = list(plan.space.axes) if plan.space.is_list else [dim]
-        every, kept = (pd.MultiIndex.from_arrays([np.ravel(x[name]) for name in names]) for x in (whole, results))
-        first = np.flatnonzero(~every.duplicated())
-        chosen[dim] = first[every[first].get_indexer(kept)].reshape(results[names[0]].shape)
-    return chosen
+    like = results["loss"]
+    return xr.DataArray(radii.reshape(like.shape), like.coords, like.dims, name="radius")
 
 
 def modes(curvature: Curvature) -> np.ndarray:
@@ -70,28 +53,28 @@ def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
     return np.max([radius(response.change(eigenvalue)) for eigenvalue in some], axis=0)
 
 
-def _radii(plan: Plan, group: Group) -> np.ndarray:
-    if group.batch_size:
+def _radii(group: Cells) -> np.ndarray:
+    if group.options.batch_size:
         raise NoPrediction("each minibatch has its own minimum and curvature")
-    runs, layout = np.asarray(group.runs), group.problem.layout
-    each = {name: plan.space.axes[name][plan.space.positions(name, runs)] for name in group.swept}
+    runs, layout = group.positions, group.problem.layout
+    each = {name: values for name, values in group.values.items() if np.ndim(values)}
     # For many parameters, one coordinate of each array stands for the rest.
     is_large = layout.size * len(runs) > 16 * _CHUNK_NUMBERS
     tiny = Layout(jax.tree.map(lambda leaf: np.zeros((1,) * leaf.ndim), layout.unflatten(np.zeros(layout.size))))
-    stepper = Stepper(group.method, tiny if is_large else layout)
+    stepper = Stepper(group.recipe, tiny if is_large else layout)
     copies = [span.stop - span.start for span in layout.spans.values()] if is_large else 1
 
-    numbers = group.judged.swept
+    numbers = group.swept_numbers
     rows = np.column_stack([np.zeros(len(runs)), *(each[f"problem.{name}"] for name in numbers)])
     distinct, which = np.unique(rows, axis=0, return_inverse=True) if numbers else (rows[:1], rows[:, 0])
     radii, size = np.empty(len(runs)), max(1, _CHUNK_NUMBERS // stepper.layout.size)
     for index, row in enumerate(distinct):
         cells = np.flatnonzero(which == index)
         problem = group.problem.with_numbers(**dict(zip(numbers, row[1:].tolist(), strict=True)))
-        start = starts(plan, runs[cells[:1]])[:, 0].astype(float)
-        valley = Valley(problem, BatchedObjective(problem.shrunk), start, start, PATIENT / 10)
+        start = group.start_of(runs[cells[0]])
+        valley = Valley(problem, BatchedObjective(problem), start, start, PATIENT / 10)
         for some in np.array_split(cells, -(-len(cells) // size)):
-            response = stepper.linear({**group.shared, **{name: values[some] for name, values in each.items()}})
+            response = stepper.linear({**group.values, **{name: values[some] for name, values in each.items()}})
             if response is None:
                 raise NoPrediction("the optimizer adapts or follows a schedule; predict one run, from jaxgd.replay")
             if valley.minimum is None or valley.curves_down:

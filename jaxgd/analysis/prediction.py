@@ -12,8 +12,8 @@ from jaxgd.analysis.maps import modes, radius_map, worst_radius
 from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
 from jaxgd.analysis.spectrum import PATIENT, Curvature
 from jaxgd.analysis.valley import Valley
-from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
+from jaxgd.execution.run import Run
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -69,22 +69,26 @@ def predict_in(valley: Valley, run: Run) -> Prediction:
 
 
 def _predict(valley: Valley, run: Run) -> Prediction:
-    group = run.plan.groups[0]
-    if group.batch_size:
+    run.check_unchanged()
+    values = run.recipe.values
+    if run.options.batch_size:
         raise NoPrediction("each minibatch has its own minimum and curvature")
-    stepper, kind = Stepper(group.method, run.problem.layout), "linear"
-    if (response := stepper.linear(group.shared)) is None:
+    stepper, kind = Stepper(run.recipe, run.problem.layout), "linear"
+    if (response := stepper.linear(values)) is None:
         if run.reason == "overflow":
             raise NoPrediction("the optimizer adapts or follows a schedule, and its state overflowed")
-        response, kind = stepper.frozen(group.shared, run.state.iterate, valley.gradient(valley.here)), "frozen"
+        response, kind = (
+            stepper.frozen(values, (run.state.params, run.state.optimizer_state), valley.gradient(valley.here)),
+            "frozen",
+        )
     gains = response.gains[:, 0]
     felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
     is_flat = felt.smallest == 0 and valley.hessian is not None and not valley.only_looks_flat
     eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0 or is_flat)
 
     # The step is affine in its size, so two sizes give every other.
-    rate = float(group.shared["learning_rate"]) if "learning_rate" in group.shared else None
-    half = stepper.linear({**group.shared, "learning_rate": np.float64(rate / 2)}) if rate else None
+    rate = float(values["learning_rate"]) if "learning_rate" in values else None
+    half = stepper.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
     half = half or response._replace(push=response.push / 2)
 
     def radius_at(factors: np.ndarray) -> np.ndarray:
@@ -107,7 +111,7 @@ def _predict(valley: Valley, run: Run) -> Prediction:
         limit=rate and margin and rate * margin,
         best_learning_rate=rate and best and rate * best,
         best_radius=best and float(radius_at(np.array([best]))[0]),
-        steps_needed=_steps_needed(valley, response, felt, run.plan.options.bound) if arrives else None,
+        steps_needed=_steps_needed(valley, response, felt, run.options.bound) if arrives else None,
         condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
         decays=decays,
         rings=bool(np.linalg.eigvals(np.moveaxis(response.change(eigenvalues), -1, 0)).imag.any()),
@@ -117,9 +121,8 @@ def _predict(valley: Valley, run: Run) -> Prediction:
 
 def steepest_stable(run: Run) -> float | None:
     """The curvature above which the run's optimizer is unstable, if one holds for all its steps and parameters."""
-    group = run.plan.groups[0]
     with suppress(InputError), np.errstate(all="ignore"):
-        response = Stepper(group.method, run.problem.layout).linear(group.shared)
+        response = Stepper(run.recipe, run.problem.layout).linear(run.recipe.values)
         if response is not None and np.all(response.gains == 1):
             return _last_stable(lambda curvatures: radius(response.change(curvatures)))
     return None

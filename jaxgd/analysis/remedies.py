@@ -28,8 +28,8 @@ class Remedies:
 
     def __init__(self, seen: Symptoms) -> None:
         self.seen, self.run, self.valley, self.prediction = seen, seen.run, seen.valley, seen.prediction
-        self.group = seen.run.plan.groups[0]
-        self.rate = float(self.group.shared.get("learning_rate", 0))
+        self.batch_size = seen.run.options.batch_size
+        self.rate = float(seen.run.recipe.values.get("learning_rate", 0))
 
     def __iter__(self) -> Iterator[Advice]:
         remedies = [self.penalty]
@@ -45,7 +45,7 @@ class Remedies:
             else:
                 remedies += [self.carry_on]
         for advice in (advice for remedy in remedies for advice in remedy() if advice.steps <= MOST_STEPS):
-            drops_batches = advice.batch_size != self.group.batch_size
+            drops_batches = advice.batch_size != self.batch_size
             yield replace(advice, text=f"{advice.text[:-1]}, without minibatches.") if drops_batches else advice
 
     @cached_property
@@ -70,14 +70,14 @@ class Remedies:
         valley, point = self.valley, self.valley.start if point is None else point
         error = point - valley.centre
         distance = np.linalg.norm(error) / valley.scale.min() if distance is None else distance
-        steps = math.log(max(distance / self.run.plan.options.bound, 3)) / gain
+        steps = math.log(max(distance / self.run.options.bound, 3)) / gain
         if not valley.is_quadratic:  # far out, the slope may be gentler than the minimum's curvature suggests
             secant = error @ valley.gradient(point)
             steps *= 2 * np.fmax(1, error @ valley.slopes(valley.centre, error)[1] / secant)
         return int(rounded(np.fmin(steps + 10, 1e30), up=True))
 
     def _changed(self, action: str, text: str, **settings: float) -> Advice:
-        return Advice(action, text, "lower_loss", self.run.plan.options.steps, None, settings, self.group.batch_size)
+        return Advice(action, text, "lower_loss", self.run.options.steps, None, settings, self.batch_size)
 
     def penalty(self) -> Iterator[Advice]:
         if self.valley.degeneracy and self.run.problem.kind in LINEAR_MODELS and self.steepest > 0:
@@ -104,7 +104,7 @@ class Remedies:
             yield self._changed("nudge", f"Start off the ridge, with {name} = {number(value, 4)}.", **{name: value})
 
     def float64(self) -> Iterator[Advice]:
-        if self.seen.is_stuck and self.run.plan.options.dtype != np.float64:
+        if self.seen.is_stuck and self.run.options.dtype != np.float64:
             yield self._changed("float64", "Use float64, which keeps such small steps.")
 
     def step_size(self) -> Iterator[Advice]:
@@ -116,7 +116,7 @@ class Remedies:
         is_too_large = self.run.status != "slow" or (self.prediction.excess or 0) >= 1
         if is_too_large and self.rate > rate:
             # A run that bounced was still getting somewhere, and shorter steps need longer to get as far.
-            steps = self.run.plan.options.steps * (1 if self.run.status == "diverged" else math.ceil(self.rate / rate))
+            steps = self.run.options.steps * (1 if self.run.status == "diverged" else math.ceil(self.rate / rate))
             longer = f", and take {count(steps)}" * (self.run.status != "diverged")
             advice = self._changed("lower_step", f"Lower the step size to {number(rate)}{longer}.", learning_rate=rate)
             yield replace(advice, steps=steps)
@@ -127,7 +127,7 @@ class Remedies:
         """For a step that is far too short, where theory cannot name the right one."""
         if not self.seen.is_falling or not self.rate or (self.prediction.kind == "linear" and self.valley.is_convex):
             return
-        if self.group.batch_size and self.run.settings["optimizer"] == "gd":
+        if self.batch_size and self.run.settings["optimizer"] == "gd":
             excess = self.rate * self._steepest_batch() / 2
         else:
             excess = (self.prediction.excess or math.inf) * self.steepest / self.valley.curvature.largest
@@ -141,7 +141,7 @@ class Remedies:
         if not has_blown_up or (self.prediction.kind == "linear" and self.prediction.limit):
             return
         if self.valley.minimum is not None or not self.run.loss < self.run.losses[0]:
-            steepest = self._steepest_batch() if self.group.batch_size else self.steepest
+            steepest = self._steepest_batch() if self.batch_size else self.steepest
             if 0 < steepest < math.inf:
                 rate = rounded(0.25 / steepest)
                 text = f"Try gd with a step size of {number(rate)}, which suits a curvature of {number(steepest)}."
@@ -150,7 +150,7 @@ class Remedies:
     def _steepest_batch(self) -> float:
         problem, random, largest = self.run.problem, np.random.default_rng(0), []
         for _ in range(_SAMPLED_BATCHES if self.valley.hessian is not None else 1):
-            rows = random.choice(problem.rows, self.group.batch_size, replace=False)
+            rows = random.choice(problem.rows, self.batch_size, replace=False)
             batch = replace(problem, data=jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], problem.data))
             budget = self.valley.budget / _SAMPLED_BATCHES
             largest.append(spectrum.spectrum(BatchedObjective(batch), self.valley.start, budget).largest)
@@ -230,13 +230,13 @@ class Remedies:
 
     def carry_on(self) -> Iterator[Advice]:
         """Where theory gives no count. A schedule may have run out, which with minibatches cannot be seen."""
-        can_go_on = self.rate if self.group.batch_size else self.prediction.reason != ZERO_STEP
+        can_go_on = self.rate if self.batch_size else self.prediction.reason != ZERO_STEP
         if self.seen.is_falling and can_go_on:
             steps = 4 * self.run.steps
             yield replace(self._changed("carry_on", f"The loss is still falling: take {count(steps)}."), steps=steps)
 
     def more_steps(self) -> Iterator[Advice]:
-        found, is_moving = self.prediction, self.run.reason != "stalled" and self.run.plan.options.dtype == np.float64
+        found, is_moving = self.prediction, self.run.reason != "stalled" and self.run.options.dtype == np.float64
         is_safe = self.valley.is_quadratic or (found.excess or 1) * self.steepest < self.valley.curvature.largest
         if found.kind == "linear" and found.steps_needed and found.radius and is_moving and is_safe:
             # The margin covers a repeated eigenvalue, a flat valley, and a run caught as it swings through the minimum.

@@ -14,14 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.errors import InputError, call_user_code
-from jaxgd.execution import compiling, lanes
-from jaxgd.execution.method import Method
-from jaxgd.execution.program import Program
-from jaxgd.execution.scan import is_key
+from jaxgd._compiler import Batched, Context, trace
+from jaxgd.core.step import Descent, stateless
+from jaxgd.errors import InputError
 from jaxgd.names import Layout, Tree, named_leaves
-from jaxgd.optimizers import adapter
+from jaxgd.optimizers.recipe import Recipe
 
+# The parameters and the optimizer's state.
+Iterate = tuple[Tree, Tree]
 ZERO_STEP = "the step size is now 0"
 _LATE_STEP = 1_000_002
 # A schedule may end where it began, so it is looked at on the way too.
@@ -63,65 +63,63 @@ def radius(change: np.ndarray) -> np.ndarray:
 class Stepper:
     """The step and its derivative, as a function of the slots and, in a last row, the gradient."""
 
-    def __init__(self, method: Method, layout: Layout) -> None:
-        self.method, self.layout = method, layout
-        key = ("response", method.digest, method.traced, layout)
-        with compiling.precision(np.float64):
-            traced = compiling.remembered(key, lambda: call_user_code("there is no prediction", self._trace))
-        self._program, self._places, self._others = traced
-        self.slots = 1 + max(slot for slot, _ in self._places.values())
-
-    def _trace(self) -> tuple[Program, dict[int, tuple[int, str]], dict[int, Any]]:
-        layout, values = self.layout, dict.fromkeys(self.method.traced, np.float64(0))
-
-        def optimizer(values: Mapping[str, Any]) -> Any:
-            return self.method.build({**values, "seed": np.uint32(0)}, layout)
-
-        def start(values: Mapping[str, Any]) -> adapter.Iterate:
-            return adapter.start(optimizer(values), layout.unflatten(jnp.zeros(layout.size)))
-
-        blank = Program(start, values).result
-        if Layout(blank.params) != layout:
+    def __init__(self, recipe: Recipe, layout: Layout) -> None:
+        self.recipe, self.layout = recipe, layout
+        values, context = dict.fromkeys(recipe.traced, np.float64(0)), Context.current()
+        identity = recipe.identity and (recipe.identity, layout)
+        blank = trace(self._start, [values], context, identity=identity and ("blank", identity)).result
+        if blank[1].slow_params is not None:
             raise NoPrediction("the optimizer repeats a cycle of different steps")
-        places, leaves = _places(blank, layout), jax.tree.leaves(blank)
-        others = {index: leaf for index, leaf in enumerate(leaves) if index not in places and not is_key(leaf)}
-        slots = 1 + max(slot for slot, _ in places.values())
+        if blank[1].extra_evaluations is not None:
+            raise NoPrediction("the optimizer probes the loss to choose each step")
+        self._places = _places(blank, layout)
+        self._others = {
+            index: leaf
+            for index, leaf in enumerate(jax.tree.leaves(blank))
+            if index not in self._places and isinstance(leaf.dtype, np.dtype)  # not a random key
+        }
+        self.slots = 1 + max(slot for slot, _ in self._places.values())
+        rows = jax.ShapeDtypeStruct((self.slots + 1, layout.size), np.float64)
+        example = values | {"": np.float64(0)}, (rows, rows, self._others)
+        self._batched = Batched(self._differentiated, example, context, identity=identity and ("response", identity))
 
-        def step(rows: jax.Array, rest: dict[int, Any], values: Mapping[str, Any]) -> Tree:
+    def _descent(self, values: Mapping[str, Any], gradient: Any = 0.0) -> Descent:
+        # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
+        slope = stateless(lambda params, _: jnp.sum(gradient * self.layout.flatten(params, jnp)) + jnp.nan)
+        return Descent(slope, self.recipe.build({**values, "seed": np.uint32(0)}, self.layout))
+
+    def _start(self, values: Mapping[str, Any]) -> Iterate:
+        state = self._descent(values).init(self.layout.unflatten(jnp.zeros(self.layout.size)))
+        return state.params, state.optimizer_state
+
+    def _differentiated(self, values: Mapping[str, Any], shared: Tree) -> Tree:
+        layout, (at, tangent, rest) = self.layout, shared
+
+        def step(rows: jax.Array) -> Tree:
             given = rest | {
                 index: rows[slot, layout.spans[name]].reshape(layout.shapes[name])
-                for index, (slot, name) in places.items()
+                for index, (slot, name) in self._places.items()
             }
-            fresh = enumerate(jax.tree.leaves(start(values)))
-            iterate = jax.tree.unflatten(jax.tree.structure(blank), [given.get(index, leaf) for index, leaf in fresh])
-            # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
-            slope = adapter.Objective(lambda params: jnp.sum(rows[-1] * layout.flatten(params, jnp)) + jnp.nan)
-            after, taken = adapter.step(optimizer(values), iterate, slope)
-            if not isinstance(taken.extra_evaluations, int) or taken.extra_evaluations:
-                raise NoPrediction("the optimizer probes the loss to choose each step")
+            fresh, structure = jax.tree.flatten(self._start(values))
+            params, held = jax.tree.unflatten(structure, [given.get(index, leaf) for index, leaf in enumerate(fresh)])
+            descent = self._descent(values, rows[-1])
+            after, info = descent.step(descent.init(params)._replace(optimizer_state=held))
             # The update in place of the new parameters, in which a tiny step would round away.
-            moved = jax.tree.leaves(after._replace(params=taken.updates))
-            return _packed(moved, places, layout, jnp), {index: moved[index] for index in others}
+            moved = jax.tree.leaves((info.updates, after.optimizer_state))
+            return _packed(moved, self._places, layout, jnp), {index: jnp.asarray(moved[index]) for index in rest}
 
-        def differentiated(rows: jax.Array, tangent: jax.Array, rest: Tree, values: Tree) -> Tree:
-            return jax.jvp(lambda rows: step(rows, rest, values), (rows,), (tangent,), has_aux=True)
-
-        rows = jax.ShapeDtypeStruct((slots + 1, layout.size), np.float64)
-        return Program(differentiated, rows, rows, others, values), places, others
+        try:
+            return jax.jvp(step, (at,), (tangent,), has_aux=True)
+        except (InputError, TypeError, ValueError, NotImplementedError) as error:
+            raise NoPrediction("the optimizer's step cannot be differentiated") from error
 
     def _call(self, rows: Any, tangent: Any, rest: Tree, values: Mapping[str, np.ndarray]) -> Tree:
-        settings, shape = max(map(np.size, values.values()), default=1), (self.slots + 1, self.layout.size)
+        shape = (self.slots + 1, self.layout.size)
         rows, tangent = (np.broadcast_to(np.asarray(x, float), shape) for x in (rows, tangent))
-        arguments = (rows, tangent, rest, {name: np.asarray(values[name], float) for name in self.method.traced})
-
-        def in_lanes(*arguments: Tree) -> Tree:
-            results = lanes.run(self._program, *arguments, on_cpu=False)
-            return lanes.for_each_run(results, self._program.result, settings)
-
-        with compiling.precision(np.float64):
-            key, device = (self._program, compiling.signature(arguments)), jax.local_devices()[0]
-            compiled = compiling.remembered(key, lambda: compiling.executable(in_lanes, device, *arguments))
-            return jax.tree.map(np.asarray, compiled(*arguments))
+        # The entry "" gives the number of settings, even where none is traced.
+        own = {name: np.asarray(values[name], float) for name in self.recipe.traced} | {"": np.zeros(1)}
+        own = dict(zip(own, np.broadcast_arrays(*own.values()), strict=True))
+        return self._batched.map(own, lambda device: (rows, tangent, rest))
 
     def _rest(self, step: int) -> Tree:
         return {i: np.full(x.shape, step if x.dtype.kind in "iu" else 1, x.dtype) for i, x in self._others.items()}
@@ -144,7 +142,7 @@ class Stepper:
         is_linear = is_still and all(_agrees(jacobian, rows, each, 1e-9) for each in chain([moved], earlier))
         return _shared(jacobian) if is_linear and moved[0].any() else None
 
-    def frozen(self, values: Tree, iterate: adapter.Iterate, present_gradient: np.ndarray) -> Response:
+    def frozen(self, values: Tree, iterate: Iterate, present_gradient: np.ndarray) -> Response:
         """The response at rest, with the statistics and the schedule as they stand in `iterate`."""
         leaves = jax.tree.leaves(iterate)
         rest = {index: np.asarray(leaves[index], leaf.dtype) for index, leaf in self._others.items()}
@@ -166,7 +164,7 @@ class Stepper:
         return _shared(jacobian)._replace(kept=float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient)))
 
 
-def _places(iterate: adapter.Iterate, layout: Layout) -> dict[int, tuple[int, str]]:
+def _places(iterate: Iterate, layout: Layout) -> dict[int, tuple[int, str]]:
     """The slot and the parameter of each leaf that has a parameter's name and shape."""
     places, taken = {}, Counter[str]()
     for index, (path, leaf) in enumerate(named_leaves(iterate).items()):

@@ -39,8 +39,8 @@ def minimise(landscape: BatchedObjective, point: np.ndarray, start: np.ndarray, 
 
 def _settled(landscape: BatchedObjective, point: np.ndarray) -> Found:
     """The status rule knows a flat minimum from a slope that has rounded to nothing."""
-    losses, column = newton.Losses(landscape, {}, {}), point[:, None]
-    verdict = newton.dense(losses, column, losses.gradient(column))
+    column = point[:, None]
+    verdict = newton.dense(landscape, column, landscape.gradient(column))
     return Found(point) if np.isfinite(verdict.step).all() else Found(is_endless=True)
 
 

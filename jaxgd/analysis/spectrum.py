@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxgd import blas
-from jaxgd.api.descend import Run
 from jaxgd.errors import InputError
+from jaxgd.execution.run import Run
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
-from jaxgd.status.minimum import in_float64
 from jaxgd.status.newton import DENSE_LIMIT, affordable_products, is_flat, unit_diagonal
 from jaxgd.validation import check_int
 
@@ -60,7 +59,7 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     if not isinstance(of, Problem | Run):
         raise InputError(f"curvature needs a problem or a run, not {of!r:.60}")
     problem = of if isinstance(of, Problem) else of.problem
-    landscape = BatchedObjective(problem.shrunk) if isinstance(of, Problem) else landscape_of(of)
+    landscape = BatchedObjective(problem) if isinstance(of, Problem) else of.objective
     count = check_int("count", count, 1, 100)
     if samples is not None:
         if not isinstance(of, Run) or at is not None:
@@ -80,10 +79,6 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     if not np.isfinite(point).all():
         raise InputError("the run ended at parameters that are not finite; give `at`, or `samples`")
     return spectrum(landscape, point, PATIENT, count=count)
-
-
-def landscape_of(run: Run) -> BatchedObjective:
-    return in_float64(run.plan.groups[0].judged)
 
 
 def is_dense(landscape: BatchedObjective, budget: float) -> bool:

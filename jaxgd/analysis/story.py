@@ -58,7 +58,7 @@ class Story:
             return
         if self.run.status != "diverged" and self.run.loss > 10 * abs(self.run.losses[0]):
             yield f"The loss rose from {number(self.run.losses[0])} to {number(self.run.loss)}."
-        is_near = self.valley.minimum is not None and self.valley.distance(self.end) <= self.run.plan.options.bound
+        is_near = self.valley.minimum is not None and self.valley.distance(self.end) <= self.run.options.bound
         if is_near and self.run.reason == "crawling":
             yield _IN_DOUBT
         if self.valley.only_looks_flat:
@@ -82,7 +82,7 @@ class Story:
                 return f"It took no steps{self.gap()}."
             case "at_minimum" | "flat_minimum":
                 local = "" if valley.is_solved or valley.is_quadratic else " (it may be a local one)"
-                bound = number(run.plan.options.bound)
+                bound = number(run.options.bound)
                 return f"It converged: after {steps} it is within {bound}, relative, of a minimum{local}."
             case "saddle":
                 bend = f", with curvature {number(valley.curvature.smallest)}" * bool(valley.curvature.smallest < 0)
@@ -90,9 +90,9 @@ class Story:
             case "stalled" if not valley.gradient(valley.here).any():
                 return "It stalled where the gradient is exactly 0 but nothing shows a minimum: a plateau or a kink."
             case "stalled":
-                return f"It stalled{self.gap()}: its steps are 0, or are lost in {run.plan.options.dtype} rounding."
+                return f"It stalled{self.gap()}: its steps are 0, or are lost in {run.options.dtype} rounding."
             case "crawling" if self.seen.is_stuck:
-                return f"It stalled{self.gap()}: that one's steps are lost in {run.plan.options.dtype} rounding."
+                return f"It stalled{self.gap()}: that one's steps are lost in {run.options.dtype} rounding."
             case "bouncing":
                 return f"It keeps doubling back{self.gap()}, and has not settled after {steps}."
             case "growing":

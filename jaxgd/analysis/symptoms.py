@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.valley import Valley
-from jaxgd.api.descend import Run
+from jaxgd.execution.run import Run
 
 _LAST_ROWS, _SHARPEST_TURNS = 200, 3
 
@@ -22,7 +22,7 @@ class Symptoms:
 
     @property
     def batch_size(self) -> int | None:
-        return self.run.plan.groups[0].batch_size
+        return self.run.options.batch_size
 
     def points(self, rows: Any) -> np.ndarray:
         """Some rows of the path, flat."""

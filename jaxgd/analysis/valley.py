@@ -9,7 +9,7 @@ import numpy as np
 from jaxgd import status
 from jaxgd.analysis import search, spectrum
 from jaxgd.analysis.spectrum import BRIEF, Curvature
-from jaxgd.api.descend import Run
+from jaxgd.execution.run import Run
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 
@@ -33,14 +33,14 @@ class Valley:
         losses = np.where(np.isfinite(run.losses), run.losses, np.inf)
         rows = [0, int(np.argmin(losses)) if run.status == "diverged" else -1]
         start, here = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], run.path)).astype(float)
-        return cls(run.problem, spectrum.landscape_of(run), start, here, budget)
+        return cls(run.problem, run.objective, start, here, budget)
 
     @cached_property
     def is_solved(self) -> bool:
         problem = self.problem
         work = sum(map(np.size, jax.tree.leaves(problem.data))) * problem.layout.size
-        is_cheap = problem.kind == "quadratic" or "solution" in vars(problem) or work < _AFFORDABLE_SOLUTION
-        return problem.solve is not None and is_cheap
+        is_cheap = problem.kind == "quadratic" or work < _AFFORDABLE_SOLUTION
+        return problem.structure.solve is not None and is_cheap
 
     @property
     def degeneracy(self) -> str | None:

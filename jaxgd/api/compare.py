@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.api.best import replay
-from jaxgd.api.descend import Run
-from jaxgd.api.sweep import prepare_sweep
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution import space
 from jaxgd.execution.execute import Progress
+from jaxgd.execution.run import Run
+from jaxgd.execution.sweeping import prepare_sweep
 from jaxgd.problems import Problem
 from jaxgd.storage.markup import cell, html_table
 from jaxgd.validation import check_int
@@ -27,7 +27,7 @@ _EFFORTS = ("steps", "evaluations")
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class OptimizerResult:
     """One optimizer at the best of its trials. A seed on which it failed scores the worst infinity."""
 
     name: str
@@ -53,12 +53,15 @@ class Standing:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    standings: list[Standing]  # the best first
+    standings: list[OptimizerResult]  # the best first
     by: str
     steps: int
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"runs": self.runs}  # a pickled table cannot be replayed
+
     @property
-    def winner(self) -> Standing | None:
+    def winner(self) -> OptimizerResult | None:
         return self.standings[0] if math.isfinite(self.standings[0].median) else None
 
     @cached_property
@@ -109,7 +112,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         ranks = [
-            f"{one.name}: median {self.by} {one.median:.6g}" + f" with {one.tuned}" * bool(one.settings)
+            f"{one.name}: median {self.by} {one.median:.6g}" + (f" with {one.tuned}" if one.settings else "")
             for one in self.standings
         ]
         return "\n".join(ranks + self.notes)
@@ -138,6 +141,9 @@ def compare(
         options: `budget`, the most trials of each optimizer (32); `seeds` for each trial (5); `by` and `highest`,
             as for `best`; and those of `sweep`, such as `init`, `batch_size`, `tolerance` and `metrics`.
 
+    Returns:
+        The optimizers, best first, each with its tuned settings and its scores.
+
     >>> from jaxgd import quadratic
     >>> rates = {"learning_rate": {"log": [1e-4, 1e-2]}}
     >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
@@ -160,8 +166,9 @@ def prepare_comparison(
     **options: Any,
 ) -> Callable[[Progress | None], Comparison]:
     """Check the arguments of `compare` now, and give the function that does the work. `stores` gives each a file."""
-    for name in options.keys() & {"store", "points", "sample"}:
-        raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
+    for name in ("store", "points", "sample"):
+        if name in options:
+            raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
     if not isinstance(optimizers, Mapping) or not optimizers:
         raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
     seeds, seed = check_int("seeds", seeds, 1, 1000), check_int("seed", seed)
@@ -188,7 +195,7 @@ def prepare_comparison(
         def part(done: int) -> Progress | None:
             return progress and (lambda share: progress((done + share) / len(entries)))
 
-        ranked = [_standing(name, trials, work(part(n)), by, highest) for n, (name, trials, work) in enumerate(entries)]
+        ranked = [_result(name, trials, work(part(n)), by, highest) for n, (name, trials, work) in enumerate(entries)]
         ranked.sort(key=lambda one: (one.failures, -one.median if highest else one.median))
         return Comparison(ranked, by, int(steps))
 
@@ -203,17 +210,18 @@ def _trials(settings: Mapping[str, Any], budget: int, seed: int) -> space.Space:
     ranges = [name for name, value in flat.items() if isinstance(value, Mapping)]
     if "seed" in flat or "steps" in flat:
         raise InputError("steps and seeds are the same for every optimizer; give them to the comparison")
-    for name in (name for name in ranges if "num" in flat[name]):
-        raise InputError(f"{name}: the budget sets the number of trials; leave num out")
+    for name in ranges:
+        if "num" in flat[name]:
+            raise InputError(f"{name}: the budget sets the number of trials; leave num out")
     grid = space.grid(flat | {name: {**flat[name], "num": budget if len(ranges) == 1 else 1} for name in ranges})
     return grid if len(ranges) < 2 and grid.size <= budget else space.sampled(flat, budget, seed)
 
 
 def _trial(trials: space.Space, number: int) -> dict[str, Any]:
-    return {name: axis[trials.positions(name, np.array([number]))].tolist()[0] for name, axis in trials.axes.items()}
+    return {name: value for name, value in trials.settings(number).items() if name in trials.axes}
 
 
-def _standing(name: str, trials: space.Space, table: "xr.Dataset", by: str, highest: bool) -> Standing:
+def _result(name: str, trials: space.Space, table: "xr.Dataset", by: str, highest: bool) -> OptimizerResult:
     status, values, evaluations = (table[key].values.reshape(trials.size, -1) for key in ("status", by, "evaluations"))
     failed = (status != "converged" if by in _EFFORTS else status == "diverged") | ~np.isfinite(values)
     sign = -1 if highest else 1
@@ -227,7 +235,7 @@ def _standing(name: str, trials: space.Space, table: "xr.Dataset", by: str, high
     spent = float(np.median(evaluations[chosen])), int(evaluations.sum())
     seeds = costs.shape[1]
     point = chosen * seeds + int(np.argsort(costs[chosen])[seeds // 2])
-    return Standing(name, settings, sign * costs[chosen], best[0], *spent, trials.size, edges, table, point)
+    return OptimizerResult(name, settings, sign * costs[chosen], best[0], *spent, trials.size, edges, table, point)
 
 
 def _edges(trials: space.Space, settings: Mapping[str, Any]) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """A run's first steps as a table that can be checked by hand."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from jaxgd.api.descend import Run, prepare_run
-from jaxgd.execution.kernel import RECORDABLE
+from jaxgd.execution.options import RECORDABLE
+from jaxgd.execution.run import Run
 from jaxgd.storage.markup import text_table
 from jaxgd.validation import FirstStepCount, validate
 
@@ -43,11 +43,9 @@ def first_steps(run: Run, count: int = 3) -> FirstSteps:
        0  w[0]           1         4               0      0.125
        1  w[0]         0.5         2              16  0.1118034
     """
-    count, plan = min(validate("first_steps", count, FirstStepCount), run.steps), run.plan
+    count, layout = min(validate("first_steps", count, FirstStepCount), run.steps), run.problem.layout
     if not run.history.keys() >= {*RECORDABLE} or run.path_steps[: count + 1].tolist() != [*range(count + 1)]:
-        options = replace(plan.options, steps=count, record=RECORDABLE, tolerance=None, metrics=())
-        run = prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options, 1)(None)
-    layout = plan.problem.layout
+        run = run.rerun(steps=count, every=1, record=RECORDABLE, tolerance=None, metrics=())
     columns = {"value": layout.flatten(run.path), "gradient": layout.flatten(run.history["gradients"])}
     for name, values in run.history["state"].items():
         # Each part of the state that is shaped like a parameter, and named after it, stands beside it.

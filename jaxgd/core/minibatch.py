@@ -5,8 +5,8 @@ therefore seen once an epoch, and a batch that the rows do not fill is completed
 """
 
 import math
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +15,9 @@ from jax import lax
 _ROUNDS = 6
 
 
-def batch_rows(seed: Any, step: Any, rows: int, batch_size: int) -> jax.Array:
-    """
+def batch_rows(seed: chex.Numeric, step: chex.Numeric, rows: int, batch_size: int) -> jax.Array:
+    """The indices of the rows in this step's batch.
+
     >>> sorted(np.concatenate([batch_rows(7, step, 6, 2) for step in range(3)]).tolist())
     [0, 1, 2, 3, 4, 5]
     """
@@ -47,6 +48,7 @@ def batch_rows(seed: Any, step: Any, rows: int, batch_size: int) -> jax.Array:
 
 
 def _mix(bits: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)

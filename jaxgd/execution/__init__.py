@@ -1,1 +1,1 @@
-"""The one scan, compiled for tiles of runs and executed in blocks. It knows no particular loss or optimizer."""
+"""Plans runs as blocks, and carries them out on threads, devices or a cluster, into memory or a file."""

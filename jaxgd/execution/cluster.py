@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -18,12 +18,12 @@ from jaxgd import __version__
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.execution.block import Interrupted, Outcome, run_block
 from jaxgd.execution.execute import Map
-from jaxgd.execution.plan import Block, Plan
+from jaxgd.execution.partition import Block
+from jaxgd.execution.pickling import pack, unpack
+from jaxgd.execution.plan import Plan
 
 try:
     import distributed
-
-    from jaxgd.execution.packing import pack, unpack
 except ImportError as error:
     raise InputError("running on a cluster needs Dask; install it with: pip install 'jaxgd[cluster]'") from error
 
@@ -39,9 +39,9 @@ def cluster_threads(client: Any) -> int:
 def on_cluster(client: Any) -> Map:
     """Blocks as tasks of a Dask client, or of the scheduler at an address."""
 
-    def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Iterator[Outcome]:
-        name, waiting, cargo = f"jaxgd-{uuid.uuid4().hex}", enumerate(blocks), _Cargo(plan)
-        with _connected(client) as connected, _delivered(connected, cargo, name):
+    def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Generator[Outcome, None, None]:
+        name, waiting, plugin = f"jaxgd-{uuid.uuid4().hex}", enumerate(blocks), _PlanPlugin(plan)
+        with _connected(client) as connected, _delivered(connected, plugin, name):
             if not (threads := sum(connected.nthreads().values())):
                 logging.getLogger("jaxgd").warning("the Dask scheduler has no workers yet; waiting for one")
             running, unfinished = distributed.as_completed(loop=connected.loop), set()
@@ -97,9 +97,9 @@ def _connected(client: Any) -> Iterator[distributed.Client]:
 
 
 @contextmanager
-def _delivered(client: distributed.Client, cargo: "_Cargo", name: str) -> Iterator[None]:
+def _delivered(client: distributed.Client, plugin: "_PlanPlugin", name: str) -> Iterator[None]:
     try:
-        call_user_code("every worker needs jaxgd, and one failed", lambda: client.register_plugin(cargo, name))
+        call_user_code("every worker needs jaxgd, and one failed", lambda: client.register_plugin(plugin, name))
         yield
     finally:
         # The scheduler may be gone, or may never have had it.
@@ -108,7 +108,7 @@ def _delivered(client: distributed.Client, cargo: "_Cargo", name: str) -> Iterat
                 client.unregister_worker_plugin(name)
 
 
-class _Cargo(distributed.WorkerPlugin):
+class _PlanPlugin(distributed.WorkerPlugin):
     """The plan, with its data and code. The scheduler keeps a plugin, and hands it once to each worker that joins."""
 
     def __init__(self, plan: Plan) -> None:
@@ -133,11 +133,11 @@ class _Cargo(distributed.WorkerPlugin):
 
 
 def _work(name: str, number: int, block: Block) -> Outcome:
-    cargo: Any = distributed.get_worker().plugins[name]
-    plan = cargo.unpacked()
+    plugin: Any = distributed.get_worker().plugins[name]
+    plan = plugin.unpacked()
     devices = plan.groups[block.group].devices
     try:
-        return run_block(plan, block, devices[number % len(devices)], cargo.stop)
+        return run_block(plan, block, devices[number % len(devices)], plugin.stop)
     except Interrupted:
         raise distributed.Reschedule from None  # this worker is closing, and the sweep may still want the block
 

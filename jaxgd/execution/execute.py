@@ -1,21 +1,21 @@
 """Carries out a plan: `map` says where its blocks run, and `sink` where their results go."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any
 
 import jax
 
 from jaxgd import machine
 from jaxgd.execution.block import Outcome, run_block
-from jaxgd.execution.plan import Block, Plan
-from jaxgd.execution.threads import as_finished
+from jaxgd.execution.partition import Block
+from jaxgd.execution.plan import Plan
+from jaxgd.threads import as_finished
 
 # Hears the share of the work that is done, from 0 to 1. It may be called from any thread.
 Progress = Callable[[float], None]
 # Runs the blocks and yields their outcomes in any order, telling its callback of each run's worth of work.
-Map = Callable[[Plan, Sequence[Block], Callable[[float], None]], Any]
+Map = Callable[[Plan, Sequence[Block], Callable[[float], None]], Generator[Outcome, None, None]]
 
 
 def execute(
@@ -52,16 +52,17 @@ def local_workers() -> int:
 def on_threads(threads: int) -> Map:
     """Blocks on a pool of threads, dealt to every local device in turn."""
 
-    def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Iterator[Outcome]:
+    def map(plan: Plan, blocks: Sequence[Block], advanced: Callable[[float], None]) -> Generator[Outcome, None, None]:
         stop = threading.Event()
-        spare = max(1, threads // max(len(blocks), 1))
+        used = 1 if plan.groups[0].objective.context.is_eager else threads  # a debugger needs the caller's thread
+        spare = max(1, used // max(len(blocks), 1))
 
         def work(number: int) -> Outcome:
             devices = plan.groups[blocks[number].group].devices
             return run_block(plan, blocks[number], devices[number % len(devices)], stop, advanced, spare)
 
         try:
-            yield from as_finished(work, range(len(blocks)), min(threads, len(blocks)))
+            yield from as_finished(work, range(len(blocks)), min(used, len(blocks)))
         finally:
             stop.set()
 

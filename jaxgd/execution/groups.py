@@ -1,25 +1,25 @@
 """Sorts a sweep's runs into groups that compile alike: numbers are traced, and other choices are looped over."""
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from inspect import Parameter, signature
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxgd.errors import InputError, call_user_code, unknown
-from jaxgd.execution import compiling, method, sizing
-from jaxgd.execution.kernel import Kernel
-from jaxgd.execution.memory import require_memory
+from jaxgd import usercode
+from jaxgd.core.problem import Problem
+from jaxgd.errors import InputError, unknown
+from jaxgd.execution.kernel import Kernel, Values
 from jaxgd.execution.options import Options
-from jaxgd.execution.space import Space, flatten, identity
-from jaxgd.names import under
-from jaxgd.objective import BatchedObjective
-from jaxgd.optimizers import recipe
-from jaxgd.problems import Problem
-from jaxgd.validation import check_int
+from jaxgd.execution.space import Space, flatten
+from jaxgd.machine import require_memory
+from jaxgd.names import identity, under, within
+from jaxgd.objective import BatchedObjective, snapshot
+from jaxgd.optimizers.recipe import Recipe, resolve
 
 _MOST_GROUPS = 10_000
 
@@ -28,37 +28,41 @@ _MOST_GROUPS = 10_000
 class Group:
     """Runs that share one compiled program."""
 
-    problem: Problem
-    stepped: BatchedObjective  # the problem as the steps see it
-    judged: BatchedObjective  # as the whole data sees it
+    objective: BatchedObjective
     metrics: Mapping[str, BatchedObjective]
-    method: method.Method
-    batch_size: int | None
-    part_digests: tuple[str, ...]  # of the loss on a minibatch and on one row, where steps see those
-    record: tuple[str, ...]
-    shared: Mapping[str, Any]
-    swept: tuple[str, ...]  # the traced settings that differ between its runs
+    recipe: Recipe
+    options: Options  # with the group's own batch size, and its first run's seed
+    values: Values  # of its first run
+    swept: tuple[str, ...]  # the values that differ between its runs
     runs: np.ndarray | range
+    is_single: bool
+    digest: str  # of the kernel, when it was first traced
 
-    @property
-    def devices(self) -> list[Any]:
-        return sizing.devices_for(self.kernel.cost.of_tile(len(self.runs)))
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "kernel"}
 
-    @property
+    @cached_property
     def kernel(self) -> Kernel:
-        each = {name: np.uint32(0) if name == "seed" else self.stepped.dtype.type(0) for name in self.swept}
-        digests = (self.stepped.key, self.part_digests, self.method.digest)
-        key = (digests, self.batch_size, self.record, self.swept, *self.shared)
+        return self.traced_again()
 
-        def trace() -> Kernel:
-            with compiling.precision(self.stepped.dtype):
-                return Kernel(self.stepped, self.method, self.batch_size, self.record, each, self.shared)
+    def traced_again(self) -> Kernel:
+        """Refuses if the user's code no longer does what it did when the group was made."""
+        kernel = Kernel(self.objective, self.recipe, self.options, self.values, self.swept, self.is_single)
+        if kernel.digest != self.digest:
+            raise InputError(
+                "the optimizer or the loss has changed since the run was made, or a value that one of them reads has; "
+                "run it again"
+            )
+        return kernel
 
-        return compiling.remembered(key, lambda: call_user_code("the first step failed", trace))
+    @property
+    def devices(self) -> list[jax.Device]:
+        return self.kernel.cost.devices(len(self.runs))
 
 
-def make_groups(problem: Problem, optimizer: Any, space: Space, options: Options) -> list[Group]:
-    maker = _GroupMaker(problem, optimizer, space, options)
+def make_groups(problem: Problem, optimizer: Any, space: Space, options: Options, is_single: bool) -> list[Group]:
+    """`problem` and the metrics are snapshots."""
+    maker = _GroupMaker(problem, optimizer, space, options, is_single)
     looped = [
         name
         for name, axis in space.axes.items()
@@ -68,64 +72,68 @@ def make_groups(problem: Problem, optimizer: Any, space: Space, options: Options
         free = [name for name in space.axes if name not in looped]
         # A number that the loss, or one of the optimizers, turns out not to let us trace is looped over as well.
         try:
-            groups = [maker.group(looped, runs) for runs in _split(space, looped)]
+            groups = [maker.group(free, runs) for runs in _split(space, looped)]
         except InputError:
-            if not (numbers := [name for name in free if under("problem", name)]):
+            untraceable = [name for name in free if under("problem", name)]
+            if not untraceable:
                 raise
-            looped += numbers
-            continue
-        free = list(filter(_belongs_to_optimizer, free))
-        if not (stuck := [name for name in free if any(name not in group.swept for group in groups)]):
-            return groups
-        looped += stuck
+        else:
+            own = filter(_belongs_to_optimizer, free)
+            untraceable = [name for name in own if any(name not in group.swept for group in groups)]
+            if not untraceable:
+                return groups
+        looped += untraceable
 
 
 class _GroupMaker:
-    """Makes groups that share whatever they can: a user's file is run, and their loss traced, only once."""
+    """Makes groups that share whatever they can: a user's file is run, and their data prepared, only once."""
 
-    def __init__(self, problem: Problem, optimizer: Any, space: Space, options: Options) -> None:
+    def __init__(self, problem: Problem, optimizer: Any, space: Space, options: Options, is_single: bool) -> None:
         self.problem, self.optimizer, self.space, self.options = problem, optimizer, space, options
-        self.metrics = _metrics(problem, options)
-        self.made: dict[Any, Any] = {}
+        self.is_single, self.context, self.load = is_single, options.context, usercode.loader()
+        self.metrics = {name: BatchedObjective(metric, self.context) for name, metric in options.metrics.items()}
+        self.objectives: dict[Hashable, BatchedObjective] = {}
 
-    def once(self, key: Any, make: Callable[[], Any]) -> Any:
-        return self.made[key] if key in self.made else self.made.setdefault(key, make())
+    def group(self, free: Sequence[str], runs: np.ndarray | range) -> Group:
+        """`free` names the axes along which its runs differ."""
+        settings = {"seed": self.options.seed, "batch_size": self.options.batch_size} | self.space.settings(runs[0])
+        options = self.options.replace(seed=settings["seed"], batch_size=settings["batch_size"])
+        if options.batch_size and options.batch_size >= self.problem.rows:
+            options.batch_size = None
 
-    def group(self, looped: Sequence[str], runs: np.ndarray | range) -> Group:
-        space, options, first = self.space, self.options, np.array(runs[:1])
-        values = {"seed": options.seed, "batch_size": options.batch_size, **space.fixed}
-        values |= {name: axis[space.positions(name, first)].tolist()[0] for name, axis in space.axes.items()}
-        free = [name for name in space.axes if name not in looped]
+        numbers, swept_numbers = within("problem", settings), tuple(within("problem", dict.fromkeys(free)))
+        if (key := (identity(tuple(numbers.items())), swept_numbers)) not in self.objectives:
+            self.objectives[key] = BatchedObjective(self.problem.with_numbers(**numbers), self.context, swept_numbers)
+        objective = self.objectives[key]
 
         # An entry of an axis may itself be a table, such as a schedule.
-        own = flatten({name: value for name, value in values.items() if _belongs_to_optimizer(name)})
-        settings = recipe.resolve(self.optimizer, own, self.once)
-        prepared = method.prepare(settings, self.problem.layout, options.dtype)
+        own = flatten({name: value for name, value in settings.items() if _belongs_to_optimizer(name)})
+        recipe = resolve(self.optimizer, own, self.load)
 
-        numbers = {rest: value for name, value in values.items() if (rest := under("problem", name))}
-        problem = self.once(identity(tuple(numbers.items())), lambda: self.problem.with_numbers(**numbers))
-        batch_size = None if values["batch_size"] is None else check_int("batch_size", values["batch_size"], 1)
-        if batch_size and batch_size >= problem.rows:
-            batch_size = None
-        swept_numbers = tuple(rest for name in free if (rest := under("problem", name)))
-        judged = self.landscape(problem.shrunk, swept_numbers)
-        stepped = self.landscape(problem, swept_numbers) if batch_size or prepared.reads_rows else judged
-        parts = [batch_size] if batch_size else []
-        if prepared.reads_rows and problem.data is not None and problem.rows > 1:
-            parts.append(1)
-        digests = tuple(self.once((stepped, rows), partial(stepped.digest_on, rows)) for rows in parts)
+        def kernel_tracing(names: tuple[str, ...]) -> Kernel:
+            values = {name: options.dtype.type(recipe.settings[name]) for name in names}
+            values |= {f"problem.{name}": value for name, value in objective.numbers.items()}
+            values["seed"] = np.uint32(options.seed)
+            swept = tuple(name for name in free if name in values)
+            return Kernel(objective, replace(recipe, traced=names), options, values, swept, self.is_single)
 
-        traced: dict[str, Any] = {name: options.dtype.type(settings[name]) for name in prepared.traced}
-        traced |= {f"problem.{name}": stepped.numbers.get(name) for name in (*stepped.numbers, *swept_numbers)}
-        traced["seed"] = np.uint32(values["seed"])
-        swept = tuple(name for name in free if name in traced)
-        shared = {name: value for name, value in traced.items() if name not in swept}
-        return Group(
-            problem, stepped, judged, self.metrics, prepared, batch_size, digests, options.record, shared, swept, runs
-        )
+        kernel = _most_traced(recipe.numbers, kernel_tracing)
+        parts = (kernel.recipe, options, kernel.values, kernel.swept, runs, self.is_single, kernel.digest)
+        group = Group(objective, self.metrics, *parts)
+        vars(group)["kernel"] = kernel
+        return group
 
-    def landscape(self, problem: Problem, swept: tuple[str, ...]) -> BatchedObjective:
-        return self.once((problem, swept), lambda: BatchedObjective(problem, self.options.dtype, swept))
+
+def _most_traced(numbers: tuple[str, ...], kernel_tracing: Callable[[tuple[str, ...]], Kernel]) -> Kernel:
+    """Traces every number that the optimizer allows. One that sets a shape, as `memory_size` does, cannot be."""
+    if numbers:
+        with suppress(InputError):
+            return kernel_tracing(numbers)
+    kernel = kernel_tracing(())  # if it fails with none traced, that is the error to show
+    for name in numbers:
+        with suppress(InputError):
+            kernel = kernel_tracing((*kernel.recipe.traced, name))
+    return kernel
 
 
 def _belongs_to_optimizer(name: str) -> bool:
@@ -138,7 +146,7 @@ def _split(space: Space, looped: Sequence[str]) -> Sequence[np.ndarray | range]:
     require_memory(64 * space.size, f"sorting {space.size:,} runs by {looped[0]}", "sweep one choice at a time")
     runs, code = np.arange(space.size), np.zeros(space.size, int)
     for name in looped:
-        seen: dict[Any, int] = {}
+        seen: dict[Hashable, int] = {}
         choices = [seen.setdefault(identity(value), len(seen)) for value in space.axes[name].tolist()]
         code = np.unique(code * len(seen) + np.array(choices)[space.positions(name, runs)], return_inverse=True)[1]
     if code.max() >= _MOST_GROUPS:
@@ -149,30 +157,25 @@ def _split(space: Space, looped: Sequence[str]) -> Sequence[np.ndarray | range]:
     return np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
 
 
-def _metrics(problem: Problem, options: Options) -> dict[str, BatchedObjective]:
-    def measure(name: str, metric: Any) -> Problem:
-        if isinstance(metric, Problem):
-            if metric.layout != problem.layout:
-                raise InputError(
-                    f"the metric {name} has parameters {metric.layout.shapes}; expected {problem.layout.shapes}"
-                )
-            return metric.shrunk
-        if callable(metric):
-            data = problem.data if _required_arguments(metric) == 2 else None
-            return replace(problem, loss=metric, data=data, numbers={}, kind="custom")
-        if not isinstance(metric, str) or metric not in problem.metrics:
-            raise unknown("metric", metric, problem.metrics)
-        return replace(problem, loss=problem.metrics[metric], numbers={})
-
-    named = options.metrics.items()
-    return {
-        name: BatchedObjective(measure(name, metric), options.dtype, what=f"the metric {name}")
-        for name, metric in named
-    }
+def metric_as_problem(problem: Problem, name: str, metric: Any) -> Problem:
+    """A snapshot of a problem whose loss is the metric, which is a name, a function or a problem."""
+    if isinstance(metric, Problem):
+        if metric.layout != problem.layout:
+            raise InputError(
+                f"the metric {name} has parameters {metric.layout.shapes}; expected {problem.layout.shapes}"
+            )
+        return snapshot(metric, f"the metric {name}")
+    if callable(metric):
+        function, data = metric, problem.data if _required_arguments(metric) == 2 else None
+    elif isinstance(metric, str) and metric in problem.metrics:
+        function, data = problem.metrics[metric], problem.data
+    else:
+        raise unknown("metric", metric, problem.metrics)
+    return snapshot(problem.replace(loss=function, data=data, numbers={}), f"the metric {name}")
 
 
 def _required_arguments(function: Callable[..., Any]) -> int:
     with suppress(ValueError):  # some compiled functions have no signature
-        taken = signature(function).parameters.values()
-        return sum(each.default is each.empty and each.kind <= Parameter.POSITIONAL_OR_KEYWORD for each in taken)
+        taken = inspect.signature(function).parameters.values()
+        return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in taken)
     return 1

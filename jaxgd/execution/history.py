@@ -1,33 +1,41 @@
-"""What has been seen of a block's runs, and how each one ended."""
-
-from collections.abc import Mapping
-from typing import Any
+"""What has been observed of a block's runs, and where each one ended."""
 
 import numpy as np
 
 
 class History:
-    """Each record has shape (…, ticks, runs)."""
+    """Each record has shape (…, observed steps, runs)."""
 
-    def __init__(self, records: Mapping[str, Any], ticks: np.ndarray, count: int) -> None:
-        self.ticks, self.count = ticks, count
-        self.records = {name: np.empty((*x.shape, len(ticks), count), x.dtype) for name, x in records.items()}
-        self.steps = np.full(count, ticks[-1])  # taken by the time that each run ended
-        self.overflowed = np.zeros(count, bool)
-        self.arrived = np.full(count, -1, np.int8)  # the reason, for a run stopped by the tolerance
+    def __init__(self, observed_steps: np.ndarray, count: int) -> None:
+        self.observed_steps, self.count = observed_steps, count
+        self.records: dict[str, np.ndarray] = {}
+        self.steps = np.full(count, observed_steps[-1])  # taken by the time that each run ended
+        self.has_ended_early = np.zeros(count, bool)
+        self._last: dict[str, np.ndarray] = {}  # each record where such a run ended
 
-    def write(self, name: str, ticks: slice, runs: np.ndarray, values: np.ndarray) -> None:
-        """`values` has shape (ticks, …, runs)."""
-        self.records[name][..., ticks, runs if len(runs) < self.count else slice(None)] = np.moveaxis(values, 0, -2)
+    def write(self, name: str, rows: slice, runs: np.ndarray, values: np.ndarray) -> None:
+        """`values` has shape (rows, …, runs)."""
+        if name not in self.records:
+            self.records[name] = np.empty((*values.shape[1:-1], len(self.observed_steps), self.count), values.dtype)
+        self.records[name][..., rows, runs if len(runs) < self.count else slice(None)] = np.moveaxis(values, 0, -2)
+
+    def end(self, runs: np.ndarray, steps: np.ndarray, last: dict[str, np.ndarray]) -> None:
+        """From these steps on, the runs keep their `last` values. A record that has none is NaN, or 0 for counts."""
+        self.steps[runs], self.has_ended_early[runs] = steps, True
+        for name, record in self.records.items():
+            if name not in self._last:
+                self._last[name] = np.empty((*record.shape[:-2], self.count), record.dtype)
+            self._last[name][..., runs] = last.get(name, np.nan if record.dtype.kind == "f" else 0)
 
     def at(self, name: str, steps: np.ndarray) -> np.ndarray:
-        """A record at some of the ticks. After its end a run stays where it stopped, or is NaN if it overflowed."""
+        """A record at some of the observed steps, which are in order unless they are few."""
         record = self.records[name]
-        values = record if steps is self.ticks else np.take(record, np.searchsorted(self.ticks, steps), -2)
-        if (early := np.flatnonzero(self.overflowed | (self.steps < self.ticks[-1]))).size:
-            last = record[..., np.searchsorted(self.ticks, self.steps[early]), early]
-            last = np.where(self.overflowed[early], np.nan if record.dtype.kind == "f" else 0, last)
-            after = np.searchsorted(steps, self.steps[early].min()) if steps is self.ticks else 0
-            is_over = steps[after:, None] >= self.steps[early]
-            values[..., after:, early] = np.where(is_over, last[..., None, :], values[..., after:, early])
+        is_all = steps is self.observed_steps
+        values = record if is_all else np.take(record, np.searchsorted(self.observed_steps, steps), -2)
+        if (early := np.flatnonzero(self.has_ended_early)).size:
+            first = np.searchsorted(steps, self.steps[early].min()) if is_all else 0
+            is_over = steps[first:, None] >= self.steps[early]
+            values[..., first:, early] = np.where(
+                is_over, self._last[name][..., None, early], values[..., first:, early]
+            )
         return values

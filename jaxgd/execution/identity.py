@@ -1,6 +1,6 @@
-"""A fingerprint of what a plan computes. It ignores how the work is cut into blocks and where they run."""
+"""What a plan computes, as one fingerprint. It ignores how the work is cut into blocks and where they run."""
 
-import hashlib
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,53 +8,36 @@ import jax
 import numpy as np
 
 from jaxgd import __version__
-from jaxgd.execution import compiling, table
+from jaxgd._compiler import Program, trace
+from jaxgd.execution import table
 from jaxgd.execution.plan import Plan
-from jaxgd.execution.program import Program
-from jaxgd.names import named_leaves, under
-from jaxgd.objective import BatchedObjective
+from jaxgd.fingerprint import fingerprint
+from jaxgd.names import named_leaves, within
 
 
 def identity(plan: Plan) -> str:
     """Equal for two plans only if they give the same table, in this process or another."""
-    digest = hashlib.sha256()
-    for part in _parts(plan):
-        for name, leaf in named_leaves(part).items():
-            array = np.asarray(leaf)
-            digest.update(repr((name, array.dtype.str, array.shape)).encode())
-            digest.update(repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data)
-        digest.update(b";")
-    return digest.hexdigest()
-
-
-def _parts(plan: Plan) -> Iterator[Any]:
-    problem, space, options = plan.problem, plan.space, plan.options
-    yield __version__, repr(table.columns(plan)), list(table.coordinates(plan).items())
-    yield options.steps, options.tolerance, problem.kind, problem.minima
-    yield from _starts(plan)
-
-    # A shrunk problem's last bits may depend on the machine, so the problem that it came from stands for it.
-    whole = {
-        judged: BatchedObjective(group.problem, options.dtype, judged.swept) if group.problem.shrink else judged
-        for judged, group in {group.judged: group for group in plan.groups}.items()
-    }
-    data = whole[plan.groups[0].judged].data
-    yield data, space.size
+    problem, options = plan.problem, plan.options
+    # The data and its loss stand for their compressed form, whose last bits may depend on the machine.
+    parts: list[Any] = [__version__, repr(table.columns(plan)), table.coordinates(plan), named_leaves(problem.data)]
+    parts += [options.steps, options.tolerance, options.backend, options.flags, problem.kind, plan.space.size]
+    programs: list[Program] = []
     for group in plan.groups:
-        yield whole[group.judged].digest, group.method.digest, dict(group.shared), group.swept, group.batch_size
-        yield group.part_digests, None if isinstance(group.runs, range) else group.runs
+        programs += [*group.kernel.programs, group.objective.with_rows().values.program]
+        parts += [group.values, group.swept, None if isinstance(group.runs, range) else group.runs]
     for metric in plan.groups[0].metrics.values():
-        yield metric.digest, metric.numbers, "the problem's" if metric.problem.data is problem.data else metric.data
+        programs.append(metric.with_rows().values.program)
+        parts += [metric.numbers, named_leaves(metric.problem.data)]
+    if problem.has_random_start and "seed" in plan.space.axes:
+        programs.append(trace(lambda seed: jax.tree.leaves(problem.start(seed)), [np.uint32(0)], options.context))
+    if not all(program.is_transparent for program in programs):
+        return fingerprint(uuid.uuid4().hex)  # nothing can show that a callback is the same as before
+    return fingerprint(parts, [program.digest for program in programs], list(_starts(plan)))
 
 
 def _starts(plan: Plan) -> Iterator[Any]:
-    problem, space = plan.problem, plan.space
-    with compiling.precision(plan.options.dtype):
-        if problem.has_random_start and "seed" in space.axes:
-            yield Program(lambda seed: jax.tree.leaves(problem.start(seed)), np.uint32(0)).digest()
-        else:
-            yield problem.layout.flatten(problem.start(plan.seed))
-    yield plan.options.init
-    yield [(name, value) for name, value in space.fixed.items() if under("init", name) is not None]
-    # The table only numbers these.
-    yield [list(axis) for name, axis in space.axes.items() if under("init", name) is not None and axis.dtype == object]
+    yield plan.starts(np.zeros(1, int))
+    # The table only numbers whole starts.
+    for axis in within("init", plan.space.axes).values():
+        if axis.dtype == object:
+            yield [named_leaves(start) for start in axis]

@@ -1,5 +1,6 @@
-"""The scan compiled for tiles of runs."""
+"""The core's loop for one kind of run, as a function that the compiler can batch."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,179 +8,247 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxgd.execution import chunking, compiling, hoisting, lanes, sizing, tiles, xla
-from jaxgd.execution.method import Method
-from jaxgd.execution.program import Program
-from jaxgd.execution.scan import Descent, State, advance, is_key, settled
-from jaxgd.names import Tree, named_leaves, under
+from jaxgd._compiler import Batched, Program, Tiles, estimate, trace
+from jaxgd.core import loop
+from jaxgd.core.step import Descent, State, StepInfo, stateless
+from jaxgd.errors import InputError
+from jaxgd.execution.options import Options
+from jaxgd.machine import require_memory
+from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
 from jaxgd.optimizers import adapter
+from jaxgd.optimizers.recipe import Recipe
 
-RECORDABLE = ("gradients", "state", "step_sizes")
-_UNROLL = 16
+# The traced settings by name: the optimizer's numbers, the problem's as `problem.<name>`, and `seed`.
 Values = Mapping[str, Any]
+_UNROLL = 16
 
 
-class Shape(NamedTuple):
-    """What an executable is specialised to, beside the program."""
+class Target(NamedTuple):
+    """A run meets its tolerance while every flat parameter is within `radius` of `point`. NaN is never met."""
 
-    width: int  # runs that step together
-    tiles: int  # such groups, one after another
-    ticks: int  # observations in one call
+    point: Any
+    radius: Any
 
-    @property
-    def runs(self) -> int:
-        return self.width * self.tiles
+
+class Arrival(NamedTuple):
+    """The run as it was at the step since which it has been within its target."""
+
+    step: Any
+    params: Any  # flat
+    extra_evaluations: Any
+    state: State | None  # kept for a single run
+
+
+class Carry(NamedTuple):
+    state: State
+    arrival: Arrival | None  # kept under a tolerance
+
+
+class Inputs(NamedTuple):
+    """What each run has of its own, beside its carry."""
+
+    start: Any  # flat
+    values: Values
+    target: Target | None
 
 
 class Kernel:
-    """One kind of run, traced: how it starts, steps and is observed, from values of `each` run and `shared` ones.
+    """Traces the start and the step now, so that bad input shows at once and `digest` covers what will run.
 
-    The state is a flat list. Leaves that no run's own values reach, such as Adam's step count, are kept once.
+    Args:
+        objective: the loss and its data.
+        recipe: the optimizer.
+        options: of which it reads `batch_size`, `record` and whether there is a `tolerance`.
+        values: one run's traced settings.
+        swept: those of them that differ between runs.
+        keeps_state: whether an arrival holds the whole state.
     """
 
     def __init__(
         self,
-        landscape: BatchedObjective,
-        method: Method,
-        batch_size: int | None,
-        record: tuple[str, ...],
-        each: Values,
-        shared: Values,
+        objective: BatchedObjective,
+        recipe: Recipe,
+        options: Options,
+        values: Values,
+        swept: tuple[str, ...],
+        keeps_state: bool,
     ) -> None:
-        layout = landscape.layout
-        template: list[Any] = []
+        self.recipe, self.options, self.values, self.swept = recipe, options, values, swept
+        self.layout, self.context, self.keeps_state = objective.layout, objective.context, keeps_state
+        self._flat = jax.ShapeDtypeStruct((self.layout.size,), objective.dtype)
+        self.objective = objective.with_rows() if options.batch_size else objective
 
-        def descent(each: Values, shared: Values, data: Tree) -> Descent:
-            values = {**each, **shared}
-            numbers = {rest: value for name, value in values.items() if (rest := under("problem", name))}
-            return Descent(landscape.bound(data, numbers), method.build(values, layout), batch_size, values["seed"])
+        identity = recipe.identity and ("start", recipe.identity, self.layout)
+        self._traced_start = trace(self._start, (self._flat, values), self.context, identity=identity)
+        first = self._traced_start.result
+        size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(first))
+        require_memory(4 * size, f"the state of {recipe.name}", "give it smaller settings, or use fewer parameters")
+        self._needs_rows = adapter.needs_rows(first.optimizer_state)
+        if self._needs_rows:
+            self.objective = objective.with_rows()
 
-        def pack(state: State) -> list[jax.Array]:
-            # Random keys travel as plain integers, which NumPy can hold.
-            leaves, structure = jax.tree.flatten(state)
-            template[:] = [structure, [jax.random.key_impl(leaf) if is_key(leaf) else None for leaf in leaves]]
-            return [jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf) for leaf in leaves]
+        self._types, self._traced_step = self._trace_step(first)
+        self.programs = (self._traced_start, self._traced_step)
+        self.digest = "".join(program.digest for program in self.programs)
 
-        def unpack(leaves: list[Any]) -> State:
-            pairs = zip(leaves, template[1], strict=True)
-            return template[0].unflatten(jax.random.wrap_key_data(x, impl=impl) if impl else x for x, impl in pairs)
-
-        def observe(leaves: list[jax.Array], *inputs: Tree) -> dict[str, jax.Array]:
-            state = unpack(leaves)
-            here = layout.flatten(adapter.point(state.iterate), jnp)
-            seen = {"params": here}
-            if self._counts_evaluations:
-                seen["extra_evaluations"] = state.extra_evaluations
-            if record:
-                taken = descent(*inputs).step(state)[1]
-                gradients = layout.flatten(taken.gradients, jnp)
-                sizes = -layout.flatten(taken.updates, jnp) / gradients
-                seen |= {
-                    key: value for key, value in {"gradients": gradients, "step_sizes": sizes}.items() if key in record
-                }
-            if "state" in record:
-                held = named_leaves(state.iterate.state)
-                seen |= {f"state:{name}": jnp.asarray(leaf) for name, leaf in held.items() if not is_key(leaf)}
-            return seen
-
-        flat = jax.ShapeDtypeStruct((layout.size,), landscape.dtype)
-        inputs = compiling.shapes((each, shared, landscape.data))
-        self._start = Program(lambda flat, *inputs: pack(descent(*inputs).start(layout.unflatten(flat))), flat, *inputs)
-        self.leaves = _strong(self._start.result)
+        # A part of the state that no run's own values reach, such as Adam's step count, is computed once for all.
+        inputs = {name: name in swept for name in values}, jax.tree.map(lambda _: False, self.objective.data)
+        varies = self._traced_start.varying_outputs((True, inputs[0]))
         while True:
-            self._step = Program(
-                lambda state, *inputs: pack(descent(*inputs).step(unpack(state))[0]), self.leaves, *inputs
+            spread = jax.tree.map(max, varies, self._traced_step.varying_outputs((varies, *inputs))[0])
+            if jax.tree.leaves(spread) == jax.tree.leaves(varies):
+                break
+            varies = spread
+        self.cost = estimate(self._traced_step, (varies, *inputs))
+        self._carry_types = self._carry(self._types, self._flat)
+        self._varies = jax.tree.leaves(Carry(varies, jax.tree.map(lambda _: True, self._carry_types.arrival)))
+        self._loops: dict[tuple[int, int], Batched] = {}
+
+    @property
+    def observed(self) -> int:
+        """About how many numbers each observation of a run holds."""
+        state = sum(leaf.size for leaf in jax.tree.leaves(self._types)) if "state" in self.options.record else 0
+        return self.layout.size * (1 + len(self.options.record)) + state
+
+    def blank(self, tiles: Tiles) -> Carry:
+        """The carry for a first call. A run at step 0 begins from its `start`."""
+        return jax.tree.map(lambda x: np.zeros((*x.shape, tiles.runs), x.dtype), _key_data(self._carry_types))
+
+    def advance(
+        self, carry: Carry, inputs: Inputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
+    ) -> tuple[Carry, dict[str, jax.Array]]:
+        """Takes each stride of steps, and observes the runs after it. Every array has the run as its last axis."""
+        own, shared = self._split(carry, lambda leaf: np.asarray(leaf)[..., 0])
+        shared_values = {name: value for name, value in self.values.items() if name not in self.swept}
+        batched = self.batched_loop(len(strides), device)
+        return batched(
+            (own, inputs), (shared, shared_values, self.objective.data_on(device), strides), runs, tiles, device
+        )
+
+    def state_of_first(self, state: State) -> State:
+        """The first run's part of a state that `advance` gave."""
+        return _as_keys(jax.tree.map(lambda leaf: np.asarray(leaf)[..., 0], state), self._types)
+
+    def batched_loop(self, length: int, device: jax.Device) -> Batched:
+        # A GPU pays for each kernel that it launches, and can fuse several small steps into one.
+        unroll = _UNROLL if self.cost.is_elementwise and device.platform != "cpu" else 1
+        if (length, unroll) not in self._loops:
+            own, shared = self._split(_key_data(self._carry_types), lambda leaf: leaf)
+            target = Target(self._flat, self._flat) if self.options.tolerance else None
+            inputs = Inputs(self._flat, {name: self.values[name] for name in self.swept}, target)
+            shared_values = {name: value for name, value in self.values.items() if name not in self.swept}
+            example = (own, inputs), (shared, shared_values, self.objective.data, np.zeros(length, np.int32))
+            traits = self.digest, jax.tree.structure(self._carry_types), self.options.record, unroll
+            is_known = self.context.backend == "auto" and all(program.is_transparent for program in self.programs)
+            self._loops[length, unroll] = Batched(
+                partial(self._loop, unroll),
+                example,
+                self.context,
+                identity=traits if is_known else None,
+                turn=self.cost,
             )
-            if (after := _strong(self._step.result)) == self.leaves:
-                break
-            self.leaves = after
-        self._counts_evaluations = self._step.outputs[-1] != self._step.inputs[len(self.leaves) - 1]
-        self._observe = Program(observe, self.leaves, *inputs)
-        self.records, self.unpack = self._observe.result, unpack
+        return self._loops[length, unroll]
 
-        own = [True] * len(each) + [False] * len(jax.tree.leaves(inputs[1:]))
-        reached = self._start.varying([True, *own])
-        self.varies = [slot in reached for slot in self._start.outputs]
-        while True:
-            reached = self._step.varying(self.varies + own)
-            spread = [flag or slot in reached for flag, slot in zip(self.varies, self._step.outputs, strict=True)]
-            if spread == self.varies:
-                break
-            self.varies = spread
-        self._own = self.varies + own
-        self._worth_storing = sizing.worth_storing(self._step, self._own)
-        self.cost = sizing.cost(self._step, self._own)
-        others = sizing.cost(self._start, [True, *own]), sizing.cost(self._observe, self._own)
-        self._is_elementwise = all(cost.is_elementwise for cost in (self.cost, *others))
+    def _descent(self, values: Values, data: Tree) -> Descent:
+        loss = partial(self.objective.loss_of, numbers=within("problem", values))
+        optimizer = self.recipe.build(values, self.layout, is_one_loss=self.options.batch_size is None)
+        return Descent(stateless(loss), optimizer, data, self.options.batch_size, values["seed"])
 
-    def blank_state(self, shape: Shape) -> list[np.ndarray]:
-        pairs = zip(self.leaves, self.varies, strict=True)
-        return [np.zeros((*x.shape, shape.runs) if varies else x.shape, x.dtype) for x, varies in pairs]
+    def _start(self, flat: jax.Array, values: Values) -> State:
+        return self._descent(values, None).init(self.layout.unflatten(flat))
 
-    def executable(self, shape: Shape, device: Any, example: Tree) -> Callable[..., Tree]:
-        def compile() -> Callable[..., Tree]:
-            options = xla.options(self.cost, shape.width, is_loop=True, is_alone=shape.runs == 1)
-            programs, build = (self._start, self._step, self._observe), partial(self._build, shape, device)
-            is_plain = device.platform == "cpu" and self._is_elementwise and all(map(np.size, jax.tree.leaves(example)))
-            return compiling.executable_of(programs, build, device, *example, options=options, as_one_kernel=is_plain)
+    def _step(self, state: State, values: Values, data: Tree) -> tuple[State, StepInfo]:
+        return self._descent(values, data).step(state)
 
-        return compiling.remembered((self, shape, device), compile)
+    def _trace_step(self, types: State) -> tuple[State, Program]:
+        """The step, and the types of a state that it leaves as they are."""
+        data, batch_size = self.objective.data, self.options.batch_size
+        # Two losses that agree on all the rows may differ on some of them, as `sum / 40` and `mean` do.
+        seen = [batch_size, 1] if self._needs_rows and data is not None else [batch_size]
+        losses = [self.objective.identity_on(jax.tree.map(lambda x, n=n: x[:n] if n else x, data)) for n in seen]
+        parts = (self.recipe.identity, *losses)
+        identity = None if None in parts else ("step", batch_size, *parts)
+        for _ in range(4):
+            types = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), types)
+            try:
+                program = trace(self._step, (types, self.values, data), self.context, identity=identity)
+            except Exception:
+                self.objective.check_gradient_exists()
+                raise
+            stepped = program.result[0]
+            if [leaf.dtype for leaf in jax.tree.leaves(stepped)] == [leaf.dtype for leaf in jax.tree.leaves(types)]:
+                return types, program
+            types = stepped
+        raise InputError(f"{self.recipe.name} cannot work here: the types in its state change with every step")
 
-    def _build(
-        self, shape: Shape, device: Any, starting: Program, stepping: Program, observing: Program
-    ) -> Callable[..., Tree]:
-        on_cpu, width = device.platform == "cpu", shape.width
-        stored = self._worth_storing if on_cpu and width > 1 else set()
-        in_chunks = chunking.runner(stepping, self._own, width, on_cpu)
-        changing = stepping.varying([n < len(self.leaves) or own for n, own in enumerate(self._own)], effects=True)
-        # An accelerator pays for each kernel it launches, and can fuse several small steps into one.
-        unroll = _UNROLL if self._is_elementwise and not on_cpu else 1
+    def _loop(self, unroll: int, own: Tree, shared: Tree) -> tuple[Carry, dict[str, jax.Array]]:
+        """What one run does in one call."""
+        (own_leaves, inputs), (shared_leaves, shared_values, data, strides) = own, shared
+        values = {**shared_values, **inputs.values}
+        # The traces mean the same as the functions, and cannot have been edited since the digest was taken.
+        is_traced = self.context.backend == "auto"
+        start, step = (self._traced_start, self._traced_step) if is_traced else (self._start, self._step)
 
-        def conform(leaves: list[Any]) -> list[jax.Array]:
-            widened = lanes.for_each_run(leaves, self.leaves, width) if width > 1 else leaves
-            return [wide if varies else x for x, wide, varies in zip(leaves, widened, self.varies, strict=True)]
+        def next_carry(carry: Carry) -> Carry:
+            state = loop.cast_like(step(carry.state, values, data)[0], self._types)
+            if inputs.target is None:
+                return Carry(state, None)
+            was_within = jnp.all(jnp.abs(self._reported(carry.state) - inputs.target.point) <= inputs.target.radius)
+            arrival = self._carry(state, self._reported(state)).arrival
+            return Carry(state, jax.tree.map(partial(jnp.where, was_within), carry.arrival, arrival))
 
-        def call(
-            state: list[jax.Array],
-            start: jax.Array,
-            each: Values,
-            shared: Values,
-            data: Tree,
-            strides: jax.Array,
-            counts: jax.Array,
-        ) -> Tree:
-            """Take each stride of steps in turn, and observe the state after it."""
-            used_tiles, used_strides, is_first = counts
-            step = in_chunks or partial(lanes.run, stepping, on_cpu=on_cpu, stored=stored)
-            if on_cpu and not in_chunks:
-                step = partial(
-                    step, shortcuts=hoisting.shortcuts(stepping, (state, each, shared, data), changing, width)
-                )
+        def observe(carry: Carry) -> dict[str, jax.Array]:
+            return self._observe(carry.state, lambda: step(carry.state, values, data)[1])
 
-            def run_tile(tile: jax.Array, done: Tree) -> Tree:
-                take = partial(tiles.take, tile=tile, width=width)
-                inputs = (jax.tree.map(take, each), shared, data)
+        leaves = own_leaves | shared_leaves
+        given = jax.tree.unflatten(jax.tree.structure(self._carry_types), [leaves[n] for n in sorted(leaves)])
+        first = loop.cast_like(start(inputs.start, values), self._types)
+        fresh = _key_data(self._carry(first, self._reported(first)))
+        carry = _as_keys(jax.tree.map(partial(jnp.where, given.state.step == 0), fresh, given), self._carry_types)
+        carry, observations = loop.run(next_carry, observe, carry, strides, len(strides), unroll)
+        return _key_data(carry), observations
 
-                def stride(number: jax.Array, carried: Tree) -> Tree:
-                    mine = advance(lambda mine: conform(step(mine, *inputs)), carried[0], strides[number], unroll)
-                    now = lanes.for_each_run(lanes.run(observing, mine, *inputs, on_cpu=on_cpu), self.records, width)
-                    return mine, {name: tiles.put(seen, now[name], tile, number) for name, seen in carried[1].items()}
+    def _carry(self, state: State, reported: Any) -> Carry:
+        """The carry of a run that has just come within its target."""
+        if not self.options.tolerance:
+            return Carry(state, None)
+        evaluations = state.optimizer_state.extra_evaluations
+        return Carry(state, Arrival(state.step, reported, evaluations, state if self.keeps_state else None))
 
-                fresh = conform(settled(lanes.run(starting, take(start), *inputs, on_cpu=on_cpu), self.leaves))
-                kept = [take(x) if varies else x for x, varies in zip(state, self.varies, strict=True)]
-                mine = [jnp.where(is_first, *pair) for pair in zip(fresh, kept, strict=True)]
-                mine, seen = lax.fori_loop(0, used_strides, stride, (mine, done[1]))
-                ends = zip(done[0], mine, lanes.for_each_run(mine, self.leaves, width), self.varies, strict=True)
-                return [tiles.put(whole, wide, tile) if varies else x for whole, x, wide, varies in ends], seen
+    def _reported(self, state: State) -> jax.Array:
+        return self.layout.flatten(adapter.eval_params(state.params, state.optimizer_state), jnp)
 
-            seen = {name: jnp.zeros((shape.ticks, *x.shape, shape.runs), x.dtype) for name, x in self.records.items()}
-            return lax.fori_loop(0, used_tiles, run_tile, (state, seen))
+    def _observe(self, state: State, next_step: Callable[[], StepInfo]) -> dict[str, jax.Array]:
+        record, seen = self.options.record, {"params": self._reported(state)}
+        if "gradients" in record or "step_sizes" in record:
+            gradients, updates = (self.layout.flatten(tree, jnp) for tree in next_step())
+            both = {"gradients": gradients, "step_sizes": -updates / gradients}
+            seen |= {name: value for name, value in both.items() if name in record}
+        if "state" in record:
+            held = named_leaves(state.optimizer_state.inner)
+            seen |= {f"state:{name}": leaf for name, leaf in held.items() if not loop.is_key(leaf)}
+        return seen
 
-        return call
+    def _split(self, carry: Carry, one_run: Callable[[Any], Any]) -> tuple[dict[int, Any], dict[int, Any]]:
+        """The leaves that each run has to itself, and those that all share, by their position."""
+        leaves = list(enumerate(jax.tree.leaves(carry)))
+        own = {n: leaf for n, leaf in leaves if self._varies[n]}
+        return own, {n: one_run(leaf) for n, leaf in leaves if not self._varies[n]}
 
 
-def _strong(leaves: list[Any]) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+def _key_data(tree: Tree) -> Tree:
+    """Random keys leave the loop as plain integers, which NumPy can hold."""
+
+    def as_integers(key: Any) -> Any:
+        is_shape = isinstance(key, jax.ShapeDtypeStruct)
+        return jax.eval_shape(jax.random.key_data, key) if is_shape else jax.random.key_data(key)
+
+    return jax.tree.map(lambda leaf: as_integers(leaf) if loop.is_key(leaf) else leaf, tree)
+
+
+def _as_keys(tree: Tree, types: Tree) -> Tree:
+    return jax.tree.map(
+        lambda x, to: jax.random.wrap_key_data(x, dtype=to.dtype) if loop.is_key(to) else x, tree, types
+    )

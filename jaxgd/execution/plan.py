@@ -1,36 +1,29 @@
-"""A sweep as groups of runs that compile alike, cut into blocks that can run anywhere, in any order."""
+"""A sweep as groups of runs that compile alike, cut into blocks."""
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxgd import status
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
-from jaxgd.execution import compiling
-from jaxgd.execution.cutting import cut
-from jaxgd.execution.groups import Group as Group
-from jaxgd.execution.groups import make_groups
-from jaxgd.execution.kernel import Shape
+from jaxgd.execution import schedule
+from jaxgd.execution.groups import Group, make_groups, metric_as_problem
 from jaxgd.execution.options import Options
+from jaxgd.execution.partition import Block, partition
 from jaxgd.execution.space import Space
-from jaxgd.names import under
-from jaxgd.problems import Problem
+from jaxgd.names import under, within
+from jaxgd.objective import snapshot
+from jaxgd.status import sample_steps
 from jaxgd.validation import check_int
-
-
-class Block(NamedTuple):
-    group: int
-    first: int  # positions among the group's runs
-    stop: int
-    shape: Shape
 
 
 @dataclass(frozen=True)
 class Plan:
-    problem: Problem
+    problem: Problem  # a snapshot, as is each of the options' metrics
     optimizer: Any
     space: Space
     options: Options
@@ -38,65 +31,85 @@ class Plan:
     blocks: list[Block] = field(default_factory=list)
 
     @cached_property
-    def ticks(self) -> np.ndarray:
-        """The steps at which every run is observed."""
+    def observed_steps(self) -> np.ndarray:
+        """The steps at which every run is observed: for its path or curve, for its status and for its tolerance."""
         options = self.options
-        return merged(options.kept_steps, status.probe_steps(options.steps), options.tolerance_steps)
-
-    @property
-    def seed(self) -> int:
-        """That of every run, unless it is an axis."""
-        return int(self.space.fixed.get("seed", self.options.seed))
+        return schedule.merged(options.save_steps, sample_steps(options.steps), schedule.check_steps(options))
 
     def runs(self, block: Block) -> np.ndarray:
         """The block's runs, numbered as in the flattened result."""
         runs = self.groups[block.group].runs[block.first : block.stop]
         return np.arange(runs.start, runs.stop) if isinstance(runs, range) else runs
 
+    def values(self, group: Group, runs: np.ndarray) -> dict[str, np.ndarray]:
+        """The traced settings in which these runs of a group differ."""
+        return {name: self.space.values(name, runs).astype(group.values[name].dtype) for name in group.swept}
 
-def merged(*steps: np.ndarray) -> np.ndarray:
-    """The union of sorted arrays; quick when the first is long and holds most of the rest."""
-    longest, rest = steps[0], np.unique(np.concatenate(steps[1:]))
-    at = np.searchsorted(longest, rest)
-    is_new = at == np.searchsorted(longest, rest, "right")
-    return np.insert(longest, at[is_new], rest[is_new]) if is_new.any() else longest
+    def starts(self, runs: np.ndarray) -> np.ndarray:
+        """The first parameters, as (parameters, runs): the problem's, then `init`, then any `init.…` setting."""
+        problem, space, layout = self.problem, self.space, self.problem.layout
+        with self.options.context.applied():
+            if problem.has_random_start and "seed" in space.axes:
+                seeds, back = np.unique(space.values("seed", runs), return_inverse=True)
+                flat = layout.flatten(jax.vmap(problem.start)(seeds.astype(np.uint32)))[back].astype(float)
+            else:
+                flat = np.tile(layout.flatten(problem.start(self.groups[0].options.seed)).astype(float), (len(runs), 1))
+        if self.options.init is not None:
+            layout.assign(flat, "", self.options.init)
+        # The more particular name wins, as `init.b` over `init`.
+        for name in sorted([*space.fixed, *space.axes], key=len):
+            if (part := under("init", name)) is None:
+                continue
+            if name in space.fixed:
+                layout.assign(flat, part, space.fixed[name])
+            elif space.axes[name].dtype != object:
+                flat[:, layout.locate(part)[0]] = space.values(name, runs)[:, None]
+            else:
+                for row, value in zip(flat, space.values(name, runs), strict=True):
+                    layout.assign(row, part, value)
+        return flat.T.astype(self.options.dtype, order="C")
 
 
 def make_plan(
-    problem: Problem, optimizer: Any, space: Space, options: Options, workers: int, block_size: int | None = None
+    problem: Problem,
+    optimizer: Any,
+    space: Space,
+    options: Options,
+    workers: int = 1,
+    block_size: int | None = None,
+    *,
+    is_single: bool = False,
 ) -> Plan:
-    """Check everything, and cut the work for `workers` threads or processes."""
-    require_problem(problem)
+    """Checks everything, and cuts the work for `workers` threads or processes. A single run keeps its state."""
+    problem = snapshot(problem)
     block_size = None if block_size is None else check_int("block_size", block_size, 1)
-    _check_starts(problem, space, options)
-    plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options))
+    _check_settings(problem, space, options)
+    metrics = {name: metric_as_problem(problem, name, metric) for name, metric in options.metrics.items()}
+    options = options.replace(metrics=metrics, init=copy.deepcopy(options.init))
+    plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options, is_single))
     for index, group in enumerate(plan.groups):
-        count = len(group.runs)
-        size, shape = cut(group, options, len(plan.ticks), workers, block_size)
-        plan.blocks.extend(Block(index, first, min(first + size, count), shape) for first in range(0, count, size))
+        plan.blocks.extend(partition(index, group, len(plan.observed_steps), workers, block_size))
     return plan
 
 
-def require_problem(problem: Any) -> None:
-    if not isinstance(problem, Problem):
-        raise InputError(f"the problem must be a jaxgd.Problem, as in Problem(loss, init), not {problem!r:.60}")
-
-
-def _check_starts(problem: Problem, space: Space, options: Options) -> None:
+def _check_settings(problem: Problem, space: Space, options: Options) -> None:
+    """Those that are not the optimizer's, and that the first run of a group would not show to be bad."""
     scratch = np.zeros(problem.layout.size)
     if options.init is not None:
         problem.layout.assign(scratch, "", options.init)
-    for name, value in {**space.fixed, **space.axes}.items():
-        values = [value] if name in space.fixed else value if value.dtype == object else [value.min(), value.max()]
+    extremes = {name: axis if axis.dtype == object else [axis.min(), axis.max()] for name, axis in space.axes.items()}
+    settings = {name: [value] for name, value in space.fixed.items()} | extremes
+    for part, values in within("init", settings).items():
         for value in values:
-            if (part := under("init", name)) is not None:
-                problem.layout.assign(scratch, part, value)
-            elif name == "seed":
-                check_int("seed", value, 0, 2**32 - 1)
-            elif number := under("problem", name):
-                problem.with_numbers(**{number: value})
-    if "seed" in space.axes and np.any(space.axes["seed"] % 1):
-        raise InputError("every seed must be a whole number")
-    if "seed" in space.axes and problem.has_random_start:
-        with compiling.precision(options.dtype):
-            call_user_code("init failed on a traced key", lambda: jax.eval_shape(problem.start, np.uint32(0)))
+            problem.layout.assign(scratch, part, value)
+    for number, values in within("problem", settings).items():
+        for value in values:
+            problem.with_numbers(**{number: value})
+    if "seed" in space.axes:
+        for seed in settings["seed"]:
+            options.replace(seed=seed)
+        if np.any(space.axes["seed"] % 1):
+            raise InputError("every seed must be a whole number")
+        if problem.has_random_start:
+            with options.context.applied():
+                call_user_code("init failed on a traced key", lambda: jax.eval_shape(problem.start, np.uint32(0)))

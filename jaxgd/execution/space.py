@@ -40,6 +40,14 @@ class Space:
         lengths = list(self.dims.values())
         return runs // math.prod(lengths[list(self.axes).index(name) + 1 :]) % len(self.axes[name])
 
+    def values(self, name: str, runs: np.ndarray) -> np.ndarray:
+        """The value of each of the numbered runs on one axis."""
+        return self.axes[name][self.positions(name, runs)]
+
+    def settings(self, run: int) -> dict[str, Any]:
+        """All the settings of one run."""
+        return self.fixed | {name: self.values(name, np.array([run])).tolist()[0] for name in self.axes}
+
 
 def flatten(settings: Mapping[str, Any] | None, prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted names. A range stays whole.
@@ -76,8 +84,9 @@ def _is_axis(value: Any) -> bool:
 def single(settings: Mapping[str, Any] | None) -> Space:
     """One run: a list is a value, such as a pair of betas, not an axis."""
     flat = flatten(settings)
-    for name in filter(lambda name: _is_range(flat[name]), flat):
-        raise InputError(f"{name} is a range, but a single run takes one value; use a sweep")
+    for name, value in flat.items():
+        if _is_range(value):
+            raise InputError(f"{name} is a range, but a single run takes one value; use a sweep")
     return Space({name: _hashable(value) for name, value in flat.items()}, {})
 
 
@@ -123,8 +132,9 @@ def sampled(settings: Mapping[str, Any] | None, count: int, seed: int) -> Space:
 
 
 def _ends(name: str, spec: Mapping[str, Any]) -> tuple[str, float, float]:
-    for key in spec.keys() - {*_SCALES, "num"}:
-        raise InputError(f"{name}: {unknown('key', key, [*_SCALES, 'num'])}")
+    for key in spec:
+        if key not in (*_SCALES, "num"):
+            raise InputError(f"{name}: {unknown('key', key, [*_SCALES, 'num'])}")
     scales = [scale for scale in _SCALES if scale in spec]
     ends = spec[scales[0]] if len(scales) == 1 else None
     if not isinstance(ends, Sequence | np.ndarray) or len(ends) != 2 or not all(map(is_number, ends)):
@@ -162,10 +172,3 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return tuple(map(_hashable, value)) if type(value) is list else value
-
-
-def identity(choice: Any) -> Any:
-    """What makes two entries of an axis the same choice. Not an array's repr, which rounds and abridges."""
-    if type(choice) is tuple:
-        return tuple(map(identity, choice))
-    return repr(choice) if isinstance(choice, str | int | float | None) else id(choice)

@@ -5,9 +5,8 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
-from itertools import accumulate, count
+from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,17 +16,18 @@ from jaxgd import storage
 from jaxgd.errors import InputError
 from jaxgd.execution import table
 from jaxgd.execution.block import Outcome
+from jaxgd.execution.checkpoints import Checkpoints
 from jaxgd.execution.execute import Map, Progress, execute
 from jaxgd.execution.identity import identity
-from jaxgd.execution.kernel import Shape
-from jaxgd.execution.plan import Block, Plan
+from jaxgd.execution.partition import Block
+from jaxgd.execution.plan import Plan
 from jaxgd.storage.files import require_disk
-from jaxgd.storage.journal import Journal
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _IDENTITY = "jaxgd_sweep"
+_BLOCKS_KEPT_OPEN = 8
 _HELD_IN_MEMORY = 2**24  # bytes; a larger result is returned lazily
 
 
@@ -38,27 +38,27 @@ class Store:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"store must be the path of a file, such as 'sweep.nc', not {path!r:.60}")
         self.plan, self.path, self.identity = plan, Path(path).expanduser().resolve(), identity(plan)
-        columns = {name: np.dtype((c.dtype, tuple(c.dims.values()))) for name, c in table.columns(plan).items()}
-        self.size = plan.space.size * sum(dtype.itemsize for dtype in columns.values())
-        with self._explained():
+        self.columns = table.columns(plan)
+        self.size = plan.space.size * sum(math.prod(c.dims.values()) * c.dtype.itemsize for c in self.columns.values())
+        with self._writing():
             # Each sweep has its own folder, so that none can take up another's blocks.
             folder = self.path.with_name(f"{self.path.name}.{self.identity[:16]}.partial")
-            self.journal = Journal(folder, columns, plan.space.size)
+            self.checkpoints = Checkpoints(folder)
             if self._occupant() != self.identity:
-                # The journal and the finished file lie side by side for a moment.
-                needed = 2 * self.size - sum(512 * getattr(f.stat(), "st_blocks", 0) for f in folder.glob("*"))
+                # The blocks and the finished file lie side by side for a moment.
+                needed = 2 * self.size - sum(file.stat().st_size for file in folder.glob("*"))
                 what = f"a sweep of {plan.space.size:,} runs"
                 require_disk(needed, self.path, what, "make room, store it elsewhere or use fewer values")
 
     def fill(self, map: Map, progress: Progress | None) -> "xr.Dataset":
         # A finished sweep needs no lock, and so opens in a folder that is read-only.
-        if self.journal.folder.exists() or (results := self._finished()) is None:
+        if self.checkpoints.folder.exists() or (results := self._finished()) is None:
             with self._locked():
                 if (results := self._finished()) is None:
-                    self._run(map, progress)
-                    with self._explained():
-                        results = self._finish()
-                shutil.rmtree(self.journal.folder, ignore_errors=True)
+                    blocks = self._run(map, progress)
+                    with self._writing():
+                        results = self._finish(blocks)
+                shutil.rmtree(self.checkpoints.folder, ignore_errors=True)
         if progress is not None:
             progress(1.0)
         return results
@@ -85,28 +85,26 @@ class Store:
             return None
         if self.size <= _HELD_IN_MEMORY:
             results.load().close()
-        return table.attach(results, self.plan)
+        return results
 
-    def _run(self, map: Map, progress: Progress | None) -> None:
-        with self._explained():
-            stored = self.journal.begin([(*block[:3], *block.shape) for block in self.plan.blocks])
-            finished = self.journal.finished()
-        plan = replace(self.plan, blocks=[Block(group, first, stop, Shape(*s)) for group, first, stop, *s in stored])
-        # The journal's rows go group by group, so that every block is one span of them.
-        bases = list(accumulate((len(group.runs) for group in plan.groups), initial=0))
+    def _run(self, map: Map, progress: Progress | None) -> list[Block]:
+        """Runs the blocks that are not on the disk, and gives all the blocks."""
+        with self._writing():
+            blocks = self.checkpoints.begin(self.plan.blocks)
+            left = [block for block in blocks if not self.checkpoints.has(block)]
 
         def keep(outcome: Outcome) -> None:
-            with self._explained():
-                self.journal.keep(bases[outcome.block.group] + outcome.block.first, table.rows(plan, outcome))
+            with self._writing():
+                self.checkpoints.write(outcome.block, table.rows(self.plan, outcome))
 
-        left = [b for b in plan.blocks if (bases[b.group] + b.first, bases[b.group] + b.stop) not in finished]
-        execute(plan, map, keep, progress, left)
+        execute(self.plan, map, keep, progress, left)
+        return blocks
 
-    def _finish(self) -> "xr.Dataset":
-        plan, read, finished = self.plan, self._reader(), self.journal.folder / "result.nc"
+    def _finish(self, blocks: list[Block]) -> "xr.Dataset":
+        plan, read, finished = self.plan, self._reader(blocks), self.checkpoints.folder / "result.nc"
         variables = table.variables(plan)
         streams = {
-            name: storage.Stream(dims, self.journal.columns[column].base, partial(read, column), words)
+            name: storage.Stream(dims, self.columns[column].dtype, partial(read, column), words)
             for name, (column, dims, words) in variables.items()
         }
         storage.write(table.frame(plan).assign_attrs({_IDENTITY: self.identity}), finished, streams)
@@ -117,17 +115,24 @@ class Store:
         if self.size > _HELD_IN_MEMORY and (results := self._finished()) is not None:
             return results
         values = {column: read(column, slice(0, math.prod(dims.values()))) for column, dims, _ in variables.values()}
-        return table.as_dataset(plan, {column: flat.copy() for column, flat in values.items()})
+        return table.as_dataset(plan, values)
 
-    def _reader(self) -> Callable[[str, slice], np.ndarray]:
+    def _reader(self, blocks: list[Block]) -> Callable[[str, slice], np.ndarray]:
         """Gives a span of a column's flattened values, with the runs in the table's order."""
-        groups = self.plan.groups
-        rows = range(self.plan.space.size) if len(groups) == 1 else np.argsort(np.concatenate([g.runs for g in groups]))
+        plan, names = self.plan, list(self.columns)
+        runs_of = [plan.groups[block.group].runs[block.first : block.stop] for block in blocks]
+        lowest, highest = np.array([(runs[0], runs[-1]) for runs in runs_of]).T
+        column_of = lru_cache(_BLOCKS_KEPT_OPEN)(self.checkpoints.read)
 
         def read(name: str, span: slice) -> np.ndarray:
-            each = max(1, math.prod(self.journal.columns[name].shape))
-            values = self.journal.read(name, rows[span.start // each : -(-span.stop // each)])
-            return values[span.start % each :][: span.stop - span.start]
+            each = math.prod(self.columns[name].dims.values())
+            first, stop = span.start // max(each, 1), -(-span.stop // max(each, 1))
+            values = np.empty((stop - first, each), self.columns[name].dtype)
+            for index in np.flatnonzero((lowest < stop) & (highest >= first)):
+                runs = plan.runs(blocks[index])
+                part = slice(*np.searchsorted(runs, [first, stop]))
+                values[runs[part] - first] = column_of(blocks[index], names.index(name)).reshape(len(runs), each)[part]
+            return values.ravel()[span.start - first * each : span.stop - first * each]
 
         return read
 
@@ -136,7 +141,7 @@ class Store:
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=0)
-        with self._explained():
+        with self._writing():
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 lock.acquire()
@@ -152,11 +157,11 @@ class Store:
             lock.release()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise InputError(
-                f"cannot write {self.path}: {cause}. Mend that and run the same sweep again; finished blocks are kept"
+                f"cannot write {self.path}: {cause}. Fix that and run the same sweep again; finished blocks are kept"
             ) from error

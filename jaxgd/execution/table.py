@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.errors import InputError
 from jaxgd.execution.block import Outcome
+from jaxgd.execution.execute import Map, Progress, execute
 from jaxgd.execution.plan import Plan
-from jaxgd.execution.space import identity
-from jaxgd.names import join, under
+from jaxgd.names import identity, join, under
 from jaxgd.optimizers import catalogue
 from jaxgd.optimizers.recipe import is_built
 from jaxgd.status import Reason
@@ -32,8 +31,8 @@ def columns(plan: Plan) -> dict[str, Column]:
     """What each run keeps. `reason` holds a `Reason`, from which the table has both its words."""
     options, real = plan.options, plan.options.dtype
     found = {name: Column({}, real) for name in ("loss", *options.metrics)}
-    if options.kept_steps.size:
-        found |= {f"{name}_curve": Column({"step": options.kept_steps.size}, real) for name in found}
+    if options.save_steps.size:
+        found |= {f"{name}_curve": Column({"step": options.save_steps.size}, real) for name in found}
     found |= {"reason": Column({}, np.dtype(np.int8))} | dict.fromkeys(
         ("steps", "evaluations"), Column({}, np.dtype(np.int64))
     )
@@ -56,7 +55,7 @@ def rows(plan: Plan, outcome: Outcome) -> dict[str, np.ndarray]:
 def coordinates(plan: Plan) -> dict[str, tuple[str, np.ndarray]]:
     space = plan.space
     found = {name: ("point" if space.is_list else name, _labels(name, axis)) for name, axis in space.axes.items()}
-    return found | ({"step": ("step", plan.options.kept_steps)} if plan.options.kept_steps.size else {})
+    return found | ({"step": ("step", plan.options.save_steps)} if plan.options.save_steps.size else {})
 
 
 def _labels(name: str, axis: np.ndarray) -> np.ndarray:
@@ -75,32 +74,6 @@ def _labels(name: str, axis: np.ndarray) -> np.ndarray:
     return np.array([names[identity(value)] for value in axis], object)
 
 
-class _Origin:
-    """The plan behind a table. It follows selections and copies, but is not stored."""
-
-    def __init__(self, plan: Plan | None = None) -> None:
-        self.plan = plan
-
-    def __deepcopy__(self, memo: Any) -> "_Origin":
-        return self
-
-    def __reduce__(self) -> Any:
-        return _Origin, ()
-
-
-def attach(table: "xr.Dataset", plan: Plan) -> "xr.Dataset":
-    table.encoding["jaxgd"] = _Origin(plan)
-    return table
-
-
-def plan_of(table: "xr.Dataset") -> Plan:
-    if (plan := getattr(table, "encoding", {}).get("jaxgd", _Origin()).plan) is None:
-        raise InputError(
-            "this table no longer knows its problem; use one as `sweep` returned it, or a `sel` or `isel` of that"
-        )
-    return plan
-
-
 def variables(plan: Plan) -> dict[str, tuple[str, dict[str, int], Any]]:
     """For each variable of the table: its column, all its dimensions, and the words that the column numbers, if any."""
     found: dict[str, tuple[str, dict[str, int], Any]] = {}
@@ -117,6 +90,20 @@ def frame(plan: Plan, results: Mapping[str, "xr.Variable"] | None = None) -> "xr
     return xr.Dataset(results, coordinates(plan), {"steps": plan.options.steps})
 
 
+def in_memory(plan: Plan, map: Map, progress: Progress | None) -> "xr.Dataset":
+    """Carries out the plan, and gives its table."""
+    values = {name: np.empty((plan.space.size, *c.dims.values()), c.dtype) for name, c in columns(plan).items()}
+
+    def keep(outcome: Outcome) -> None:
+        runs = plan.runs(outcome.block)
+        where = slice(runs[0], runs[-1] + 1) if runs[-1] - runs[0] + 1 == len(runs) else runs
+        for name, part in rows(plan, outcome).items():
+            values[name][where] = part
+
+    execute(plan, map, keep, progress)
+    return as_dataset(plan, values)
+
+
 def as_dataset(plan: Plan, values: Mapping[str, np.ndarray]) -> "xr.Dataset":
     """The table, from each column's values with the run first."""
     import xarray as xr
@@ -125,4 +112,4 @@ def as_dataset(plan: Plan, values: Mapping[str, np.ndarray]) -> "xr.Dataset":
     for name, (column, dims, words) in variables(plan).items():
         flat = values[column] if words is None else words[values[column]]
         results[name] = xr.Variable(dims, flat.reshape(tuple(dims.values())), fastpath=True)
-    return attach(frame(plan, results), plan)
+    return frame(plan, results)

@@ -38,7 +38,7 @@ def compose(fit: Fit, writer: Writer) -> None:
     }
     if (
         1 < problem.layout.size <= _MOST_SLICED
-        and problem.shrunk.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
+        and problem.compressed.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
     ):
         options["contour"] = {}
     for name, own in options.items():

@@ -128,7 +128,7 @@ def _settings(fit: Fit, optimizer: str) -> DottedTable:
         "optimizer": optimizer,
         **tuning.settings,
         "steps": tuning.steps,
-        "tolerance": fit.run.plan.options.tolerance,
+        "tolerance": fit.run.options.tolerance,
     }
     return json_ready(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.analysis import curvature
-from jaxgd.api.descend import Run, descend, prepare_run
+from jaxgd.api.descend import descend
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
+from jaxgd.execution.run import Run, prepare_run
 from jaxgd.figures import planes, style
 from jaxgd.figures.kinds.landscapes import loss_contours, paint_contours, path_lines, set_path
 from jaxgd.figures.trajectories import thinned_rows, trajectory_of
@@ -104,7 +105,7 @@ class Explorer:
         settings = dict(self.settings[label])
         optimizer, options = settings.pop("optimizer"), Options(**self.options)
         # Keeping only the steps that are drawn takes half the time of keeping them all.
-        options.kept_steps = thinned_rows(options.steps + 1, 100)
+        options.save_steps = thinned_rows(options.steps + 1, 100)
         return prepare_run(self.problem, optimizer, settings, options)(None)
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:

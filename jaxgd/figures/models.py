@@ -1,7 +1,6 @@
 """What a problem's parameters predict for rows of data."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ class Model(NamedTuple):
 def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None) -> Model:
     """A built-in model knows its own predictions; a user's loss needs `predict(params, x)`."""
     from jaxgd import usercode
-    from jaxgd.names import as_numbers
+    from jaxgd.arrays import as_numbers
 
     is_classifier = "accuracy" in problem.metrics if classify is None else classify
     function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
@@ -58,25 +57,17 @@ def model_of(problem: "Problem", data: Any, predict: Any, classify: bool | None)
 
 
 def _compiled(function: Any, problem: "Problem", row_shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
-    import jax
+    from jaxgd._compiler import Batched, Context
 
-    from jaxgd.execution import compiling, lanes
-    from jaxgd.execution.program import Program
+    def outputs(point: Any, rows: Any) -> Any:
+        params, x = problem.layout.unflatten(point), rows.reshape(len(rows), *row_shape)
+        return call_user_code("predict failed", lambda: function(params, x))
 
-    def flat(point: Any, rows: Any) -> Any:
-        return function(problem.layout.unflatten(point), rows.reshape(len(rows), *row_shape))
-
-    made: dict[int, Any] = {}
+    made: dict[int, Batched] = {}
 
     def call(point: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        with compiling.precision(float):
-            if len(rows) not in made:
-                example, device = compiling.shapes((point, rows)), jax.local_devices()[0]
-                program = call_user_code("predict failed", lambda: Program(flat, *example))
-                run = partial(lanes.run, program, on_cpu=device.platform == "cpu")
-                made[len(rows)] = compiling.remembered(
-                    (program.digest(), "predict", device), lambda: compiling.executable(run, device, *example)
-                )
-            return np.asarray(made[len(rows)](point, rows))
+        if len(rows) not in made:
+            made[len(rows)] = Batched(outputs, (point, rows), Context.current())
+        return made[len(rows)].map(point[:, None], lambda device: rows)[..., 0]
 
     return call

@@ -42,13 +42,13 @@ def minima(problem: "Problem") -> np.ndarray:
 
 def centre(problem: "Problem", trajectories: list[Trajectory], at: Any) -> np.ndarray:
     """What a slice passes through: the end of the best run, with any changes in `at`."""
-    from jaxgd.execution import compiling
+    import jax
 
     if trajectories:
         best = lowest(trajectories)
         point = best.points[0 if best.has_diverged else -1].copy()
     else:
-        with compiling.precision(float):
+        with jax.enable_x64():
             point = np.vstack([minima(problem), problem.layout.flatten(problem.start())])[0]
     if at is not None:
         problem.layout.assign(point, "", at)

@@ -10,7 +10,7 @@ from jaxgd.errors import InputError
 from jaxgd.figures.scenes import UnsuitableError
 
 if TYPE_CHECKING:
-    from jaxgd.api.descend import Run
+    from jaxgd.execution.run import Run
     from jaxgd.problems import Problem
 
 _EARLY_ROWS, _LATER_ROWS = 300, 300
@@ -75,7 +75,7 @@ def flat_rows(run: "Run", tree: Any, rows: np.ndarray) -> np.ndarray:
 
 def trajectories_of(results: Any) -> list[Trajectory]:
     """From one run, a list of them, a mapping of labels to them, or a comparison."""
-    from jaxgd.api.descend import Run
+    from jaxgd.execution.run import Run
 
     results = results.runs if hasattr(results, "standings") else results
     runs = list(results.values()) if isinstance(results, dict) else results
@@ -97,7 +97,7 @@ def shared_problem(trajectories: list[Trajectory]) -> "Problem":
     """The first run's problem, which every other must share for one figure to be true of all."""
     import jax
 
-    from jaxgd.analysis.spectrum import landscape_of
+    from jaxgd.objective import BatchedObjective
 
     first = trajectories[0].run.problem
     for other in trajectories[1:]:
@@ -105,7 +105,7 @@ def shared_problem(trajectories: list[Trajectory]) -> "Problem":
         pairs = zip(jax.tree.leaves(first.data), jax.tree.leaves(problem.data), strict=False)
         if problem is not first and not (
             (problem.layout, problem.numbers) == (first.layout, first.numbers)
-            and landscape_of(other.run).digest == landscape_of(trajectories[0].run).digest
+            and len({BatchedObjective(each).values.program.digest for each in (first, problem)}) == 1
             and all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
         ):
             raise UnsuitableError(

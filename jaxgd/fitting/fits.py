@@ -10,10 +10,11 @@ import numpy as np
 from jaxgd import tables
 from jaxgd.analysis import Explanation
 from jaxgd.analysis.wording import count
-from jaxgd.api.descend import Run, descend
-from jaxgd.core.problem import Optimum
+from jaxgd.api.descend import descend
+from jaxgd.core.builtin import Optimum
 from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
+from jaxgd.execution.run import Run
 from jaxgd.fitting import statistics
 from jaxgd.fitting.explaining import distance, explained
 from jaxgd.fitting.tuning import Tuner, Tuning

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxgd.names import Tree
-from jaxgd.problems import Problem, linear
+from jaxgd.problems import Problem, qr
 from jaxgd.tables.model import Model
 
 
@@ -12,10 +12,10 @@ def standard_errors(problem: Problem) -> Tree:
 
     None where there is no optimum, and under a penalty, whose bias they would hide.
     """
-    optimum, factor = problem.optimum, linear.bowls[problem].at_optimum
+    optimum, factor = problem.optimum, problem.solution.hessian.at_optimum
     if optimum is None or factor is None or problem.numbers.get("l2"):
         return None
-    root, null = linear.whitening(factor)
+    root, null = qr.whitening(factor)
     freedom = problem.rows - root.shape[1]
     variance = 1 / problem.rows
     if problem.kind == "least_squares":

@@ -11,7 +11,7 @@ from jaxgd.analysis.wording import number
 from jaxgd.fitting.units import decorrelating, standardising
 from jaxgd.names import Tree
 from jaxgd.optimizers import catalogue
-from jaxgd.problems import Problem, linear
+from jaxgd.problems import Problem, qr
 
 _USUAL_STEPS = 10_000
 _MOST_STEPS = 200_000
@@ -58,16 +58,16 @@ class Tuning:
 class Tuner:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.optimum = problem, problem.optimum
-        self.bowl, size = linear.bowls[problem], problem.layout.size
-        self.outputs = np.eye(size // self.bowl.steepest.shape[1])
-        self.flat = np.empty((self.bowl.steepest.shape[1], 0))
+        self.hessian, size = problem.solution.hessian, problem.layout.size
+        self.outputs = np.eye(size // self.hessian.upper_bound.shape[1])
+        self.flat = np.empty((self.hessian.upper_bound.shape[1], 0))
         if problem.solution.degeneracy:
-            self.flat = np.linalg.qr(linear.whitening(self.bowl.steepest)[1])[0]
+            self.flat = np.linalg.qr(qr.whitening(self.hessian.upper_bound)[1])[0]
         self.is_quadratic = problem.kind == "least_squares"
         self.affordable = max(100, int(_MOST_WORK / (size * (size if self.is_quadratic else problem.rows))))
 
     def frame(self, units: np.ndarray | None, words: str) -> Frame:
-        steepest, there = self.bowl
+        _, steepest, there = self.hessian
         if units is not None:
             # Of equally good answers, descent then reaches the one of least norm, as it does in the user's units.
             units = units - self.flat @ (self.flat.T @ units)
@@ -80,7 +80,7 @@ class Tuner:
     def tunings(self, standardise: bool, optimizer: Any, rate: float | None, steps: int | None) -> Iterator[Tuning]:
         """What to try, in order, until one converges. Whatever the user chooses is tried once, as it is."""
         if standardise:
-            units = standardising(self.bowl.steepest, "b" in self.problem.init)
+            units = standardising(self.hessian.upper_bound, "b" in self.problem.init)
             frame = self.frame(units, "Standardised the features (set standardise to false to see why).")
         else:
             frame = self.frame(None, "Left the features in their own units.")
@@ -94,7 +94,7 @@ class Tuner:
         if first.steps < min(self.affordable, 2 * _USUAL_STEPS):
             yield first
         words = "Standardised the features, and decorrelated them, as descent would otherwise take too long."
-        yield self.computed(self.frame(decorrelating(self.bowl.steepest), words))
+        yield self.computed(self.frame(decorrelating(self.hessian.upper_bound), words))
 
     def chosen(self, frame: Frame, optimizer: Any, rate: float | None) -> Tuning:
         factory = catalogue.find("optimizer", optimizer, catalogue.optimizers())
@@ -132,11 +132,11 @@ class Tuner:
         if self.problem.solution.degeneracy or len(np.unique(y[::every])) <= len(self.outputs):
             return
         sample = replace(self.problem, data=(x[::every], y[::every]))
-        if sample.optimum and self.bowl.at_optimum is not None:
+        if sample.optimum and self.hessian.at_optimum is not None:
             words = (
                 f"As the table is long, started from the optimum of one row in {every:,}, "
                 "and rescaled and decorrelated the features by the curvature at the minimum."
             )
-            frame = Frame(decorrelating(self.bowl.at_optimum), words, 1.0, 1.0)
+            frame = Frame(decorrelating(self.hessian.at_optimum), words, 1.0, 1.0)
             for steps in _WARM_STEPS:
                 yield Tuning(frame, "gd", {"learning_rate": 1.0}, steps, sample.optimum.params)

@@ -14,7 +14,7 @@ import optax
 
 from jaxgd.names import Layout, Tree
 from jaxgd.optimizers import catalogue
-from jaxgd.problems import linear
+from jaxgd.problems import qr
 
 
 def standardising(factor: np.ndarray, intercept: bool) -> np.ndarray:
@@ -22,7 +22,7 @@ def standardising(factor: np.ndarray, intercept: bool) -> np.ndarray:
 
     A penalty adds to a column's spread. Without an intercept, columns are scaled but cannot be centred.
 
-    >>> standardising(linear.triangular_factor(True, np.array([10.0, 14.0])) / np.sqrt(2), True).round(9) + 0
+    >>> standardising(qr.triangular_factor(True, np.array([10.0, 14.0])) / np.sqrt(2), True).round(9) + 0
     array([[ 1. , -6. ],
            [ 0. ,  0.5]])
     """
@@ -37,7 +37,7 @@ def standardising(factor: np.ndarray, intercept: bool) -> np.ndarray:
 
 def decorrelating(factor: np.ndarray) -> np.ndarray:
     """The units in which the curvature FᵀF is 1 in every direction that has any."""
-    basis, null = linear.whitening(factor)
+    basis, null = qr.whitening(factor)
     return np.hstack([basis, 0 * null])
 
 

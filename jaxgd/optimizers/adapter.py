@@ -1,122 +1,175 @@
-"""One way to start, step and read any optax transformation. Every quirk of optax lives here.
+"""Makes any optax transformation fit the core's step. Every quirk of optax lives here.
 
 Quirks are told from the transformation's state, so a user's own chain is treated like the named optimizer.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 from optax import contrib
 
-from jaxgd.errors import InputError
+from jaxgd.core.step import all_finite
+from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree
 
-
-class Objective(NamedTuple):
-    """The loss that one step sees."""
-
-    loss: Callable[[Tree], jax.Array]
-    row_gradients: Callable[[Tree], Tree] | None = None
-    is_minibatch: bool = False
+_LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
 
-class Iterate(NamedTuple):
-    params: Tree  # as the optimizer keeps them, which is not always where it is to be judged
-    state: Tree
+class AdaptedState(NamedTuple):
+    inner: optax.OptState  # the transformation's own
+    slow_params: optax.Params | None  # Lookahead's; the core holds the fast ones
+    extra_evaluations: jax.Array | None  # of the loss or its gradient so far, beyond one a step
 
 
-class Step(NamedTuple):
-    gradients: Tree
-    updates: Tree
-    extra_evaluations: Any  # of the loss or its gradient, beyond one a step
+def adapt(
+    optimizer: optax.GradientTransformation, name: str = "the optimizer", *, is_one_loss: bool = True
+) -> optax.GradientTransformationExtraArgs:
+    """The transformation in the one form that `core.step.Descent` calls.
+
+    Args:
+        optimizer: any transformation.
+        name: for messages.
+        is_one_loss: whether every step sees the same loss, and its update is applied as it is.
+
+    Returns:
+        A transformation whose state is an `AdaptedState`.
+    """
+    failure = f"{name} cannot work here"
+    reuses_gradient = is_one_loss and _ends_in_line_search(optimizer.update)
+
+    def init(params: optax.Params) -> AdaptedState:
+        slow = params if _is_lookahead(optimizer, params) else None
+        inner = call_user_code(failure, lambda: optimizer.init(_joined(params, slow)))
+        if _find(inner, optax.ScaleBySM3State):
+            inner = call_user_code(failure, lambda: optimizer.init(_at_least_1d(params)))
+        probes_loss = _find(inner, *_LINE_SEARCHES, contrib.HutchinsonState, contrib.SAMState)
+        return AdaptedState(inner, slow, jnp.zeros((), int) if probes_loss else None)
+
+    def update(
+        gradients: optax.Updates,
+        state: AdaptedState,
+        params: optax.Params,
+        *,
+        value: jax.Array,
+        value_fn: Callable[..., jax.Array],
+        batch: Tree,
+    ) -> tuple[optax.Updates, AdaptedState]:
+        inner, slow, evaluations = state
+        extra: list[chex.Numeric] = []
+        if reuses_gradient:  # the last search ended at these parameters, with both in hand
+            search = _find(inner, optax.ScaleByZoomLinesearchState)[-1]
+            value, gradients = optax.value_and_grad_from_state(value_fn)(params, state=search)
+            extra.append(-jnp.isfinite(search.value).astype(int))
+
+        keywords = _keywords(inner, value, gradients, value_fn, extra)
+        if _find(inner, contrib.DifferentiallyPrivateAggregateState):
+            gradients = _row_gradients(value_fn, params, batch)
+        given = _joined(params, slow)
+        is_sm3 = bool(_find(inner, optax.ScaleBySM3State))
+        if is_sm3:
+            gradients, given = _at_least_1d(gradients), _at_least_1d(given)
+
+        call = optax.with_extra_args_support(optimizer).update
+        updates, inner = call_user_code(failure, lambda: call(gradients, state.inner, given, **keywords))
+        if jax.tree.map(jnp.shape, (updates, inner)) != jax.tree.map(jnp.shape, (given, state.inner)):
+            raise InputError(f"{failure}: a step changes the shape of the parameters or of its state")
+
+        if slow is not None:
+            updates, slow = updates.fast, optax.apply_updates(slow, updates.slow)
+        if is_sm3:
+            updates = jax.tree.map(lambda change, leaf: change.reshape(leaf.shape), updates, params)
+        if evaluations is not None:
+            extra += [search.info.num_linesearch_steps for search in _find(inner, *_LINE_SEARCHES)]
+            evaluations += jnp.where(all_finite(params), sum(extra), 0)
+        return updates, AdaptedState(inner, slow, evaluations)
+
+    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
 
-def start(optimizer: optax.GradientTransformation, params: Tree) -> Iterate:
-    if _looks_ahead(optimizer, params):
-        params = optax.LookaheadParams.init_synced(params)
-    state = optimizer.init(params)
-    return Iterate(params, optimizer.init(_lifted(params)) if _find(state, optax.ScaleBySM3State) else state)
-
-
-def point(iterate: Iterate) -> Tree:
-    """The parameters by which the run is judged."""
-    params, state = iterate
-    if isinstance(params, optax.LookaheadParams):
-        return params.slow
-    for averaging in _find(state, contrib.ScheduleFreeState):
-        # Among groups of parameters, each state holds placeholders for the other groups' leaves.
-        params = jax.tree.map(
-            lambda y, z, averaging=averaging: (  # type: ignore[misc]
-                y if isinstance(z, optax.MaskedNode) else contrib.schedule_free_eval_params(averaging._replace(z=z), y)
-            ),
-            params,
-            averaging.z,
-        )
-    for sam in _find(state, contrib.SAMState):
+def eval_params(params: optax.Params, state: AdaptedState) -> optax.Params:
+    """The parameters by which a run is reported, which are not always those at which it takes gradients."""
+    if state.slow_params is not None:
+        return state.slow_params
+    for averaging in _find(state.inner, contrib.ScheduleFreeState):
+        params = _schedule_free_average(params, averaging)
+    for sam in _find(state.inner, contrib.SAMState):
         if sam.cache is not None:  # between two updates the parameters are the adversary's
             params = optax.tree.where(sam.steps_since_sync == 0, params, sam.cache)
     return params
 
 
-def step(optimizer: optax.GradientTransformation, iterate: Iterate, objective: Objective) -> tuple[Iterate, Step]:
-    params, state = iterate
-    here = _stepping(params)
-    extra_evaluations: Any = 0
-    searches = _find(state, optax.ScaleByZoomLinesearchState)
-    if len(searches) == 1 and not objective.is_minibatch:  # the last search ended here, with both in hand
-        value, gradients = optax.value_and_grad_from_state(objective.loss)(here, state=state)
-        extra_evaluations -= jnp.isfinite(searches[0].value).astype(int)
-    else:
-        value, gradients = jax.value_and_grad(objective.loss)(here)
+def needs_rows(state: AdaptedState) -> bool:
+    """Whether the optimizer takes each row's own gradient, which compressed data cannot give."""
+    return bool(_find(state.inner, contrib.DifferentiallyPrivateAggregateState))
 
-    given, extras = gradients, {"value": value, "grad": gradients, "value_fn": objective.loss}
+
+def _keywords(
+    state: optax.OptState,
+    value: jax.Array,
+    gradients: optax.Updates,
+    value_fn: Callable[..., jax.Array],
+    extra_evaluations: list[chex.Numeric],
+) -> dict[str, Any]:
+    """What optax's transformations ask for beside the gradient. Their evaluations are added to the list."""
+
+    def loss(params: optax.Params) -> jax.Array:
+        return value_fn(params)
+
+    def gradient_for_adversary(params: optax.Params, index: int) -> optax.Updates:
+        extra_evaluations.append(1)
+        return jax.grad(loss)(params)
+
+    keywords = {"value": value, "grad": gradients, "value_fn": loss}
     if _find(state, contrib.HutchinsonState):
-        extras["obj_fn"] = objective.loss
-        extra_evaluations += 1
-    if sams := _find(state, contrib.SAMState):
-        calls: list[Any] = []
-
-        def gradient_for_adversary(at: Tree, index: int) -> Tree:
-            calls.append(index)
-            return jax.grad(objective.loss)(at)
-
-        extras = {"grad_fn": gradient_for_adversary}
-    if _find(state, contrib.DifferentiallyPrivateAggregateState):
-        if objective.row_gradients is None:
-            raise InputError("dpsgd clips each row's gradient, so it needs a problem with rows of data")
-        given = objective.row_gradients(here)
-
-    update = optax.with_extra_args_support(optimizer).update
-    if _find(state, optax.ScaleBySM3State):
-        updates, state = update(_lifted(given), state, _lifted(params), **extras)
-        updates = jax.tree.map(lambda change, leaf: change.reshape(leaf.shape), updates, params)
-    else:
-        updates, state = update(given, state, params, **extras)
-
-    for search in _find(state, optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState):
-        extra_evaluations += search.info.num_linesearch_steps
-    extra_evaluations += len(calls) if sams else 0
-    return Iterate(optax.apply_updates(params, updates), state), Step(gradients, _stepping(updates), extra_evaluations)
+        extra_evaluations.append(1)
+        keywords["obj_fn"] = loss
+    return {"grad_fn": gradient_for_adversary} if _find(state, contrib.SAMState) else keywords
 
 
-def _stepping(tree: Tree) -> Tree:
-    return tree.fast if isinstance(tree, optax.LookaheadParams) else tree
+def _row_gradients(value_fn: Callable[..., jax.Array], params: optax.Params, batch: Tree) -> optax.Updates:
+    if batch is None:
+        raise InputError("dpsgd clips each row's gradient, so it needs a problem with rows of data")
+    return jax.vmap(jax.grad(value_fn), (None, 0))(params, jax.tree.map(lambda rows: rows[:, None], batch))
 
 
-def _find(state: Tree, *kinds: type) -> list[Any]:
+def _ends_in_line_search(update: Callable[..., Any]) -> bool:
+    """Whether nothing changes the update after optax's zoom line search. A state cannot show that; the code can."""
+    if not inspect.isfunction(update) or not update.__module__.startswith("optax."):
+        return False
+    if update.__qualname__.startswith("chain."):
+        links = inspect.getclosurevars(update).nonlocals.get("update_fns", ())
+        return bool(links) and _ends_in_line_search(links[-1])
+    return update.__qualname__.startswith("scale_by_zoom_linesearch.")
+
+
+def _schedule_free_average(params: optax.Params, state: contrib.ScheduleFreeState) -> optax.Params:
+    def average(y: jax.Array, z: Any) -> Any:
+        # Among groups of parameters, each state holds placeholders for the other groups' leaves.
+        return y if isinstance(z, optax.MaskedNode) else contrib.schedule_free_eval_params(state._replace(z=z), y)
+
+    return jax.tree.map(average, params, state.z)
+
+
+def _find(state: optax.OptState, *kinds: type) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [node for node in nodes if isinstance(node, kinds)]
 
 
-def _lifted(tree: Tree) -> Tree:
+def _at_least_1d(tree: Tree) -> Tree:
     """SM3 keeps statistics along each axis, and a scalar has none."""
     return jax.tree.map(jnp.atleast_1d, tree)
 
 
-def _looks_ahead(optimizer: optax.GradientTransformation, params: Tree) -> bool:
+def _joined(params: optax.Params, slow: optax.Params | None) -> Tree:
+    return params if slow is None else optax.LookaheadParams(params, slow)
+
+
+def _is_lookahead(optimizer: optax.GradientTransformation, params: optax.Params) -> bool:
     try:
         state = optimizer.init(optax.LookaheadParams.init_synced(params))
     except Exception:  # an optimizer tied to the parameters' own structure

@@ -8,7 +8,10 @@ Settings are flat, with dotted names, so that each can be an axis:
     fast_optimizer.optimizer, fast_optimizer.b1         an optimizer inside another
 """
 
-from collections.abc import Callable, Mapping
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,12 +19,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxgd import usercode
-from jaxgd.errors import InputError, unknown
-from jaxgd.names import Layout, join, under
-from jaxgd.optimizers import catalogue
+from jaxgd.errors import InputError, call_user_code, unknown
+from jaxgd.names import Layout, join, under, within
+from jaxgd.optimizers import adapter, catalogue
 from jaxgd.optimizers.handwritten import Rule
+from jaxgd.validation import is_number
 
 Settings = Mapping[str, Any]
+Keys = Iterator[jax.Array]
 
 
 def is_built(value: Any) -> bool:
@@ -29,11 +34,47 @@ def is_built(value: Any) -> bool:
     return hasattr(value, "init") and hasattr(value, "update") and not isinstance(value, type)
 
 
-def resolve(optimizer: Any, settings: Settings, once: Callable[[str, Callable[[], Any]], Any]) -> dict[str, Any]:
-    """The settings with `optimizer` among them as a function, whichever way it was given.
+@dataclass(frozen=True)
+class Recipe:
+    """An optimizer's factory, under "optimizer", with its settings. The `traced` ones are given to `build`."""
 
-    `once` remembers what has been loaded, so that a user's file runs once for a whole sweep.
-    """
+    settings: Settings
+    traced: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return catalogue.name_of(self.settings["optimizer"])
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """The settings that might be traced. A seed accepts a traced float, and fails only when it is compiled."""
+        return tuple(name for name, x in self.settings.items() if is_number(x) and not name.endswith(("key", "seed")))
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The traced settings."""
+        return {name: float(self.settings[name]) for name in self.traced}
+
+    @property
+    def identity(self) -> Hashable | None:
+        """Equal for recipes that build the same optimizer. None if any of it is the user's code, which may change."""
+        fixed = {name: value for name, value in self.settings.items() if name not in self.traced}
+        if not all(map(_is_plain, fixed.values())):
+            return None
+        return tuple(self.settings), tuple((name, repr(value)) for name, value in fixed.items())
+
+    def build(
+        self, values: Mapping[str, Any], layout: Layout, *, is_one_loss: bool = True
+    ) -> optax.GradientTransformationExtraArgs:
+        """The optimizer, adapted for the core. `values` holds the traced settings and the run's "seed"."""
+        settings = {name: values[name] if name in self.traced else value for name, value in self.settings.items()}
+        # Each transformation that needs a key gets its own.
+        keys = (jax.random.fold_in(jax.random.key(values["seed"]), number) for number in itertools.count(1))
+        return adapter.adapt(_build(settings, layout, keys), self.name, is_one_loss=is_one_loss)
+
+
+def resolve(optimizer: Any, settings: Settings, load: usercode.Load) -> Recipe:
+    """The recipe for an optimizer given as a transformation, a function or a name. `load` reads the user's files."""
     settings = dict(settings)
     if optimizer is not None and is_built(settings.get("optimizer")):
         settings["optimizer."] = settings.pop("optimizer")  # an argument of that name, as SAM has
@@ -46,81 +87,90 @@ def resolve(optimizer: Any, settings: Settings, once: Callable[[str, Callable[[]
                 f"{next(iter(settings))} cannot be set on an optimizer that is already built; "
                 "pass the function, as in optax.adam rather than optax.adam(0.1)"
             )
-        built = optimizer
+        optimizer = _factory_of(optimizer)
 
-        def optimizer() -> Any:
-            return built
+    named = {"optimizer": optimizer, **settings}
+    loaded = {name: load(value) if usercode.is_reference(value) else value for name, value in named.items()}
+    recipe = Recipe(loaded | {"optimizer": catalogue.find("optimizer", loaded["optimizer"], catalogue.optimizers())})
+    for name in recipe.numbers:
+        if math.isnan(settings[name]) or (name == "learning_rate" and math.isinf(settings[name])):
+            raise InputError(f"{name} must be finite, but is {settings[name]}")
+    return recipe
 
-    def loaded(value: Any) -> Any:
-        return once(value, lambda: usercode.load(value)) if usercode.is_reference(value) else value
 
-    factory = catalogue.find("optimizer", loaded(optimizer), catalogue.optimizers())
-    return {"optimizer": factory} | {name: loaded(value) for name, value in settings.items()}
+def _factory_of(built: optax.GradientTransformation) -> catalogue.Factory:
+    def optimizer() -> optax.GradientTransformation:
+        return built
+
+    return optimizer
 
 
-def build(settings: Settings, layout: Layout, seed: Any) -> optax.GradientTransformation:
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | bool | int | float) or catalogue.is_library(value)
+
+
+def _build(settings: Settings, layout: Layout, keys: Keys) -> optax.GradientTransformation:
     factory = catalogue.find("optimizer", settings["optimizer"], catalogue.transformations())
     own = {name: value for name, value in settings.items() if name != "optimizer" and under("chain", name) is None}
-    rates = _within("learning_rate", own)
+    rates = within("learning_rate", own)
     if rates and not {"", "schedule"} & rates.keys():
         others = {name: value for name, value in own.items() if under("learning_rate", name) is None}
-        optimizer = _per_group(factory, others, rates, layout, seed)
+        optimizer = _per_group(factory, others, rates, layout, keys)
     else:
-        optimizer = _call(factory, own, layout, seed)
+        optimizer = _call(factory, own, layout, keys)
     if not is_built(optimizer):
         raise InputError(f"{catalogue.name_of(factory)} must return an optax.GradientTransformation")
-    chain = _within("chain", settings)
+    chain = within("chain", settings)
     links = [
-        _link(name, _within(name, chain), layout, seed) for name in dict.fromkeys(key.split(".")[0] for key in chain)
+        _link(name, within(name, chain), layout, keys) for name in dict.fromkeys(key.split(".")[0] for key in chain)
     ]
     return optax.chain(*links, optimizer) if links else optimizer
 
 
-def _link(name: str, settings: Settings, layout: Layout, seed: Any) -> optax.GradientTransformation:
+def _link(name: str, settings: Settings, layout: Layout, keys: Keys) -> optax.GradientTransformation:
     """A link is named after optax's function, unless its `optimizer` names another, such as the user's own."""
     factory = catalogue.find("transformation", settings.get("optimizer", name), catalogue.transformations())
-    return build({**settings, "optimizer": factory}, layout, seed)
+    return _build({**settings, "optimizer": factory}, layout, keys)
 
 
-def _within(prefix: str, settings: Settings) -> dict[str, Any]:
-    return {rest: value for name, value in settings.items() if (rest := under(prefix, name)) is not None}
-
-
-def _call(factory: catalogue.Factory, settings: Settings, layout: Layout, seed: Any) -> Any:
+def _call(factory: catalogue.Factory, settings: Settings, layout: Layout, keys: Keys) -> Any:
     takes, name = catalogue.parameters(factory), catalogue.name_of(factory)
     # An empty table, as for a transformation with no arguments, leaves the name "".
     given = dict.fromkeys(setting.partition(".")[0] for setting in settings if setting)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
-        for key in given.keys() - takes.keys():
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    for key in given:
+        if key not in takes and not takes_any:
             raise InputError(f"{name}: {unknown('setting', key, takes)}")
-    arguments = {key: _argument(key, _within(key, settings), layout, seed) for key in given}
+    arguments = {key: _argument(key, within(key, settings), layout, keys) for key in given}
     if "key" in takes and "key" not in arguments:
-        arguments["key"] = jax.random.fold_in(jax.random.key(seed), 1)
+        arguments["key"] = next(keys)
     for key, parameter in takes.items():
         is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if key not in arguments and parameter.default is parameter.empty and not is_variadic:
-            example = ', as a table such as {optimizer = "optax.sgd", learning_rate = 0.1}' * ("opt" in key)
+            example = ', as a table such as {optimizer = "optax.sgd", learning_rate = 0.1}' if "opt" in key else ""
             raise InputError(f"{name} needs a value for {key}{example}")
-    return factory(**arguments)
+    return call_user_code(f"{name} cannot work here", lambda: factory(**arguments))
 
 
-def _argument(key: str, parts: Settings, layout: Layout, seed: Any) -> Any:
+def _argument(key: str, parts: Settings, layout: Layout, keys: Keys) -> Any:
     if "" in parts:
         if len(parts) > 1:
             raise InputError(f"{key} is given both as a value and as a table; keep one")
         return parts[""]
     if "optimizer" in parts:
-        return build(parts, layout, seed)
+        return _build(parts, layout, keys)
     if "schedule" in parts:
         arguments = {name: value for name, value in parts.items() if name != "schedule"}
-        schedule = _call(catalogue.find("schedule", parts["schedule"], catalogue.schedules()), arguments, layout, seed)
+        schedule = _call(catalogue.find("schedule", parts["schedule"], catalogue.schedules()), arguments, layout, keys)
         # Given optax's int32 count, several schedules would compute in float32.
         return lambda count: schedule(jnp.asarray(count, float))
     return {int(name) if name.isdigit() else name: value for name, value in parts.items()}
 
 
 def _per_group(
-    factory: catalogue.Factory, settings: Settings, rates: Settings, layout: Layout, seed: Any
+    factory: catalogue.Factory, settings: Settings, rates: Settings, layout: Layout, keys: Keys
 ) -> optax.GradientTransformation:
     scheduled = [name.removesuffix(".schedule") for name in rates if name.endswith(".schedule")]
     groups = scheduled + [name for name in rates if all(under(group, name) is None for group in scheduled)]
@@ -133,8 +183,10 @@ def _per_group(
             raise InputError(f"learning_rate is given for each group of parameters, but not for {leaf}")
         labels.append(max(covering, key=len))
     optimizers = {}
-    for group in labels:
-        rate = _within(group, rates) if group in scheduled else {"": rates[group]}
+    for number, group in enumerate(dict.fromkeys(labels)):
+        rate = within(group, rates) if group in scheduled else {"": rates[group]}
         named = {join("learning_rate", name): value for name, value in rate.items()}
-        optimizers[group] = _call(factory, {**settings, **named}, layout, seed)
+        if (key := settings.get("key")) is not None:  # one key would give every group the same noise
+            named["key"] = jax.random.fold_in(jax.random.key(key) if is_number(key) else key, number)
+        optimizers[group] = _call(factory, {**settings, **named}, layout, keys)
     return optax.partition(optimizers, lambda _: layout.structure.unflatten(labels))

@@ -1,10 +1,7 @@
-"""Pure losses, with their optimum where it is known. To add one, write it under `@built_in` in any module here."""
+"""The built-in problems. To add one, write a function under `@built_in` in a module that is imported here."""
 
-from importlib import import_module
-from pkgutil import iter_modules
+from jaxgd.core.problem import Problem
+from jaxgd.problems import classification, functions, least_squares, network
+from jaxgd.problems.registry import KINDS
 
-from jaxgd.core.problem import KINDS as KINDS
-from jaxgd.core.problem import Problem as Problem
-
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+__all__ = ["KINDS", "Problem", "classification", "functions", "least_squares", "network"]

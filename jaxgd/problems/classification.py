@@ -1,47 +1,101 @@
 """Logistic and softmax regression."""
 
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxgd.core.problem import Problem, built_in
+from jaxgd.arrays import as_numbers
+from jaxgd.core import losses
+from jaxgd.core.builtin import BuiltIn
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
-from jaxgd.names import Tree, as_numbers
-from jaxgd.problems import linear
+from jaxgd.names import Tree
 from jaxgd.problems.likelihood import maximise_likelihood
+from jaxgd.problems.registry import built_in, checked_rows, with_l2, zero_params
 
 MOST_CLASSES = 1000
 
 
+@dataclass(frozen=True)
+class Logistic(BuiltIn):
+    reduction: str
+
+    kind = "logistic"
+    is_linear_model = True
+    solve = staticmethod(maximise_likelihood)
+
+    def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:
+        x, y = data
+        errors = losses.binary_cross_entropy(losses.linear(params, x), y)
+        return losses.total(errors, self.reduction) + losses.l2_penalty(params["w"], l2)
+
+
+class Softmax(Logistic):
+    kind = "softmax"
+
+    def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:
+        x, y = data
+        errors = losses.softmax_cross_entropy(with_first_class(losses.linear(params, x)), y)
+        weights = with_first_class(params["w"])
+        centred = weights - weights.mean(axis=-1, keepdims=True)
+        return losses.total(errors, self.reduction) + losses.l2_penalty(centred, l2)
+
+
+@dataclass(frozen=True)
+class Accuracy(BuiltIn):
+    def __call__(self, params: Tree, data: Tree) -> jax.Array:
+        x, y = data
+        return accuracy(losses.linear(params, x), y)
+
+
 @built_in
-def logistic(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
+def logistic(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
     """The cross-entropy of P(y) = σ(b + x·w), reduced over the rows, plus l2·‖w‖².
 
-    `y` holds any two values; the one that sorts last (1, True, "yes") is the class that σ predicts.
+    Args:
+        x: the features, of shape (n,) or (n, d).
+        y: labels with two values. The one that sorts last (1, True, "yes") is the class that σ predicts.
+        reduction: "mean", "sum" or "half_mean".
+        intercept: whether there is a `b`.
+        l2: the penalty, which spares `b`.
+
+    Returns:
+        A problem over `b` and `w`, which start at 0, with the metric "accuracy".
     """
     codes, classes = class_codes(y)
     if len(classes) != 2:
         raise InputError(f"logistic regression needs two classes, but y has {_listing(classes)}")
-    return _classifier("logistic", x, codes, (), reduction, intercept, l2)
+    return _classifier(Logistic(reduction), x, codes, (), intercept, l2)
 
 
 @built_in
-def softmax(x: Any, y: Any, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
-    """The cross-entropy of several classes, reduced over the rows.
+def softmax(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
+    """The cross-entropy of k classes, reduced over the rows.
 
     The class that sorts first has the logit 0 and the others b + x·w, which makes the optimum unique.
-    The penalty is l2 times the squared distance of each class's weights from the mean over all classes.
+
+    Args:
+        x: the features, of shape (n,) or (n, d).
+        y: the labels.
+        reduction: "mean", "sum" or "half_mean".
+        intercept: whether there is a `b`.
+        l2: the penalty on the squared distance of each class's weights from the mean over all classes.
+
+    Returns:
+        A problem over `b`, of shape (k − 1,), and `w`, of shape (d, k − 1), with the metric "accuracy".
     """
     codes, classes = class_codes(y)
     if not 2 <= len(classes) <= MOST_CLASSES:
         raise InputError(f"softmax regression needs 2 to {MOST_CLASSES} classes, but y has {_listing(classes)}")
-    return _classifier("softmax", x, codes, (len(classes) - 1,), reduction, intercept, l2)
+    return _classifier(Softmax(reduction), x, codes, (len(classes) - 1,), intercept, l2)
 
 
-def class_codes(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def class_codes(y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's index among the sorted classes, and those classes."""
     labels = np.asarray(y)
     if labels.dtype.kind == "f":
         as_numbers(labels, "y")
@@ -52,66 +106,25 @@ def class_codes(y: Any) -> tuple[np.ndarray, np.ndarray]:
     return codes.reshape(labels.shape), classes
 
 
-def _listing(classes: np.ndarray) -> str:
-    return f"{len(classes)}: {', '.join(map(str, classes[:5]))}{', …' if len(classes) > 5 else ''}"
-
-
-def _classifier(
-    kind: str, x: Any, codes: np.ndarray, outputs: tuple[int, ...], reduction: str, intercept: bool, l2: float
-) -> Problem:
-    x, y = linear.checked_rows(x, codes, reduction)
-    problem = Problem(
-        _loss(reduction),
-        linear.zero_params(x, intercept, outputs),
-        (x, y),
-        metrics={"accuracy": _accuracy},
-        predict=linear.predict,
-        kind=kind,
-        solve=partial(maximise_likelihood, reduction),
-    )
-    return problem.with_numbers(l2=l2) if l2 else problem
-
-
-@jax.custom_jvp
-def _softplus(z: jax.Array) -> jax.Array:
-    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z)))
-
-
-# The direct derivative is one sigmoid, and is exact at 0, where max and abs have none.
-_softplus.defjvps(lambda tangent, _, z: jax.nn.sigmoid(z) * tangent)
-
-
-def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
-    """Each row's loss, from one logit (two classes) or from the logits of all classes but the first."""
-    if logits.ndim == 1:
-        return _softplus((1 - 2 * y) * logits)
-    logits = _with_first_class(logits)
-    chosen = jnp.sum(jnp.where(y[:, None] == jnp.arange(logits.shape[1]), logits, 0), axis=1)
-    return jax.nn.logsumexp(logits, axis=1) - chosen
-
-
 def accuracy(logits: jax.Array, y: jax.Array) -> jax.Array:
-    predicted = logits > 0 if logits.ndim == 1 else jnp.argmax(_with_first_class(logits), axis=1)
+    """The share of rows classed rightly, from one logit (two classes) or those of all classes but the first."""
+    predicted = logits > 0 if logits.ndim == 1 else jnp.argmax(with_first_class(logits), axis=1)
     return jnp.mean(predicted == y, dtype=logits.dtype)
 
 
-def _with_first_class(others: jax.Array) -> jax.Array:
+def with_first_class(others: jax.Array) -> jax.Array:
+    """Puts the first class's zeros in front, along the last axis."""
     return jnp.concatenate([jnp.zeros_like(others[..., :1]), others], axis=-1)
 
 
-@cache
-def _loss(reduction: str) -> Any:
-    def loss(params: Tree, data: Tree, l2: Any = None) -> jax.Array:
-        x, y = data
-        logits, weights = linear.predict(params, x), params["w"]
-        if logits.ndim == 2:
-            weights = _with_first_class(weights)
-            weights -= weights.mean(axis=-1, keepdims=True)
-        total = jnp.sum(cross_entropy(logits, y))
-        return linear.penalised(linear.row_weight(reduction, len(y)) * total, weights, l2)
-
-    return loss
+def _listing(classes: np.ndarray) -> str:
+    more = ", …" if len(classes) > 5 else ""
+    return f"{len(classes)}: {', '.join(map(str, classes[:5]))}{more}"
 
 
-def _accuracy(params: Tree, data: Tree) -> jax.Array:
-    return accuracy(linear.predict(params, data[0]), data[1])
+def _classifier(
+    loss: Logistic, x: ArrayLike, codes: np.ndarray, outputs: tuple[int, ...], intercept: bool, l2: float
+) -> Problem:
+    x, y = checked_rows(x, codes, loss.reduction)
+    start = zero_params(x, intercept, outputs)
+    return with_l2(Problem(loss, start, (x, y), metrics={"accuracy": Accuracy()}, predict=losses.linear), l2)

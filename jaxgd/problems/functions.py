@@ -1,117 +1,155 @@
-"""Test functions: a quadratic with given eigenvalues, and the usual landscapes over x and y."""
+"""Test functions: a quadratic with given eigenvalues, and the usual ones of x and y."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxgd.core.problem import Optimum, Problem, Solution, built_in
+from jaxgd.arrays import as_numbers, frozen
+from jaxgd.core.builtin import BuiltIn, HessianFactors, Optimum, Solution
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
-from jaxgd.names import Tree, as_numbers
+from jaxgd.names import Tree
+from jaxgd.problems.registry import built_in
 
-Pair = tuple[float, float]
+MOST_ROTATED = 10_000  # eigenvalues, as the rotation is a dense matrix
+
+
+def _solve_quadratic(problem: Problem) -> Solution:
+    eigenvalues, centre, axes = problem.data
+    diagonal = eigenvalues if axes is None else eigenvalues @ axes**2
+    degeneracy = None if eigenvalues.all() else "collinear"
+    return Solution(Optimum({"w": centre}, 0.0), degeneracy, HessianFactors({"w": diagonal}))
+
+
+@dataclass(frozen=True)
+class Quadratic(BuiltIn):
+    kind = "quadratic"
+    has_rows = False
+    is_quadratic = True
+
+    def __call__(self, params: Tree, data: Tree) -> jax.Array:
+        eigenvalues, centre, axes = data
+        offset = params["w"] - centre
+        return jnp.sum(eigenvalues * (offset if axes is None else axes @ offset) ** 2) / 2
+
+
+class ConvexQuadratic(Quadratic):
+    solve = staticmethod(_solve_quadratic)
 
 
 @built_in
-def quadratic(eigenvalues: Any, *, optimum: Any = 0.0, rotation_seed: int | None = None) -> Problem:
-    """½ (w − optimum)ᵀ H (w − optimum), from a start 1 away in each coordinate.
+def quadratic(eigenvalues: ArrayLike, *, optimum: ArrayLike = 0.0, rotation_seed: int | None = None) -> Problem:
+    """½ (w − optimum)ᵀ H (w − optimum).
 
-    H has the given eigenvalues, along the axes or, with `rotation_seed`, along random directions.
+    Args:
+        eigenvalues: those of H.
+        optimum: one number, or one for each eigenvalue.
+        rotation_seed: draws random eigenvectors, in place of the axes.
+
+    Returns:
+        A problem over `w`, which starts 1 away from the optimum in each coordinate.
     """
-    spectrum, centre = as_numbers(eigenvalues, "eigenvalues").copy(), as_numbers(optimum, "optimum")
+    spectrum, centre = as_numbers(eigenvalues, "eigenvalues"), as_numbers(optimum, "optimum")
     if spectrum.ndim != 1 or not spectrum.size or centre.shape not in ((), spectrum.shape):
         raise InputError(
             f"give a list of eigenvalues and an optimum to match, not shapes {spectrum.shape} and {centre.shape}"
         )
-    centre = centre + np.zeros_like(spectrum)
-    axes = None
+    centre, axes, size = centre + np.zeros_like(spectrum), None, len(spectrum)
     if rotation_seed is not None:
-        axes = np.linalg.qr(np.random.default_rng(rotation_seed).normal(size=spectrum.shape * 2)).Q
-    has_minimum = bool(np.all(spectrum >= 0))
+        if size > MOST_ROTATED:
+            raise InputError(f"a rotated quadratic may have {MOST_ROTATED:,} eigenvalues; leave rotation_seed out")
+        axes = np.linalg.qr(np.random.default_rng(rotation_seed).normal(size=(size, size))).Q
     return Problem(
-        _quadratic,
+        ConvexQuadratic() if np.all(spectrum >= 0) else Quadratic(),
         {"w": centre + 1},
-        (spectrum, centre, axes),
+        jax.tree.map(frozen, (spectrum, centre, axes)),
         window={f"w[{index}]": (middle - 1.5, middle + 1.5) for index, middle in enumerate(centre[:2])},
-        kind="quadratic",
-        solve=_solve_quadratic if has_minimum else None,
     )
 
 
-def _quadratic(params: Tree, data: Tree) -> jax.Array:
-    spectrum, centre, axes = data
-    offset = params["w"] - centre
-    return jnp.sum(spectrum * (offset if axes is None else axes @ offset) ** 2) / 2
+def _point(x: float, y: float) -> Tree:
+    return {"x": np.float64(x), "y": np.float64(y)}
 
 
-def _solve_quadratic(problem: Problem) -> Solution:
-    spectrum, centre, axes = problem.data
-    diagonal = spectrum if axes is None else spectrum @ axes**2
-    return Solution(Optimum({"w": centre}, 0.0), None if spectrum.all() else "collinear", {"w": diagonal})
+@dataclass(frozen=True)
+class Rosenbrock(BuiltIn):
+    kind = "rosenbrock"
+    minima = (_point(1, 1),)
 
-
-def _landscape(loss: Callable[..., Any], start: Pair, x: Pair, y: Pair, *minima: Pair) -> Problem:
-    def point(pair: Pair) -> Tree:
-        return {"x": np.float64(pair[0]), "y": np.float64(pair[1])}
-
-    window, kind = {"x": x, "y": y}, loss.__name__.removeprefix("_")
-    return Problem(loss, point(start), window=window, minima=tuple(map(point, minima)), kind=kind)
-
-
-def _rosenbrock(p: Tree, a: Any = 1.0, b: Any = 100.0) -> jax.Array:
-    return (a - p["x"]) ** 2 + b * (p["y"] - p["x"] ** 2) ** 2
+    def __call__(self, p: Tree, a: chex.Numeric = 1.0, b: chex.Numeric = 100.0) -> jax.Array:
+        return (a - p["x"]) ** 2 + b * (p["y"] - p["x"] ** 2) ** 2
 
 
 @built_in
 def rosenbrock() -> Problem:
     """(a − x)² + b(y − x²)² with a = 1 and b = 100: a curved, narrow valley."""
-    return _landscape(_rosenbrock, (-1.2, 1), (-2, 2), (-1, 3), (1, 1))
+    return Problem(Rosenbrock(), _point(-1.2, 1), window={"x": (-2, 2), "y": (-1, 3)})
 
 
-def _beale(p: Tree) -> jax.Array:
-    x, y = p["x"], p["y"]
-    return (1.5 - x + x * y) ** 2 + (2.25 - x + x * y**2) ** 2 + (2.625 - x + x * y**3) ** 2
+@dataclass(frozen=True)
+class Beale(BuiltIn):
+    kind = "beale"
+    minima = (_point(3, 0.5),)
+
+    def __call__(self, p: Tree) -> jax.Array:
+        x, y = p["x"], p["y"]
+        return (1.5 - x + x * y) ** 2 + (2.25 - x + x * y**2) ** 2 + (2.625 - x + x * y**3) ** 2
 
 
 @built_in
 def beale() -> Problem:
     """Flat valleys between steep walls."""
-    return _landscape(_beale, (1, 1.5), (-4.5, 4.5), (-4.5, 4.5), (3, 0.5))
+    return Problem(Beale(), _point(1, 1.5), window={"x": (-4.5, 4.5), "y": (-4.5, 4.5)})
 
 
-def _himmelblau(p: Tree) -> jax.Array:
-    return (p["x"] ** 2 + p["y"] - 11) ** 2 + (p["x"] + p["y"] ** 2 - 7) ** 2
+@dataclass(frozen=True)
+class Himmelblau(BuiltIn):
+    kind = "himmelblau"
+    minima = (
+        _point(3, 2),
+        _point(-2.805118086952745, 3.131312518250573),
+        _point(-3.779310253377747, -3.283185991286170),
+        _point(3.584428340330492, -1.848126526964404),
+    )
+
+    def __call__(self, p: Tree) -> jax.Array:
+        return (p["x"] ** 2 + p["y"] - 11) ** 2 + (p["x"] + p["y"] ** 2 - 7) ** 2
 
 
 @built_in
 def himmelblau() -> Problem:
     """Four minima of the same depth."""
-    minima = [
-        (3.0, 2.0),
-        (-2.805118086952745, 3.131312518250573),
-        (-3.779310253377747, -3.283185991286170),
-        (3.584428340330492, -1.848126526964404),
-    ]
-    return _landscape(_himmelblau, (0, 0), (-5, 5), (-5, 5), *minima)
+    return Problem(Himmelblau(), _point(0, 0), window={"x": (-5, 5), "y": (-5, 5)})
 
 
-def _rastrigin(p: Tree, a: Any = 10.0) -> Any:
-    return sum(value**2 + a * (1 - jnp.cos(2 * jnp.pi * value)) for value in (p["x"], p["y"]))
+@dataclass(frozen=True)
+class Rastrigin(BuiltIn):
+    kind = "rastrigin"
+    minima = (_point(0, 0),)
+
+    def __call__(self, p: Tree, a: chex.Numeric = 10.0) -> chex.Numeric:
+        return sum(value**2 + a * (1 - jnp.cos(2 * jnp.pi * value)) for value in (p["x"], p["y"]))
 
 
 @built_in
 def rastrigin() -> Problem:
     """A bowl with a local minimum near every pair of whole numbers."""
-    return _landscape(_rastrigin, (3.3, 2.6), (-5.12, 5.12), (-5.12, 5.12), (0, 0))
+    return Problem(Rastrigin(), _point(3.3, 2.6), window={"x": (-5.12, 5.12), "y": (-5.12, 5.12)})
 
 
-def _saddle(p: Tree) -> jax.Array:
-    return p["x"] ** 2 - p["y"] ** 2
+@dataclass(frozen=True)
+class Saddle(BuiltIn):
+    kind = "saddle"
+
+    def __call__(self, p: Tree) -> jax.Array:
+        return p["x"] ** 2 - p["y"] ** 2
 
 
 @built_in
 def saddle() -> Problem:
     """x² − y², which has no minimum."""
-    return _landscape(_saddle, (1.5, 0.001), (-2, 2), (-2, 2))
+    return Problem(Saddle(), _point(1.5, 0.001), window={"x": (-2, 2), "y": (-2, 2)})

@@ -1,13 +1,15 @@
 """The exact optimum of logistic and softmax regression by Newton's method, or the reason that there is none."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd import machine
-from jaxgd.core.problem import Optimum, Problem, Solution
-from jaxgd.problems import linear
+from jaxgd.core.builtin import HessianFactors, Optimum, Solution
+from jaxgd.core.problem import Problem
+from jaxgd.problems import qr
 
 _MOST_ITERATIONS = 200
 # In whitened units the curvature starts near 1/4. It falls this low only on the way to infinity.
@@ -25,15 +27,17 @@ class _Model(NamedTuple):
     separates: bool
 
 
-def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
-    (x, y), intercept = problem.data, "b" in problem.init
-    others, weight = int(y.max()), linear.row_weight(reduction, len(y))
-    factor = linear.triangular_factor(intercept, x)
+def maximise_likelihood(problem: Problem) -> Solution:
+    (x, y), intercept = problem.data, qr.has_intercept(problem)
+    others, weight = math.prod(problem.layout.shapes["w"][x.ndim - 1 :]), qr.row_weight(problem)
+    factor = qr.triangular_factor(intercept, x)
     ridge = np.sqrt(problem.numbers.get("l2", 0) / weight) * np.eye(factor.shape[1])[int(intercept) :]
     factor = np.vstack([factor, ridge])
     # In this basis the columns are orthonormal, so neither their units nor their correlation matter.
-    basis, null = linear.whitening(factor)
-    centring = np.eye(others) - (problem.kind == "softmax") / (others + 1)
+    basis, null = qr.whitening(factor)
+    centring = np.eye(others) - (len(problem.layout.shapes["w"]) == x.ndim) / (
+        others + 1
+    )  # softmax has an axis of classes
     penalty = 2 * np.kron((ridge @ basis).T @ (ridge @ basis), centring)
 
     def model(theta: np.ndarray, every: int = 1) -> _Model:
@@ -66,22 +70,21 @@ def maximise_likelihood(reduction: str, problem: Problem) -> Solution:
     values, vectors = np.linalg.eigh(end.hessian)
     there = (vectors * np.sqrt(weight * values.clip(0))).T @ np.kron((factor @ basis).T @ factor, np.eye(others))
     steepest = np.sqrt(weight) * np.vstack([rows, np.sqrt(2) * ridge])
-    linear.bowls[problem] = linear.Bowl(steepest, None if trouble else there)
     if trouble:
-        return Solution(None, trouble)
-    best = linear.least_norm(basis @ theta.reshape(-1, others), null)
+        return Solution(None, trouble, HessianFactors(None, steepest))
+    best = qr.least_norm(basis @ theta.reshape(-1, others), null)
     curvature = np.repeat(np.sum(factor**2, axis=0), others)
     return Solution(
         Optimum(problem.layout.unflatten(best.ravel()), float(weight * end.loss)),
-        linear.degeneracy(null, len(y)),
-        problem.layout.unflatten(curvature),
+        qr.degeneracy(null, len(y)),
+        HessianFactors(problem.layout.unflatten(curvature), steepest, there),
     )
 
 
 def _fit_in_parts(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarray, theta: np.ndarray) -> _Model:
     """A long table with few coefficients is shared among threads, in parts that do not depend on their number."""
-    with linear.on_one_thread(len(y), len(basis)):
-        if len(y) <= _PART_ROWS or theta.size >= linear.NARROW:
+    with qr.on_one_thread(len(y), len(basis)):
+        if len(y) <= _PART_ROWS or theta.size >= qr.NARROW:
             return _fit(x, y, intercept, basis, theta)
         parts = [slice(first, first + _PART_ROWS) for first in range(0, len(y), _PART_ROWS)]
         with ThreadPoolExecutor(min(machine.cores(), _MOST_THREADS)) as pool:
@@ -93,8 +96,8 @@ def _fit_in_parts(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarr
 def _fit(x: np.ndarray, y: np.ndarray, intercept: bool, basis: np.ndarray, theta: np.ndarray) -> _Model:
     size, others = theta.shape
     loss, gradient, hessian, separates = 0.0, np.zeros(theta.shape), np.zeros(theta.shape * 2), True
-    for rows in linear.row_chunks(len(y), len(basis)):
-        design = basis.T @ linear.side_by_side(intercept, x[rows]).T
+    for rows in qr.row_chunks(len(y), len(basis)):
+        design = basis.T @ qr.side_by_side(intercept, x[rows]).T
         logits = np.vstack([np.zeros(design.shape[1]), theta.T @ design])
         logits -= logits.max(axis=0)
         odds = np.exp(logits)

@@ -1,26 +1,75 @@
 """A small multilayer network."""
 
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from jaxgd.core.problem import Problem, built_in
+from jaxgd.core import losses
+from jaxgd.core.builtin import BuiltIn
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
-from jaxgd.problems import linear
-from jaxgd.problems.classification import MOST_CLASSES, accuracy, class_codes, cross_entropy
+from jaxgd.problems.classification import MOST_CLASSES, accuracy, class_codes, with_first_class
+from jaxgd.problems.registry import built_in, checked_rows, with_l2
 
-ACTIVATIONS: dict[str, Any] = {"tanh": jnp.tanh, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "gelu": jax.nn.gelu}
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "sigmoid": jax.nn.sigmoid,
+    "gelu": jax.nn.gelu,
+}
+MOST_PARAMETERS = 10**8
+
+
+def forward(params: Tree, x: jax.Array, activation: str = "tanh") -> jax.Array:
+    """The outputs for each row: of shape (n,) if there is one, and otherwise (n, outputs)."""
+    *hidden, last = params["layers"]
+    for layer in hidden:
+        x = ACTIVATIONS[activation](losses.linear(layer, x))
+    outputs = losses.linear(last, x)
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+
+@dataclass(frozen=True)
+class Network(BuiltIn):
+    reduction: str
+    activation: str
+    classify: bool
+
+    kind = "network"
+
+    def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:
+        x, y = data
+        outputs = forward(params, x, self.activation)
+        if not self.classify:
+            errors = losses.squared_error(outputs, y)
+        elif outputs.ndim == 1:
+            errors = losses.binary_cross_entropy(outputs, y)
+        else:
+            errors = losses.softmax_cross_entropy(with_first_class(outputs), y)
+        weights = [layer["w"] for layer in params["layers"]]
+        return losses.total(errors, self.reduction) + losses.l2_penalty(weights, l2)
+
+
+@dataclass(frozen=True)
+class NetworkAccuracy(BuiltIn):
+    activation: str
+
+    def __call__(self, params: Tree, data: Tree) -> jax.Array:
+        x, y = data
+        return accuracy(forward(params, x, self.activation), y)
 
 
 @built_in
 def network(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     reduction: str = "mean",
     *,
     hidden: Sequence[int] = (16,),
@@ -28,9 +77,19 @@ def network(
     classify: bool = False,
     l2: float = 0,
 ) -> Problem:
-    """Dense layers `layers[i].w` and `layers[i].b`, on squared error or, with `classify`, cross-entropy.
+    """Dense layers, on the squared error or the cross-entropy.
 
-    Weights and biases start uniform in ±1/√fan-in, drawn from the run's seed. `l2` penalises the weights.
+    Args:
+        x: the features, of shape (n,) or (n, d).
+        y: the targets or labels, of shape (n,).
+        reduction: "mean", "sum" or "half_mean".
+        hidden: the width of each hidden layer.
+        activation: "tanh", "relu", "sigmoid" or "gelu".
+        classify: whether `y` holds labels. The problem then has the metric "accuracy".
+        l2: the penalty on the weights.
+
+    Returns:
+        A problem over `layers[i].w` and `layers[i].b`, which start uniform in ±1/√fan-in, drawn from the run's seed.
     """
     if activation not in ACTIVATIONS:
         raise unknown("activation", activation, ACTIVATIONS)
@@ -42,51 +101,32 @@ def network(
         outputs = len(classes) - 1
         if not 1 <= outputs < MOST_CLASSES:
             raise InputError(f"a classifier needs 2 to {MOST_CLASSES} classes, but y has {len(classes)}")
-    x, y = linear.checked_rows(x, y, reduction)
+    x, y = checked_rows(x, y, reduction)
     x = x.reshape(len(x), -1)
+    widths = (x.shape[1], *hidden, outputs)
+    if (size := _size(widths)) > MOST_PARAMETERS:
+        raise InputError(f"the network has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}; make it narrower")
     problem = Problem(
-        _loss(reduction, activation, classify),
-        partial(_draw_layers, (x.shape[1], *hidden, outputs)),
+        Network(reduction, activation, bool(classify)),
+        partial(_draw_layers, widths),
         (x, y),
-        metrics={"accuracy": _accuracy(activation)} if classify else {},
+        metrics={"accuracy": NetworkAccuracy(activation)} if classify else {},
         predict=partial(forward, activation=activation),
-        kind="network",
     )
-    return problem.with_numbers(l2=l2) if l2 else problem
+    return with_l2(problem, l2)
+
+
+def _size(widths: Sequence[int]) -> int:
+    return sum((fan_in + 1) * width for fan_in, width in pairwise(widths))
 
 
 @partial(jax.jit, static_argnums=0)
 def _draw_layers(widths: tuple[int, ...], key: jax.Array) -> Tree:
-    shapes = list(pairwise(widths))
     # One draw for all layers, since each one costs a tenth of a second to compile.
-    draws = jax.random.uniform(key, (sum((fan_in + 1) * width for fan_in, width in shapes),), minval=-1)
+    draws = jax.random.uniform(key, (_size(widths),), minval=-1)
     layers = []
-    for fan_in, width in shapes:
-        mine, draws = jnp.split(draws, [(fan_in + 1) * width])
-        mine = mine.reshape(fan_in + 1, width) / fan_in**0.5
-        layers.append({"b": mine[0], "w": mine[1:]})
+    for fan_in, width in pairwise(widths):
+        own, draws = jnp.split(draws, [(fan_in + 1) * width])
+        own = own.reshape(fan_in + 1, width) / fan_in**0.5
+        layers.append({"b": own[0], "w": own[1:]})
     return {"layers": layers}
-
-
-def forward(params: Tree, x: jax.Array, activation: str = "tanh") -> jax.Array:
-    *hidden, last = params["layers"]
-    for layer in hidden:
-        x = ACTIVATIONS[activation](linear.predict(layer, x))
-    outputs = linear.predict(last, x)
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
-
-
-@cache
-def _loss(reduction: str, activation: str, classify: bool) -> Any:
-    def loss(params: Tree, data: Tree, l2: Any = None) -> jax.Array:
-        outputs, y = forward(params, data[0], activation), data[1]
-        total = jnp.sum(cross_entropy(outputs, y) if classify else (outputs - y) ** 2)
-        weights = [layer["w"] for layer in params["layers"]]
-        return linear.penalised(linear.row_weight(reduction, len(y)) * total, weights, l2)
-
-    return loss
-
-
-@cache
-def _accuracy(activation: str) -> Any:
-    return lambda params, data: accuracy(forward(params, data[0], activation), data[1])

@@ -1,91 +1,74 @@
 """Finds the minimum that a run is near: the problem's known optimum, or else by a Newton step."""
 
-from contextlib import suppress
-from typing import Any
-from weakref import WeakKeyDictionary
-
 import jax
 import numpy as np
 
-from jaxgd import status
-from jaxgd.errors import InputError
-from jaxgd.objective import BatchedObjective, Numbers
-from jaxgd.problems import Problem
-from jaxgd.status import Nearest, Reason, newton
-from jaxgd.status.newton import Losses
+from jaxgd.core.problem import Problem
+from jaxgd.objective import BatchedObjective
+from jaxgd.status import newton
+from jaxgd.status.rule import Nearest, Reason, error_scale
 
 _DENSE_NUMBERS = 2**21
 # An optimum that costs fewer multiplications than this is simply computed, needed or not.
 _CHEAP_SOLUTION = 1e7
 _MOST_SCREENS = 24
 _NOISE = 1e-6  # a Newton step this short, relative to the parameters, may be rounding alone
-_widened: WeakKeyDictionary[BatchedObjective, BatchedObjective] = WeakKeyDictionary()
 
 
-def is_solvable(problem: Problem, landscape: BatchedObjective) -> bool:
-    """Whether the problem's own solution holds for every run, and is at hand or cheap."""
-    work = sum(np.size(leaf) for leaf in jax.tree.leaves(landscape.problem.data)) * problem.layout.size
-    is_at_hand = "solution" in vars(problem) or work < _CHEAP_SOLUTION
-    return problem.solve is not None and not landscape.swept and is_at_hand
+def is_solvable(objective: BatchedObjective) -> bool:
+    """Whether the problem's own solution holds for every run, and is cheap."""
+    work = sum(np.size(leaf) for leaf in jax.tree.leaves(objective.problem.compressed.data)) * objective.layout.size
+    return objective.problem.structure.solve is not None and not objective.swept and work < _CHEAP_SOLUTION
 
 
-def in_float64(landscape: BatchedObjective) -> BatchedObjective:
-    """In float32 a long valley cannot be told from a flat one. A loss that insists on float32 is left in it."""
-    if landscape.dtype != np.float64 and landscape not in _widened:
-        with suppress(InputError):
-            _widened[landscape] = BatchedObjective(landscape.problem, np.float64, landscape.swept)
-    return _widened.get(landscape, landscape)
+def known_minimum(objective: BatchedObjective, start: np.ndarray) -> Nearest:
+    """The minimum that is known before any step; NaN if there is none."""
+    reasons = np.full(start.shape[1], Reason.at_minimum, np.int8)
+    known = _known(objective.problem, start, reasons) if is_solvable(objective) else None
+    return known or Nearest(np.full_like(start, np.nan), np.ones_like(start), reasons)
 
 
-def nearest(
-    problem: Problem,
-    landscape: BatchedObjective,
-    params: np.ndarray,
-    start: np.ndarray,
-    numbers: Numbers,
-    tolerance: float,
-    **where: Any,
-) -> Nearest:
+def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.ndarray, tolerance: float) -> Nearest:
     """The stationary point within `tolerance` of each run, if there may be one."""
-    size, count = params.shape
+    problem, (size, count) = objective.problem, params.shape
     reasons = np.full(count, Reason.at_minimum, np.int8)
-    if is_solvable(problem, landscape) and (known := _known(problem, start, reasons)):
+    if is_solvable(objective) and (known := _known(problem, start, reasons)):
         return known
 
     params, start = params.astype(float, copy=False), start.astype(float, copy=False)
     found = Nearest(np.full_like(params, np.nan), np.ones_like(params), reasons)
-    runs, losses = np.flatnonzero(np.isfinite(params).all(axis=0)), Losses(in_float64(landscape), numbers, where)
+    runs, losses = np.flatnonzero(np.isfinite(params).all(axis=0)), objective.in_float64()
     reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
     gradient = np.zeros_like(params)
     if runs.size:
-        gradient[:, runs], shortest = _first_look(losses.of(runs), params[:, runs], (params - start)[:, runs])
+        gradient[:, runs], shortest = _first_look(losses.select(runs), params[:, runs], (params - start)[:, runs])
         runs = runs[~(shortest > reach[runs] * max(1, _NOISE / tolerance))]
-        runs = runs[_may_be_within(reach[runs], losses.of(runs), params[:, runs], gradient[:, runs])]
-    if runs.size and problem.solve and not landscape.swept and (known := _known(problem, start, reasons)):
+        runs = runs[_may_be_within(reach[runs], losses.select(runs), params[:, runs], gradient[:, runs])]
+    if runs.size and problem.structure.solve and not objective.swept and (known := _known(problem, start, reasons)):
         return known
 
     def take_newton_steps(runs: np.ndarray, points: np.ndarray, gradient: np.ndarray) -> None:
         at_once = max(1, _DENSE_NUMBERS // size**2) if size <= newton.DENSE_LIMIT else 1
         for first in range(0, len(runs), at_once):
             some = runs[first : first + at_once]
-            here = losses.of(some), points[:, some], gradient[:, some]
+            here = losses.select(some), points[:, some], gradient[:, some]
             step, curvature, found.reason[some] = (
                 newton.dense(*here) if size <= newton.DENSE_LIMIT else newton.iterative(*here, reach[some[0]])
             )
-            scale = status.error_scale(points[:, some] - step, start[:, some], curvature)
+            scale = error_scale(points[:, some] - step, start[:, some], curvature)
             found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= _NOISE * scale, axis=0))
-            found.scale[:, some] = status.error_scale(point, start[:, some], curvature)
+            found.scale[:, some] = error_scale(point, start[:, some], curvature)
 
     take_newton_steps(runs, params, gradient)
     # In a narrow valley the first step's error across it spills along it, so a pass needs a second step.
     distance = found.distance(params)
     if (runs := np.flatnonzero((distance > _NOISE) & (distance <= tolerance) & (reasons == Reason.at_minimum))).size:
-        gradient[:, runs] = losses.of(runs).gradient(found.point[:, runs])
+        gradient[:, runs] = losses.select(runs).gradient(found.point[:, runs])
         take_newton_steps(runs[gradient[:, runs].any(axis=0)], found.point, gradient)
     return found
 
 
-def _first_look(losses: Losses, params: np.ndarray, journey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _first_look(losses: BatchedObjective, params: np.ndarray, journey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gradient, and a least length for the Newton step s, since s·(H·d) = g·d along any d. NaN if there is none."""
     # Along a valley of minima both sides are rounding error, so lean a little across it.
     lean = 1e-3 * np.sin(1 + np.arange(len(params)) ** 2)
@@ -97,18 +80,18 @@ def _first_look(losses: Losses, params: np.ndarray, journey: np.ndarray) -> tupl
 
 def _known(problem: Problem, start: np.ndarray, reasons: np.ndarray) -> Nearest | None:
     """The problem's own answer, unless it has many."""
-    optimum, degeneracy, curvature = problem.solution
+    optimum, degeneracy, hessian = problem.solution
     if optimum is None:
         point = scale = np.full((1, 1), np.nan)
     elif degeneracy is None:
-        point, curvature = (problem.layout.flatten(tree)[:, None] for tree in (optimum.params, curvature))
-        scale = status.error_scale(point, 0 * point if point.any() else start, curvature)
+        point, curvature = (problem.layout.flatten(tree)[:, None] for tree in (optimum.params, hessian.diagonal))
+        scale = error_scale(point, 0 * point if point.any() else start, curvature)
     else:
         return None
     return Nearest(np.broadcast_to(point, start.shape), np.broadcast_to(scale, start.shape), reasons)
 
 
-def _may_be_within(reach: np.ndarray, losses: Losses, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _may_be_within(reach: np.ndarray, losses: BatchedObjective, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Rules out most runs without their Hessians: conjugate gradients only ever lengthen toward the Newton step."""
     largest = np.abs(gradient).max(axis=0)
     may_be = np.ones(len(reach), bool)
@@ -118,7 +101,7 @@ def _may_be_within(reach: np.ndarray, losses: Losses, params: np.ndarray, gradie
     for _ in range(min(_MOST_SCREENS, 1 + len(params) // 8)):
         if not runs.size:
             break
-        image = losses.of(runs).product(params[:, runs], direction)
+        image = losses.select(runs).derivatives(params[:, runs], direction)[1]
         bend, squares = np.sum(direction * image, axis=0), np.sum(residual**2, axis=0)
         curvature = np.abs(bend) / np.sum(direction**2, axis=0)
         # Along a flat direction the step is rounding over rounding, which proves nothing.
@@ -134,7 +117,7 @@ def _may_be_within(reach: np.ndarray, losses: Losses, params: np.ndarray, gradie
 
 
 def _confirmed(
-    losses: Losses, params: np.ndarray, gradient: np.ndarray, step: np.ndarray, is_noise: np.ndarray
+    losses: BatchedObjective, params: np.ndarray, gradient: np.ndarray, step: np.ndarray, is_noise: np.ndarray
 ) -> np.ndarray:
     """Where the Newton step really leads, or NaN. It is short on a steep wall too, and beside a point of inflection."""
     point, slope = params - step, np.sum(gradient * step, axis=0)
@@ -142,10 +125,10 @@ def _confirmed(
     if (doubtful := np.flatnonzero(~is_noise & ~(np.abs(left) <= 0.01))).size:
         # On |x|^(m + 1) the minimum is m steps away, and one step leaves (1 − 1/m)^m < 1/e of the slope.
         whole = step[:, doubtful] / (1 - np.e * np.clip(left[doubtful], 0, 1 / 3))
-        beyond = losses.of(doubtful).gradient(params[:, doubtful] - 2 * whole)
+        beyond = losses.select(doubtful).gradient(params[:, doubtful] - 2 * whole)
         turns = (np.abs(left[doubtful]) <= 1 / 3) & (np.sum(beyond * whole, axis=0) * slope[doubtful] <= 0)
         point[:, doubtful] = np.where(turns, params[:, doubtful] - whole, np.nan)
     # No Newton step lands exactly on a minimum at the origin, so look there.
     if (small := np.flatnonzero(np.abs(point).max(axis=0) < 0.1 * np.abs(params).max(axis=0))).size:
-        point[:, small[~losses.of(small).gradient(0 * point[:, small]).any(axis=0)]] = 0
+        point[:, small[~losses.select(small).gradient(0 * point[:, small]).any(axis=0)]] = 0
     return point

@@ -1,41 +1,17 @@
 """Newton steps for many runs at once, and what the Hessian says of the point that each leads to."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd import blas
-from jaxgd.objective import BatchedObjective, Numbers
-from jaxgd.status import Reason
+from jaxgd.objective import BatchedObjective
+from jaxgd.status.rule import Reason
 
 DENSE_LIMIT = 1000
 _FLAT = 100 * np.finfo(float).eps
 _SOLVE_NANOSECONDS = 1e9
 _FEWEST_ITERATIONS = 300
-
-
-class Losses(NamedTuple):
-    """The loss of each of some runs, which differ in the problem's swept numbers."""
-
-    landscape: BatchedObjective
-    numbers: Numbers
-    where: Mapping[str, Any]
-
-    def of(self, runs: np.ndarray) -> "Losses":
-        return self._replace(numbers={name: values[runs] for name, values in self.numbers.items()})
-
-    def at(self, points: np.ndarray) -> np.ndarray:
-        return self.landscape.loss(points, self.numbers, **self.where)
-
-    def derivatives(self, points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.landscape.derivatives(points, directions, self.numbers, **self.where)
-
-    def gradient(self, points: np.ndarray) -> np.ndarray:
-        return self.derivatives(points, points)[0]
-
-    def product(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        return self.derivatives(points, directions)[1].astype(float)
 
 
 class Newton(NamedTuple):
@@ -58,11 +34,11 @@ def is_flat(eigenvalues: np.ndarray) -> np.ndarray:
 
 def affordable_products(landscape: BatchedObjective, nanoseconds: float) -> int:
     """How many Hessian-vector products, with a solver's work on each, fit in this much of the cost model's time."""
-    return int(nanoseconds / (4 * landscape.traced()[1].of_tile(1) + 15 * landscape.layout.size + 1e5))
+    return int(nanoseconds / (4 * landscape.values.cost.of_tile(1) + 15 * landscape.layout.size + 1e5))
 
 
-def dense(losses: Losses, params: np.ndarray, gradient: np.ndarray) -> Newton:
-    hessian = losses.landscape.hessians(params, losses.numbers, **losses.where).astype(float)
+def dense(losses: BatchedObjective, params: np.ndarray, gradient: np.ndarray) -> Newton:
+    hessian = losses.hessians(params).astype(float)
     curvature = np.abs(np.einsum("iir->ir", hessian))
     hessian, units = unit_diagonal(hessian)
     slope = gradient / units
@@ -84,13 +60,13 @@ def dense(losses: Losses, params: np.ndarray, gradient: np.ndarray) -> Newton:
         if flat.any():
             shares = flat * np.einsum("rij,ir->rj", vectors, (params * units)[:, odd])
             along = np.einsum("rij,rj->ir", vectors, shares) / units[:, odd]
-            is_usable[odd] &= ~_is_tail(losses.of(odd), params[:, odd], along, energy)
+            is_usable[odd] &= ~_is_tail(losses.select(odd), params[:, odd], along, energy)
     return Newton(np.where(is_usable, step / units, np.nan), curvature, reason)
 
 
-def _is_tail(losses: Losses, params: np.ndarray, along: np.ndarray, energy: np.ndarray) -> np.ndarray:
+def _is_tail(losses: BatchedObjective, params: np.ndarray, along: np.ndarray, energy: np.ndarray) -> np.ndarray:
     """Whether a flat direction is a slope to infinity that has rounded to nothing: level outward, but not inward."""
-    inward, here, outward = (losses.at(params + side * along) for side in (-1, 0, 1))
+    inward, here, outward = (losses.loss(params + side * along) for side in (-1, 0, 1))
     return inward - here > 1e3 * np.abs(outward - here) + 1e-10 * (energy + np.abs(here))
 
 
@@ -110,18 +86,20 @@ class _Abandoned(Exception):
     pass
 
 
-def iterative(losses: Losses, params: np.ndarray, gradient: np.ndarray, longest: float) -> Newton:
+def iterative(losses: BatchedObjective, params: np.ndarray, gradient: np.ndarray, longest: float) -> Newton:
     """For one run, by conjugate gradients. A solve that does not finish, or outgrows `longest`, gives no step."""
     from scipy.sparse import linalg
 
     size, random = len(params), np.random.default_rng(0)
     # Rows of the Hessian that are far smaller than the rest would hide below any tolerance, so scale them up.
-    rows = np.max([np.abs(losses.product(params, random.normal(size=(size, 1)))) for _ in range(3)], axis=0)[:, 0]
+    rows = np.max([np.abs(losses.derivatives(params, random.normal(size=(size, 1)))[1]) for _ in range(3)], axis=0)[
+        :, 0
+    ]
     curvature = np.where(rows > 0, rows.max() * 1e4 ** np.ceil(np.log10(rows / rows.max()) / 4), 0)
     units, falls = np.sqrt(np.where(rows > 0, curvature, 1)), []
 
     def product(vector: np.ndarray) -> np.ndarray:
-        image = losses.product(params, (vector.ravel() / units)[:, None])[:, 0] / units
+        image = losses.derivatives(params, (vector.ravel() / units)[:, None])[1][:, 0] / units
         if not (bend := vector.ravel() @ image) >= -1e-10 * np.sum(vector**2):
             falls.append(bend)
             raise _Abandoned
@@ -132,7 +110,7 @@ def iterative(losses: Losses, params: np.ndarray, gradient: np.ndarray, longest:
             if not np.linalg.norm(solution / units) <= longest:
                 raise _Abandoned
 
-        most = max(_FEWEST_ITERATIONS, affordable_products(losses.landscape, _SOLVE_NANOSECONDS))
+        most = max(_FEWEST_ITERATIONS, affordable_products(losses, _SOLVE_NANOSECONDS))
         hessian = linalg.LinearOperator((size, size), product, dtype=float)
         try:
             with blas.one_thread():

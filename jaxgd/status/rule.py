@@ -61,7 +61,7 @@ def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray) -
     return np.maximum(size, _FLOOR * np.fmin(size.max(axis=0), (size * effect).max(axis=0) / effect))
 
 
-def probe_steps(steps: int) -> np.ndarray:
+def sample_steps(steps: int) -> np.ndarray:
     """The steps at which the rule looks at a run: some eighths of the way, then the last few steps."""
     last = [max(steps - back, steps // 2) for back in _LAST_STEPS]
     return np.array([steps * eighth // 8 for eighth in _EIGHTHS] + last)
@@ -85,7 +85,7 @@ def grows_geometrically(probes: np.ndarray) -> np.ndarray:
 def classify(
     probes: np.ndarray, loss: np.ndarray, nearest: Nearest, blew_up: np.ndarray, has_minimum: bool, tolerance: float
 ) -> np.ndarray:
-    """Each run's `Reason`, from its parameters at `probe_steps`, of shape (probes, parameters, runs)."""
+    """Each run's `Reason`, from its parameters at `sample_steps`, of shape (probes, parameters, runs)."""
     end, late, last = probes[-1], probes[2 : len(_EIGHTHS)], probes[len(_EIGHTHS) :]
     rounding = 8 * np.finfo(end.dtype).eps * np.abs(end)
     is_still = np.all((np.abs(end - probes[-2]) <= rounding) & (np.abs(end - last[0]) <= rounding), axis=0)

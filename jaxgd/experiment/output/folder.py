@@ -55,7 +55,7 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
         "versions": {"jaxgd": __version__} | {each.__name__: each.__version__ for each in (jax, jaxlib, optax, np)},
         **({"data_sha256": fingerprint(leaves)} if leaves else {}),
         # A user's loss may read files of its own, and what it traces to shows that.
-        **({"loss_sha256": BatchedObjective(problem).digest} if problem.kind == "custom" else {}),
+        **({"loss_sha256": BatchedObjective(problem).values.program.digest} if not problem.is_built_in else {}),
     }
     work = {key: value for key, value in tables.items() if key not in PRESENTATION}
     provenance = {

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxgd.api.compare import Comparison
-from jaxgd.api.descend import Run
 from jaxgd.api.first_steps import FirstSteps
+from jaxgd.execution.run import Run
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output.report import Part, Report
 from jaxgd.experiment.output.runs import runs_part

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd import storage
 from jaxgd.analysis import Explanation
-from jaxgd.api.descend import Run
+from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output.report import Part

@@ -6,11 +6,11 @@ from typing import Any
 
 from jaxgd import usercode
 from jaxgd.api.compare import prepare_comparison
-from jaxgd.api.descend import prepare_run
-from jaxgd.api.sweep import prepare_sweep
 from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import Options
+from jaxgd.execution.run import prepare_run
+from jaxgd.execution.sweeping import prepare_sweep
 from jaxgd.experiment.config.dotted import head, within
 from jaxgd.experiment.config.schema import SECTIONS
 from jaxgd.experiment.config.sections import Section

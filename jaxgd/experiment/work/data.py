@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError
 from jaxgd.experiment.config.dotted import DottedTable
 from jaxgd.experiment.config.schema import DataOptions
-from jaxgd.names import as_numbers
 
 if TYPE_CHECKING:
     from jaxgd.tables import Design

@@ -1,20 +1,19 @@
 """The `[problem]` table as a `Problem`, with the starts and metrics that belong to it."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from jaxgd import usercode
+from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, unknown
 from jaxgd.experiment.config.dotted import DottedTable, head, located, within
 from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
 from jaxgd.experiment.work import data
-from jaxgd.names import Tree, as_numbers
+from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
 from jaxgd.usercode import Load
 from jaxgd.validation import Flag, Number, Text, Whole, validate
@@ -36,8 +35,7 @@ class Setup:
     def started_by(self, reference: str) -> Problem:
         """The problem with the user's `init(key)` as its start."""
         own = self.problem
-        solve, shrink = (step and partial(_as_if_started_at, own.init, step) for step in (own.solve, own.shrink))
-        started = replace(own, init=self.load(reference), solve=solve, shrink=shrink)
+        started = replace(own, init=self.load(reference))
         if started.layout != own.layout:
             raise InputError(f"init gives parameters {started.layout.shapes}; expected {own.layout.shapes}")
         return started
@@ -66,17 +64,13 @@ class Setup:
         reading = shared | DataOptions.read(table)
         rows = data.held_out(reading.pop("data"), reading, self.design)
         # A penalty belongs to training, not to the score.
-        numbers = self.problem.numbers if self.problem.kind == "custom" else {}
-        held_out = replace(self.problem, data=rows, numbers=numbers, solve=None, shrink=None)
+        numbers = {} if self.problem.is_built_in else self.problem.numbers
+        held_out = replace(self.problem, data=rows, numbers=numbers)
         if (measure := str(table.get("measure", "loss"))) == "loss":
             return held_out
         if not usercode.is_reference(measure) and measure not in held_out.metrics:
             raise unknown("measure", measure, ["loss", *held_out.metrics])
         return replace(held_out, loss=held_out.metrics.get(measure) or self.load(measure), numbers={})
-
-
-def _as_if_started_at(init: Tree, step: Callable[[Problem], Any], problem: Problem) -> Any:
-    return step(replace(problem, init=init))
 
 
 def build(table: DottedTable, load: Load) -> Setup:

@@ -1,7 +1,6 @@
 """Quantities along runs: the loss, its gap, the parameters, effective step sizes and sharpness."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -173,16 +172,11 @@ def step_sizes(
     limits: Limits | None = None,
 ) -> Content:
     """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
-    from jaxgd.api.descend import prepare_run
-
     trajectories, tables = trajectories_of(results), []
     for place, each in enumerate(trajectories):
         if "step_sizes" not in each.run.history:
-            plan = each.run.plan
-            options = replace(plan.options, record=("step_sizes",))
-            trajectories[place] = each = trajectory_of(
-                each.label, prepare_run(plan.problem, plan.optimizer, plan.space.fixed, options)(None)
-            )
+            again = each.run.rerun(record="step_sizes", save_steps=each.run.options.save_steps)
+            trajectories[place] = each = trajectory_of(each.label, again)
         sizes = np.abs(flat_rows(each.run, each.run.history["step_sizes"], each.rows))
         tables.append(np.where(np.isfinite(sizes) & (sizes > 0), sizes, np.nan))
     lines, _, note = _by_coordinate(trajectories, tables, coordinates)
@@ -198,14 +192,14 @@ def sharpness(
     That is 2/η for plain descent. An optimizer that adapts or follows a schedule has no one limit.
     """
     from jaxgd.analysis.prediction import steepest_stable
-    from jaxgd.analysis.spectrum import landscape_of, largest_eigenvalues
+    from jaxgd.analysis.spectrum import largest_eigenvalues
 
     trajectories, lines, rules = trajectories_of(results), [], []
     for index, each in enumerate(trajectories):
         run, line_style = each.run, style.line_style(index, len(trajectories))
         wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
         sampled = trajectory_of(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
-        lines.append(_line(sampled, largest_eigenvalues(landscape_of(run), sampled.points), each.caption, line_style))
+        lines.append(_line(sampled, largest_eigenvalues(run.objective, sampled.points), each.caption, line_style))
         if limit := steepest_stable(run):
             is_plain = isinstance(rate := run.settings.get("learning_rate"), float) and abs(limit * rate - 2) < 1e-6
             label = f"{'2/η =' if is_plain else 'stable below'} {style.number(limit)}"

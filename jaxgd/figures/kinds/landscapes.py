@@ -35,13 +35,13 @@ def _subject(results: Any) -> tuple["Problem", list[Trajectory]]:
 def _loss_grid(problem: "Problem", plane: planes.Plane, limits: np.ndarray, resolution: int | None) -> np.ndarray:
     import jax
 
-    from jaxgd.api.surface import loss_on_grid
+    from jaxgd.objective import BatchedObjective
 
     if resolution is None:
-        rows = max((len(leaf) for leaf in jax.tree.leaves(problem.shrunk.data) if np.ndim(leaf)), default=1)
+        rows = max((len(leaf) for leaf in jax.tree.leaves(problem.compressed.data) if np.ndim(leaf)), default=1)
         resolution = int(np.clip(np.sqrt(_OPERATIONS / (rows * (problem.layout.size + 20))), 24, 240))
     axes = [np.linspace(ends[0], ends[1], resolution) for ends in limits]
-    losses = loss_on_grid(problem, plane.origin, plane.directions, axes)
+    losses = BatchedObjective(problem).on_grid(plane.origin, plane.directions, axes)
     if not np.isfinite(losses).any():
         raise UnsuitableError("the loss is not finite anywhere in the window; give a window where it is")
     return np.where(np.isfinite(losses), losses, np.nan)
@@ -202,7 +202,7 @@ def surface(results: Any, *, view: Any = (45, -35), **options: Any) -> Content:
     """The loss of `contour` in three dimensions, seen from `view`, an elevation and an azimuth in degrees."""
     from scipy.ndimage import map_coordinates
 
-    from jaxgd.names import as_numbers
+    from jaxgd.arrays import as_numbers
 
     if (view := as_numbers(view, "view")).shape != (2,):
         raise InputError("view must be two angles in degrees, [elevation, azimuth]")

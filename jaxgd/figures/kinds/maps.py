@@ -53,24 +53,15 @@ def _paint_regions(ax: "Axes", codes: np.ndarray, regions: list[Content], scales
 
 
 def _knows_its_runs(table: "xr.Dataset") -> bool:
-    """A table that was read from a file, or computed from others, no longer does."""
-    from jaxgd.execution.table import plan_of
+    from jaxgd.execution.origin import has_origin
 
-    try:
-        plan_of(table)
-    except InputError:
-        return False
-    return True
+    return has_origin(table)
 
 
 def _known_problem(table: "xr.Dataset") -> Any:
-    """The problem, if the table still knows it and every cell shares it."""
-    from jaxgd.execution.table import plan_of
+    from jaxgd.execution.origin import common_problem
 
-    if not _knows_its_runs(table):
-        return None
-    plan = plan_of(table)
-    return None if any(name.startswith("problem.") for name in plan.space.axes) else plan.groups[0].problem
+    return common_problem(table)
 
 
 def _speeds(table: "xr.Dataset", names: list[str], status: np.ndarray) -> Content:

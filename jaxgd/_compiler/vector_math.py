@@ -81,7 +81,7 @@ def log1p(x: jax.Array) -> jax.Array:
     return _in_own_loop(of, x)
 
 
-def whole_power(x: jax.Array, count: jax.Array) -> jax.Array:
+def integer_power(x: jax.Array, count: jax.Array) -> jax.Array:
     """x to the power of a step count, as in Adam's bias correction, which XLA computes one lane at a time."""
     size = jnp.where(count == 0, 1, jnp.exp(count.astype(x.dtype) * jnp.log(jnp.abs(x))))
     return jnp.where((x < 0) & (count & 1 == 1), -size, size)

@@ -1,4 +1,4 @@
-"""Turns a user's code and data into bytes that a process on another machine can load."""
+"""Turns a user's code and data into bytes that another process can load, with cloudpickle."""
 
 import io
 import pickle

@@ -1,14 +1,13 @@
-"""What XLA's CPU compiler is asked to do for each kind of work. None of it changes more than rounding."""
+"""Compiles for one device, with XLA's CPU options chosen for the kind of work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxgd.execution.sizing import Cost
-from jaxgd.execution.vectormath import WORTH_A_LOOP
+from jaxgd._compiler.cost_model import Cost
+from jaxgd._compiler.vector_math import WORTH_A_LOOP
 from jaxgd.names import Tree
 
 # Nanoseconds for one step of a tile.
@@ -17,7 +16,7 @@ _WORTH_SPLITTING = 2**17  # numbers in one value
 _UNROLLED_WIDTH = 32
 
 
-def options(cost: Cost, width: int, *, is_loop: bool = False, is_alone: bool = False) -> dict[str, Any]:
+def options(cost: Cost, width: int, *, is_loop: bool, is_alone: bool) -> dict[str, Any]:
     """For tiles of this cost and width. `is_loop` means many steps, and `is_alone` that other cores are idle."""
     chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     skipped = []
@@ -36,18 +35,12 @@ def options(cost: Cost, width: int, *, is_loop: bool = False, is_alone: bool = F
     return chosen | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
-def as_one_kernel(function: Callable[..., Tree]) -> Callable[..., tuple[Tree, jax.Array]]:
-    """Ask for one machine-code loop, in place of a dispatch for each operation of each step.
-
-    Left alone, XLA does so only below a size that recorded paths and wide tiles exceed. Before JAX 0.12 it aborts if
-    such a call ignores an argument, so `function` must close over no traced value, and gains a result that reads all.
-    """
-
-    def tagged(*args: Tree) -> tuple[Tree, jax.Array]:
-        def reading_all(*args: Tree) -> tuple[Tree, jax.Array]:
-            return function(*args), jnp.stack([leaf.ravel()[0] != 0 for leaf in jax.tree.leaves(args)])
-
-        result, mark = jax.jit(reading_all)(*args)
-        return result, set_xla_metadata(mark, xla_cpu_small_call="true", inlineable="false")
-
-    return tagged
+def executable(
+    function: Callable[..., Tree], example: Tree, device: jax.Device, cpu_options: Mapping[str, Any]
+) -> Callable[..., Tree]:
+    placement = jax.sharding.make_single_device_sharding(device)
+    lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*example)
+    if cpu_options and device.platform == "cpu":
+        with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
+            return lowered.compile(dict(cpu_options))
+    return lowered.compile()

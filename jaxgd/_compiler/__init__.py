@@ -1,0 +1,26 @@
+"""Optional rewrites that make a batched function faster. They may change its rounding, and nothing else.
+
+This file is the only way in. `Batched(function, …)` means `jax.jit(core.grid.over_runs(function))`, and with
+`backend="reference"` it is just that. `trace` and `Snapshot` tell whether a user's function has changed.
+"""
+
+from jaxgd._compiler.batched import Batched, Tiles
+from jaxgd._compiler.context import BACKENDS, Context, JaxFlags
+from jaxgd._compiler.cost_model import Cost, estimate
+from jaxgd._compiler.program import Program
+from jaxgd._compiler.snapshot import Snapshot
+from jaxgd._compiler.tracing import shapes, trace
+
+__all__ = [
+    "BACKENDS",
+    "Batched",
+    "Context",
+    "Cost",
+    "JaxFlags",
+    "Program",
+    "Snapshot",
+    "Tiles",
+    "estimate",
+    "shapes",
+    "trace",
+]

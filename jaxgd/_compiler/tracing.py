@@ -1,0 +1,172 @@
+"""From a Python function to a `Program`."""
+
+import gc
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jaxgd._compiler.cache import cached
+from jaxgd._compiler.context import Context
+from jaxgd._compiler.digest import CALLS, Description
+from jaxgd._compiler.ir import Block, Op, Var, pruned
+from jaxgd._compiler.program import Program
+from jaxgd.fingerprint import fingerprint
+from jaxgd.names import Tree
+
+# Arrays that kept the other precision through a fresh trace, and so need no second look.
+_truly_other_precision: set[str] = set()
+
+
+def shapes(tree: Tree) -> Tree:
+    """The shape and type of each leaf, in the precision that is in force."""
+
+    def shape(leaf: Any) -> jax.ShapeDtypeStruct:
+        dtype = leaf.dtype if hasattr(leaf, "dtype") else np.result_type(leaf)
+        return jax.ShapeDtypeStruct(np.shape(leaf), jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
+
+    return jax.tree.map(shape, tree)
+
+
+def signature(tree: Tree) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+
+
+def trace(
+    function: Callable[..., Tree],
+    example: Sequence[Tree],
+    context: Context,
+    *,
+    identity: Hashable | None = None,
+    is_differentiable: bool = False,
+) -> Program:
+    """Traces a function afresh, unless its identity is known.
+
+    Args:
+        function: a pure JAX function.
+        example: arguments, of which only the shapes and types count.
+        context: the precision and JAX's settings.
+        identity: equal only for functions that are certain to trace alike. A user's function has none.
+        is_differentiable: whether to keep custom derivative rules, for a program that is yet to be differentiated.
+
+    Returns:
+        The program.
+    """
+
+    def build() -> Program:
+        with context.applied():
+            block, result = _traced_in_own_precision(function, shapes(example), is_differentiable)
+        described = Description(block)
+        return Program(block, result, described.digest, described.is_transparent, frozenset(described.primitives))
+
+    return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
+
+
+def retrace(function: Callable[..., list[Any]], inputs: Sequence[Var]) -> Block:
+    """What a rewrite emits, as a block for the next one."""
+    closed = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(var.shape, var.dtype) for var in inputs))
+    return _Converter(is_differentiable=False).block(closed)
+
+
+def _traced_in_own_precision(
+    function: Callable[..., Tree], example: Sequence[Tree], is_differentiable: bool
+) -> tuple[Block, Tree]:
+    """Neither takes over a conversion from the user's own traces, nor leaves one behind.
+
+    JAX shares the conversion of a closed-over NumPy array between float32 and float64 traces while either lives.
+    """
+    other = np.float32 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float64
+
+    def attempt() -> tuple[Block, Tree, list[weakref.ref], set[str]]:
+        # A new lambda each time, or JAX would answer from its cache after a global has changed.
+        closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
+        converter = _Converter(is_differentiable)
+        block = converter.block(closed)
+        suspects = {fingerprint(var.constant) for _, var in converter.conversions if var.dtype == other}
+        return block, result, [conversion for conversion, _ in converter.conversions], suspects
+
+    block, result, conversions, suspects = attempt()
+    if suspects - _truly_other_precision:
+        _clear_jax_caches()
+        block, result, conversions, suspects = attempt()
+        _truly_other_precision.update(suspects)
+    if any(conversion() is not None for conversion in conversions):
+        gc.collect(1)
+    if any(conversion() is not None for conversion in conversions):
+        _clear_jax_caches()
+    return block, result
+
+
+def _clear_jax_caches() -> None:
+    jax.clear_caches()
+    gc.collect()
+
+
+class _Converter:
+    """From a jaxpr to a block."""
+
+    def __init__(self, is_differentiable: bool) -> None:
+        self.is_differentiable = is_differentiable
+        self.conversions: list[tuple[weakref.ref, Var]] = []  # JAX's own objects for closed-over arrays
+
+    def block(self, closed: Any, outer: Sequence[Var] = (), inputs: Sequence[Var] | None = None) -> Block:
+        """The jaxpr's first arguments are the `outer` variables, and the others are the block's inputs."""
+        if inputs is None:
+            inputs = [Var(var.aval) for var in closed.jaxpr.invars[len(outer) :]]
+        ops: list[Op] = []
+        outputs = self._inline(closed, [*outer, *inputs], ops)
+        return pruned(Block(tuple(inputs), ops, tuple(outputs)))
+
+    def _inline(self, closed: Any, inputs: Sequence[Var], ops: list[Op]) -> list[Var]:
+        jaxpr = closed.jaxpr
+        known = dict(zip(jaxpr.invars, inputs, strict=True))
+        known |= {var: self._constant(var.aval, x) for var, x in zip(jaxpr.constvars, closed.consts, strict=True)}
+
+        def read(atom: Any) -> Var:
+            return self._constant(atom.aval, atom.val) if isinstance(atom, core.Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            name, operands = equation.primitive.name, tuple(map(read, equation.invars))
+            if name == "jit" or (name in CALLS and not self.is_differentiable):
+                results = self._inline(equation.params[CALLS[name]], operands, ops)
+            else:
+                results = [Var(var.aval) for var in equation.outvars]
+                op = Op(equation.primitive, equation.params, operands, tuple(results), bool(equation.effects))
+                is_open = name in ("scan", "while") and not op.has_effects and not self.is_differentiable
+                ops.append(self._loop(op) if is_open else op)
+            known |= zip(equation.outvars, results, strict=True)
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _constant(self, aval: Any, value: Any) -> Var:
+        if not isinstance(aval, jax.core.ShapedArray) or jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+            return Var(aval, value)  # a random key, or a mutable array
+        var = Var(aval, np.array(value, aval.dtype))
+        if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "fi":
+            self.conversions.append((weakref.ref(value), var))
+        return var
+
+    def _loop(self, op: Op) -> Op:
+        params = op.params
+        if op.name == "while":
+            middle = params["cond_nconsts"]
+            end = middle + params["body_nconsts"]
+            body = self.block(params["body_jaxpr"], op.inputs[middle:end])
+            condition = self.block(params["cond_jaxpr"], op.inputs[:middle], body.inputs)
+            return op._replace(
+                params={"carried": len(body.inputs)}, inputs=op.inputs[end:], body=body, condition=condition
+            )
+
+        # What is scanned or stacked has one more axis outside than inside. JAX's own counts vary with its version.
+        def same_rank(outside: Sequence[Var], inside: Sequence[Any]) -> int:
+            return sum(len(a.shape) == len(b.aval.shape) for a, b in zip(outside, inside, strict=True))
+
+        jaxpr = params["jaxpr"].jaxpr
+        carried = same_rank(op.outputs, jaxpr.outvars)
+        end = same_rank(op.inputs, jaxpr.invars) - carried
+        options = {name: params[name] for name in ("length", "reverse", "unroll")}
+        body = self.block(params["jaxpr"], op.inputs[:end])
+        return op._replace(params={"carried": carried, "options": options}, inputs=op.inputs[end:], body=body)

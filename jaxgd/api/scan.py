@@ -1,0 +1,86 @@
+"""The bare loop."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxgd.core import loop
+from jaxgd.core.problem import Problem
+from jaxgd.core.step import Descent, State, stateless
+from jaxgd.errors import InputError
+from jaxgd.names import Layout, Tree
+from jaxgd.optimizers import adapter
+from jaxgd.validation import check_int
+
+
+class Trajectory(NamedTuple):
+    params: Tree
+    loss: jax.Array
+    path: Tree  # the parameters after each `every` steps
+
+
+def scan(
+    problem: Problem,
+    optimizer: optax.GradientTransformation,
+    *,
+    steps: int,
+    init: Tree = None,
+    every: int = 1,
+    batch_size: int | None = None,
+    seed: chex.Numeric = 0,
+) -> Trajectory:
+    """The loop that `descend` runs, for use under your own `jit`, `vmap` and `grad`, in the precision in force.
+
+    Args:
+        problem: what to minimise.
+        optimizer: a built transformation, whose settings may be traced.
+        steps: how many steps to take.
+        init: the start, as for `descend`. One that is traced must hold all the parameters.
+        every: how many steps lie between two rows of the path.
+        batch_size: the rows that each step sees; by default all.
+        seed: for minibatches and a random start.
+
+    Returns:
+        The last parameters, their loss over all the rows, and the path.
+
+    >>> from jaxgd import gd
+    >>> final_loss = lambda rate: scan(Problem(lambda x: x**2, 1.0), gd(rate), steps=2).loss
+    >>> print(final_loss(0.25), jax.grad(final_loss)(0.25))
+    0.0625 -1.0
+    """
+    steps, every = check_int("steps", steps), check_int("every", every, 1)
+    if steps % every:
+        raise InputError(f"steps must be a multiple of every, but they are {steps} and {every}")
+    if batch_size is not None and check_int("batch_size", batch_size, 1) >= problem.rows:
+        batch_size = None
+    adapted = adapter.adapt(optimizer, is_one_loss=batch_size is None)
+    descent = Descent(stateless(problem), adapted, problem.data, batch_size, seed)
+
+    def step(state: State) -> State:
+        return descent.step(state)[0]
+
+    def reported(state: State) -> Tree:
+        return adapter.eval_params(state.params, state.optimizer_state)
+
+    with jax.numpy_dtype_promotion("standard"):
+        state = descent.init(_start(problem, init, seed))
+        state = loop.cast_like(state, jax.eval_shape(step, state))
+        state, path = loop.run(step, reported, state, every, steps // every)
+        return Trajectory(reported(state), jax.jit(problem.__call__)(reported(state)), path)
+
+
+def _start(problem: Problem, init: Tree, seed: chex.Numeric) -> Tree:
+    start = problem.start(seed)
+    layout = Layout(start)
+    if init is not None and Layout(init) == layout:
+        start = init
+    elif init is not None:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((init, start))):
+            raise InputError(f"a traced init must hold all the parameters, with the shapes {layout.shapes}")
+        flat = layout.flatten(start).astype(float)
+        layout.assign(flat, "", init)
+        start = layout.unflatten(flat)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf) * 1.0, start)

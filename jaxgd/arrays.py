@@ -1,0 +1,67 @@
+"""Users' values as NumPy arrays: checked, unchangeable, and placed so that XLA can read them without a copy."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxgd.errors import InputError
+
+_ALIGNMENT = 64  # bytes
+
+
+def as_numbers(value: Any, what: str) -> np.ndarray:
+    """`value` as a float64 array, which must be finite."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "c":
+            raise TypeError
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{what} must hold real numbers, not {value!r:.60}") from None
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        where = f" at index {index}" if index else ""
+        raise InputError(f"{what} must be finite, but is {array[tuple(index)]}{where}".replace(" nan", " NaN"))
+    return array
+
+
+def lists_as_arrays(data: Any) -> Any:
+    """JAX would take a list of numbers for so many scalars. An outermost list of lists is columns, as in [x, y]."""
+
+    def is_array(node: Any) -> bool:
+        if type(node) is not list or not node:
+            return False
+        if node is not data and all(map(is_array, node)):
+            return len(set(map(np.shape, node))) == 1
+        return all(isinstance(entry, Real) for entry in node)
+
+    if not any(type(leaf) is list for leaf in jax.tree.leaves(data, is_leaf=is_array)):
+        return data
+    return jax.tree.map(lambda leaf: np.array(leaf) if type(leaf) is list else leaf, data, is_leaf=is_array)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    skip = -raw.__array_interface__["data"][0] % _ALIGNMENT
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def is_frozen(value: Any) -> bool:
+    """Whether this is a read-only array that no other array can write to."""
+    owner = value if getattr(value, "base", None) is None else value.base
+    return isinstance(owner, np.ndarray) and owner.flags.owndata and not owner.flags.writeable
+
+
+def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """The array if it is frozen already, or else an aligned copy that is."""
+    if is_frozen(array) and (dtype is None or dtype == array.dtype):
+        return array
+    copy = aligned_empty(array.shape, array.dtype if dtype is None else dtype)
+    copy[...] = array
+    copy.flags.writeable = copy.base.flags.writeable = False  # type: ignore[union-attr]
+    return copy

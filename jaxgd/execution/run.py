@@ -1,0 +1,183 @@
+"""One run with its path, and the one way to run it again."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgd.core.problem import Problem
+from jaxgd.core.step import State
+from jaxgd.execution import pickling, schedule, space
+from jaxgd.execution.block import Outcome
+from jaxgd.execution.execute import Progress, execute, local_workers, on_threads
+from jaxgd.execution.groups import Group
+from jaxgd.execution.options import NO_STEPS, Options
+from jaxgd.execution.plan import Plan, make_plan
+from jaxgd.names import Tree
+from jaxgd.objective import BatchedObjective, snapshot
+from jaxgd.optimizers.recipe import Recipe
+from jaxgd.status import Reason
+from jaxgd.storage.markup import html_table
+
+_SHOWN_COORDINATES = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """A finished run. Arrays are NumPy's; those along the path have one row for each of `path_steps`."""
+
+    params: Tree
+    loss: float
+    status: str
+    reason: str
+    steps: int
+    evaluations: int  # of the loss or its gradient, line searches included
+    path: Tree
+    path_steps: np.ndarray
+    losses: np.ndarray
+    metrics: Mapping[str, float]
+    # Along the path: each metric, and whatever `record` asked for ("gradients", "step_sizes", "state").
+    history: Mapping[str, Tree]
+    state: State  # the loop's, at the end; `state.optimizer_state.inner` is the optimizer's own
+    _group: Group = field(repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # It holds functions that plain pickle refuses, such as those of a built optimizer.
+        return _unpickled, (pickling.pack(vars(self)),)
+
+    @property
+    def problem(self) -> Problem:
+        """As it was when the run was made, whatever has been edited since."""
+        return self._group.objective.problem
+
+    @property
+    def objective(self) -> BatchedObjective:
+        """The problem's loss and derivatives at any points, in float64."""
+        return self._group.objective.in_float64()
+
+    @property
+    def options(self) -> Options:
+        """What it was asked for. `batch_size` is None if every step saw all the rows."""
+        return self._group.options
+
+    @property
+    def recipe(self) -> Recipe:
+        """The optimizer's function and its settings. Call `check_unchanged` before building it."""
+        return self._group.recipe
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The optimizer's name and the settings that it was given."""
+        return {**self.recipe.settings, "optimizer": self.recipe.name}
+
+    @property
+    def label(self) -> str:
+        """A short name for a legend, such as `gd, learning_rate=1e-06`."""
+        shown = {name: value for name, value in self.settings.items() if isinstance(value, str | int | float)}
+        parts = [str(shown.pop("optimizer"))]
+        parts += [
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in shown.items()
+        ]
+        return ", ".join(parts)
+
+    def check_unchanged(self) -> None:
+        """Raises InputError if the optimizer's code, or a value that it reads, has been edited since the run."""
+        self._group.traced_again()
+
+    def rerun(
+        self,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        problem: Problem | None = None,
+        every: int | None = None,
+        **options: Any,
+    ) -> "Run":
+        """Runs again from the same start, with changes.
+
+        Args:
+            settings: in place of all of `recipe.settings`, and so with an "optimizer".
+            problem: in place of the run's own.
+            every: as for `descend`.
+            options: any of `descend`'s, such as `steps` or `record`.
+
+        Returns:
+            The new run.
+        """
+        start = jax.tree.map(lambda leaf: leaf[0], self.path)
+        options = {"init": start} | options
+        return run_again(self._group, problem or self.problem, settings or self.recipe.settings, every, options)
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.label}: {self.status} ({self.reason}) after {self.steps:,} steps, loss {self.loss:.6g}>"
+
+    def _repr_html_(self) -> str:
+        layout = self.problem.layout
+        rows = [("status", f"{self.status} ({self.reason})"), ("steps", self.steps), ("loss", self.loss)]
+        rows += self.metrics.items()
+        rows += zip(layout.coordinates(), layout.flatten(self.params)[:_SHOWN_COORDINATES].tolist(), strict=False)
+        if layout.size > _SHOWN_COORDINATES:
+            rows.append(("other parameters", layout.size - _SHOWN_COORDINATES))
+        return html_table(["run", self.label], rows)
+
+
+def _unpickled(packed: bytes) -> Run:
+    return Run(**pickling.unpack(packed))
+
+
+def prepare_run(
+    problem: Problem, optimizer: Any, settings: Mapping[str, Any] | None, options: Options, every: int | None = None
+) -> Callable[[Progress | None], Run]:
+    """Checks everything now, and gives the function that does the work. `options` may list the path's steps."""
+    problem, one = snapshot(problem), space.single(settings)
+    if every is not None or not options.save_steps.size:
+        own = options.replace(batch_size=one.fixed.get("batch_size", options.batch_size))
+        options = options.replace(save_steps=schedule.path_steps(problem, own, every))
+    plan = make_plan(problem, optimizer, one, options, is_single=True)
+    return lambda progress: _run(plan, progress)
+
+
+def run_again(
+    group: Group, problem: Problem, settings: Mapping[str, Any], every: int | None, changes: Mapping[str, Any]
+) -> Run:
+    """A new run with a group's options but for the `changes`. `settings` name the optimizer."""
+    group.traced_again()
+    settings = dict(settings)
+    options = group.options.replace(**{"save_steps": NO_STEPS, **changes})
+    return prepare_run(problem, settings.pop("optimizer"), settings, options, every)(None)
+
+
+def _run(plan: Plan, progress: Progress | None) -> Run:
+    outcomes: list[Outcome] = []
+    execute(plan, on_threads(local_workers()), outcomes.append, progress)
+    (_, arrays, state), options, layout = outcomes[0], plan.options, plan.problem.layout
+    assert state is not None
+    arrays = {name: array[..., 0] for name, array in arrays.items()}
+    steps, reason = int(arrays["steps"]), Reason(int(arrays["reason"]))
+    # The first saved step at or after the end shows the end.
+    rows = slice(int(np.searchsorted(options.save_steps, steps)) + 1)
+    saved = options.save_steps[rows]
+    history: dict[str, Tree] = {name: arrays[f"{name}_curve"][rows] for name in options.metrics}
+    for name in options.record:
+        if name == "state":
+            held = {key.removeprefix("path:state:"): x for key, x in arrays.items() if key.startswith("path:state:")}
+            history[name] = {key: values[rows] for key, values in held.items()}
+        else:
+            history[name] = layout.unflatten(arrays[f"path:{name}"][rows])
+    plan.groups[0].objective.in_float64()  # now, before the user's loss can be edited
+    return Run(
+        params=layout.unflatten(arrays["params"]),
+        loss=float(arrays["loss"]),
+        status=reason.status,
+        reason=reason.name,
+        steps=steps,
+        evaluations=int(arrays["evaluations"]),
+        path=layout.unflatten(arrays["path:params"][rows]),
+        path_steps=saved if saved[-1] == steps else np.minimum(saved, steps),
+        losses=arrays["loss_curve"][rows],
+        metrics={name: float(arrays[name]) for name in options.metrics},
+        history=history,
+        state=state,
+        _group=plan.groups[0],
+    )

@@ -59,11 +59,8 @@ Flag = Annotated[bool, BeforeValidator(_as_bool), expected("true or false")]
 Text = Annotated[str, expected("text in quotes")]
 
 Count = Annotated[Whole, Field(ge=1)]
-Steps = Annotated[Whole, Field(ge=0, le=2_000_000_000)]  # optax counts steps in int32
 Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
-Tolerance = Annotated[Number, Field(gt=0, lt=1), expected("a relative error, between 0 and 1")]
 FirstStepCount = Annotated[Whole, Field(ge=0, le=1000)]
-Backend = Annotated[str, one_of("auto", "reference")]
 
 
 class Schema(BaseModel):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import jaxgd
 from jaxgd import experiment
 from jaxgd.errors import InputError
+from jaxgd.execution.options import Options
 from jaxgd.problems import KINDS
 
 GD = 'steps = 5\noptimizer = "gd"\nlearning_rate = 0.1\n'
@@ -222,3 +223,16 @@ def test_any_setting_is_accepted_or_refused_as_bad_input_and_checking_writes_not
     with contextlib.suppress(InputError):
         experiment.prepare(loaded(tomli_w.dumps(tables), *overrides))
     assert not Path("results").exists()
+
+
+def test_the_backend_reaches_runs_sweeps_and_comparisons(monkeypatch):
+    seen, context = set(), Options.context.fget
+    monkeypatch.setattr(Options, "context", property(lambda options: seen.add(options.backend) or context(options)))
+    usual = results(FULL, "figures=false")
+    assert seen == {"auto"}
+    seen.clear()
+    found = results(FULL, "figures=false", "backend=reference")
+    assert seen == {"reference"}
+    close(found.runs["a"].params, usual.runs["a"].params)
+    close(found.sweeps["a"]["loss"].values, usual.sweeps["a"]["loss"].values)
+    close(found.comparisons["a"].winner.median, usual.comparisons["a"].winner.median)

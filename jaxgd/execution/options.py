@@ -3,21 +3,29 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from jaxgd import usercode
 from jaxgd._compiler import BACKENDS, Context, JaxFlags
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 from jaxgd.status import DEFAULT_TOLERANCE
-from jaxgd.validation import check_int, is_number
+from jaxgd.validation import Count, Number, Seed, Whole, expected, one_of, validate
 
 MOST_STEPS = 2_000_000_000  # optax counts steps in int32
 RECORDABLE = ("gradients", "state", "step_sizes")
 RESULT_NAMES = ("loss", "status", "reason", "steps", "evaluations", "step", "point", "params", "path")
 NO_STEPS = np.zeros(0, int)
+
+# Configs are checked against these types too.
+Steps = Annotated[Whole, Field(ge=0, le=MOST_STEPS)]
+Tolerance = Annotated[Number, Field(gt=0, lt=1), expected("a relative error, between 0 and 1")]
+FloatName = Annotated[str, one_of("float64", "float32")]
+Backend = Annotated[str, one_of(*BACKENDS)]
+_Recordable = Annotated[str, one_of(*RECORDABLE)]
 
 
 @dataclass
@@ -35,19 +43,15 @@ class Options:
     flags: JaxFlags = field(default_factory=JaxFlags.current)
 
     def __post_init__(self) -> None:
-        self.steps = check_int("steps", self.steps, 0, MOST_STEPS)
-        self.seed = check_int("seed", self.seed, 0, 2**32 - 1)
+        self.steps = validate("steps", self.steps, Steps)
+        self.seed = validate("seed", self.seed, Seed)
         if self.batch_size is not None:
-            self.batch_size = check_int("batch_size", self.batch_size, 1)
-        if self.tolerance is not None and not (is_number(self.tolerance) and 0 < self.tolerance < 1):
-            raise InputError(f"tolerance is a relative error, between 0 and 1, but is {self.tolerance!r}")
+            self.batch_size = validate("batch_size", self.batch_size, Count)
+        if self.tolerance is not None:
+            self.tolerance = validate("tolerance", self.tolerance, Tolerance)
         self.dtype = float_type(self.dtype)
-        if self.backend not in BACKENDS:
-            raise unknown("backend", self.backend, BACKENDS)
-        self.record = tuple(sorted(_names(self.record), key=str))
-        for name in self.record:
-            if name not in RECORDABLE:
-                raise unknown("record", name, RECORDABLE)
+        self.backend = validate("backend", self.backend, Backend)
+        self.record = tuple(sorted(validate("record", name, _Recordable) for name in _names(self.record)))
         named = self.metrics if isinstance(self.metrics, Mapping) else {name: name for name in _names(self.metrics)}
         for name in named:
             if not isinstance(name, str) or not name.isidentifier() or name in (*RESULT_NAMES, *RECORDABLE):
@@ -73,10 +77,7 @@ class Options:
 
 
 def float_type(dtype: Any) -> np.dtype:
-    name = getattr(dtype, "__name__", str(dtype))
-    if name not in ("float64", "float32"):
-        raise unknown("dtype", name, ["float64", "float32"])
-    return np.dtype(name)
+    return np.dtype(validate("dtype", getattr(dtype, "__name__", str(dtype)), FloatName))
 
 
 def _names(names: Any) -> Iterable[Any]:

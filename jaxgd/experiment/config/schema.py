@@ -5,7 +5,8 @@ A key that is left out takes the default of the Python call, so the None here is
 
 from typing import Annotated, Any
 
-from jaxgd.validation import Backend, Count, FirstStepCount, Flag, Schema, Seed, Steps, Text, Tolerance, Whole, expected
+from jaxgd.execution.options import Backend, FloatName, Steps, Tolerance
+from jaxgd.validation import Count, FirstStepCount, Flag, Schema, Seed, Text, Whole, expected
 
 _Column = Annotated[str | int, expected("a name or a position")]
 _Columns = Annotated[str | int | list[str | int], expected("a name or a list of names")]
@@ -18,7 +19,7 @@ class _Descent(Schema):
     tolerance: Tolerance | None = None
     batch_size: Count | None = None
     seed: Seed | None = None
-    dtype: Text | None = None
+    dtype: FloatName | None = None
     backend: Backend | None = None
 
 

@@ -52,20 +52,10 @@ def _paint_regions(ax: "Axes", codes: np.ndarray, regions: list[Content], scales
     style.legend(ax, entries)
 
 
-def _knows_its_runs(table: "xr.Dataset") -> bool:
-    from jaxgd.execution.origin import has_origin
-
-    return has_origin(table)
-
-
-def _known_problem(table: "xr.Dataset") -> Any:
+def _speeds(table: "xr.Dataset", names: list[str], status: np.ndarray) -> Content:
     from jaxgd.execution.origin import common_problem
 
-    return common_problem(table)
-
-
-def _speeds(table: "xr.Dataset", names: list[str], status: np.ndarray) -> Content:
-    problem, steps = _known_problem(table), sweeps.cells(table["steps"], names)
+    problem, steps = common_problem(table), sweeps.cells(table["steps"], names)
     losses, label, speeds = sweeps.cells(table["loss"], names), "final loss", {}
     if problem is not None and problem.optimum is not None:
         losses, label = shading.above(losses, problem.optimum.loss, label)
@@ -116,12 +106,13 @@ def phase(
     The prediction is shown wherever there is one, unless `theory` is false; if it is true, having none is an error.
     """
     from jaxgd.analysis.response import NoPrediction
+    from jaxgd.execution.origin import has_origin
 
     table = sweeps.selected(table, select)
     table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
     status, content = sweeps.cells(table["status"], names), sweeps.map_frame(table, names)
     codes, regions = _statuses(status)
-    if theory or (theory is None and _knows_its_runs(table)):
+    if theory or (theory is None and has_origin(table)):
         try:
             content |= _theory(table, names, content["scales"])
         except NoPrediction:
@@ -154,13 +145,15 @@ def basins(
     table: "xr.Dataset", *, x: str | None = None, y: str | None = None, select: Mapping[str, object] | None = None
 ) -> Content:
     """Which minimum each run converged to, usually over a sweep of starts. Other runs show their status."""
+    from jaxgd.execution.origin import common_problem
+
     table = sweeps.selected(table, select)
     table = sweeps.ordered(table, names := sweeps.map_axes(table["status"], x, y))
     status, content = sweeps.cells(table["status"], names), sweeps.map_frame(table, names)
     (codes, regions), arrived = _statuses(status), status == "converged"
     leaves = [table[name] for name in table.data_vars if str(name).startswith("params")]
     ends = np.hstack([leaf.transpose(*names[::-1], ...).values.reshape(status.size, -1) for leaf in leaves])
-    ends, problem = ends[arrived.ravel()], _known_problem(table)
+    ends, problem = ends[arrived.ravel()], common_problem(table)
     if len(ends):
         starts = [np.ptp(table[name].values) for name in names if name.startswith("init")]
         size = np.abs(ends).max(axis=0)

@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -167,3 +168,25 @@ def test_only_a_built_optimizer_is_told_how_to_get_advice_on_its_step_size():
     ways = [(optax.sgd(1e-5), None), (optax.sgd, {"learning_rate": 1e-5}), (gd(1e-5), None)]
     texts = [str(explain(descend(LESSON, *way, steps=10))) for way in ways]
     assert ["pass them apart" in text for text in texts] == [True, False, False]
+
+
+def test_a_run_whose_optimizer_was_edited_is_explained_without_a_prediction():
+    rate = [1e-3]
+    run = descend(BOWL, optax.stateless(lambda gradients, _: optax.tree.scale(-rate[0], gradients)), steps=10)
+    assert explain(run).prediction.kind == "linear"
+    rate[0] = 1.0
+    assert explain(run).prediction.kind == "none"
+    assert "has been edited since" in str(explain(run))
+
+
+@pytest.mark.parametrize("size", [2, 1100])
+def test_a_loss_with_no_second_derivative_is_left_unconfirmed(size):
+    @jax.custom_vjp
+    def loss(p):
+        return jnp.sum((p - 1) ** 2)
+
+    # nextafter(p, p) is p, and JAX has no derivative for it.
+    loss.defvjp(lambda p: (loss(p), p), lambda p, g: (2 * g * (jnp.nextafter(p, p) - 1),))
+    run = descend(Problem(loss, np.zeros(size)), gd(0.1), steps=50)
+    assert (run.status, explain(run).numbers["largest"]) == ("slow", None)
+    assert "no prediction" in str(explain(run))

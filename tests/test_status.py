@@ -1,5 +1,6 @@
 """The status rule, against minima that NumPy and SciPy find."""
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -8,6 +9,7 @@ from scipy import optimize, special
 
 import jaxgd
 from jaxgd import Problem, descend, gd
+from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 
 CENTRE = np.array([1.0, 2.0, 3.0])
 
@@ -153,3 +155,45 @@ def test_a_run_that_drifts_along_a_valley_of_minima_has_converged():
     assert set(table["status"].values) == {"converged"}
     table = jaxgd.sweep(problem, "amsgrad", {"learning_rate": np.geomspace(1e-3, 1, 300)}, steps=3000)
     assert set(table["status"].values) == {"converged"}
+
+
+@pytest.mark.parametrize("shape", [(3000, 60), (200_000, 3)])
+def test_reading_the_optimum_changes_neither_the_reason_nor_the_explanation(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    problem = jaxgd.logistic(x, x.sum(axis=1) > 0)
+    before = descend(problem, gd(0.1), steps=20)
+    text = str(jaxgd.explain(before))
+    assert problem.optimum is None
+    after = descend(problem, gd(0.1), steps=20)
+    assert (before.reason, after.reason) == ("no_minimum", "no_minimum")
+    assert "separable" in text and str(jaxgd.explain(after)) == text
+
+
+@pytest.mark.parametrize("case", ["noisy", "separable", "one flipped", "collinear", "rare, one class", "rare, both"])
+@pytest.mark.parametrize("model", [jaxgd.logistic, jaxgd.softmax])
+def test_a_sample_decides_separability_as_the_whole_table_does(model, case):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(8000, 3))
+    noise = 0 if case in ("separable", "one flipped") else random.logistic(size=len(x))
+    y = np.digitize(x[:, 0] + x[:, 1] + noise, [0] if model is jaxgd.logistic else [-1, 1])
+    if case == "one flipped":
+        y[np.argsort(x[:, 0] + x[:, 1])[[99, -99]]] = y.max(), 0
+    elif case == "collinear":
+        x[:, 2] = 2 * x[:, 0]
+    elif case.startswith("rare"):
+        x[:, 2] = 0
+        x[1:4, 2], y[1:4] = 1, 0 if case == "rare, one class" else [0, 1, y.max()]
+    assert model(x, y).is_separable == (model(x, y).optimum is None) == (case in ("separable", "rare, one class"))
+
+
+def test_conjugate_gradients_ends_each_system_in_its_own_way():
+    axes, targets = rotation(6), np.random.default_rng(0).normal(size=(6, 4)) * [1e-200, 1, 1, 0]
+    spectra = [np.arange(1.0, 7), np.full(6, 1e-3), -np.arange(1.0, 7), np.ones(6)]
+    matrices = np.array([axes * spectrum @ axes.T for spectrum in spectra])
+
+    def product(vectors, systems):
+        return np.einsum("rij,jr->ir", matrices[systems], vectors)
+
+    solutions, endings = conjugate_gradients(product, targets, iterations=20, tolerance=1e-12, longest=100)
+    assert endings.tolist() == [Ending.solved, Ending.too_long, Ending.curves_down, Ending.solved]
+    chex.assert_trees_all_close(solutions[:, 0], np.linalg.solve(matrices[0], targets[:, 0]), rtol=1e-9, atol=0)

@@ -1,13 +1,15 @@
 """A change that should help a run, in a form that a program can follow."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from jaxgd.analysis.wording import number, rounded
 from jaxgd.execution.run import Run
-from jaxgd.problems import Problem
+from jaxgd.problems import qr
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,23 @@ class Advice:
 
 
 def follow(run: Run, advice: Advice) -> Run:
-    """Run again as the advice says, in float64."""
+    """Runs again from the same start as the advice says, in float64.
+
+    Args:
+        run: the one that was explained.
+        advice: one of its explanation's.
+
+    Returns:
+        The new run.
+    """
     settings = dict(run.recipe.settings if advice.optimizer is None else {"optimizer": advice.optimizer})
     if "learning_rate.schedule" in advice.settings:
         settings.pop("learning_rate", None)
     changes: dict[str, Any] = {"steps": advice.steps, "batch_size": advice.batch_size, "dtype": "float64"}
     if advice.action == "standardise":
-        changes |= {"problem": standardised(run.problem), "init": 0}
+        x, y = run.problem.data
+        mean, spread = moments(x)
+        changes |= {"problem": run.problem.replace(data=((x - mean) / spread, y)), "init": 0}
     return run.rerun(settings | dict(advice.settings), metrics=(), record=(), **changes)
 
 
@@ -40,7 +52,26 @@ def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x.mean(axis=0), np.where((spread := x.std(axis=0)) > 0, spread, 1)
 
 
-def standardised(problem: Problem) -> Problem:
-    x, y = problem.data
-    mean, spread = moments(x)
-    return replace(problem, data=((x - mean) / spread, y))
+def penalty_advice(run: Run) -> Advice:
+    """For a linear model: an l2 that is slight beside the curvature at 0 of the column that varies least."""
+    problem = run.problem
+    x = np.reshape(problem.data[0], (problem.rows, -1))
+    variance = min(x.var(axis=0)[np.ptp(x, axis=0) > 0], default=1) or 1
+    each_row = 2 if problem.structure.is_quadratic else 1 / 4
+    l2 = rounded(1e-4 * each_row * variance * problem.rows * qr.row_weight(problem))
+    text = f"Add a penalty, such as l2 = {number(l2)}, to make one answer best."
+    return Advice(
+        "penalty", text, "single_minimum", run.options.steps, None, {"problem.l2": l2}, run.options.batch_size
+    )
+
+
+def tuned_momentum(
+    steepest: float, shallowest: float, is_quadratic: bool, rounding: Callable[[float], float] = float
+) -> dict[str, float]:
+    """Settings for optax.sgd: Polyak's on a quadratic. Elsewhere his method can cycle, so Nesterov's."""
+    steepest *= 1.05  # which keeps that direction off the edge of stability
+    rate = rounding(4 / (math.sqrt(steepest) + math.sqrt(shallowest)) ** 2 if is_quadratic else 1 / steepest)
+    gain = math.sqrt(rate * shallowest)
+    if is_quadratic:
+        return {"learning_rate": rate, "momentum": round(1 - rounding(gain * (2 - gain)), 15)}
+    return {"learning_rate": rate, "momentum": round(1 - rounding(2 * gain / (1 + gain)), 15), "nesterov": True}

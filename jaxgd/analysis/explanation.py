@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxgd.analysis.advice import Advice
+from jaxgd.analysis.local_model import LocalModel
+from jaxgd.analysis.messages import Messages
 from jaxgd.analysis.prediction import Prediction, predict_in
 from jaxgd.analysis.remedies import Remedies
-from jaxgd.analysis.story import Story
 from jaxgd.analysis.symptoms import Symptoms
-from jaxgd.analysis.valley import Valley
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
+from jaxgd.names import Tree
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,24 @@ class Explanation:
     def __str__(self) -> str:
         return " ".join([*self.sentences, *(advice.text for advice in self.advice)])
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Tree]:
         """Plain values, fit for strict JSON."""
         return {"text": str(self)} | jax.tree.map(_plain, asdict(self))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Tree) -> Tree:
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def explain(run: Run) -> Explanation:
-    """Why a run ended as it did, and what to change. For a cell of a sweep, explain its `replay`.
+    """Why a run ended as it did, and what to change.
+
+    Args:
+        run: from `descend`, or from `replay` for a cell of a sweep.
+
+    Returns:
+        An `Explanation`, whose `str` is the text.
 
     >>> from jaxgd import descend, gd, quadratic
     >>> explain(descend(quadratic([1, 25]), gd(0.1), steps=100)).sentences[1]
@@ -52,19 +58,17 @@ def explain(run: Run) -> Explanation:
     if not isinstance(run, Run):
         raise InputError(f"explain needs a run, from descend or replay, not {run!r:.60}")
     with np.errstate(all="ignore"):
-        valley = Valley.of(run)
-        is_settled = run.status == "converged" or run.reason == "saddle"
-        prediction = Prediction("none", "the run has come to rest") if is_settled else predict_in(valley, run)
-        seen, found = Symptoms(run, valley, prediction), valley.curvature
-        story = Story(seen)
-        numbers = {"largest": found.largest, "smallest": found.smallest, "condition": found.condition}
-        numbers["distance"] = math.nan if valley.minimum is None else valley.distance(story.end)
-        return Explanation(
-            run.status,
-            run.reason,
-            tuple(story),
-            tuple(Remedies(seen)),
-            story.degeneracy,
-            {name: _plain(value) for name, value in numbers.items()},
-            prediction,
-        )
+        model = LocalModel.of(run)
+        is_at_rest = run.status == "converged" or run.reason == "saddle"
+        prediction = Prediction("none", "the run has come to rest") if is_at_rest else predict_in(model, run)
+        symptoms = Symptoms(run, model, prediction)
+        distance = math.nan if model.minimum is None else model.distance(symptoms.end)
+        found = model.curvature
+        numbers = known_numbers(found.largest, found.smallest, found.condition, distance)
+        sentences, advice = tuple(Messages(symptoms)), tuple(Remedies(symptoms))
+        return Explanation(run.status, run.reason, sentences, advice, symptoms.degeneracy, numbers, prediction)
+
+
+def known_numbers(largest: float, smallest: float, condition: float, distance: float) -> dict[str, float | None]:
+    numbers = {"largest": largest, "smallest": smallest, "condition": condition, "distance": distance}
+    return {name: _plain(value) for name, value in numbers.items()}

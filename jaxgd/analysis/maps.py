@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
-from jaxgd.analysis.spectrum import PATIENT, Curvature
-from jaxgd.analysis.valley import Valley
+from jaxgd.analysis.local_model import LocalModel
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, radius
+from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.execution.origin import Cells, cells_of
 from jaxgd.names import Layout
 from jaxgd.objective import BatchedObjective
@@ -48,7 +48,7 @@ def modes(curvature: Curvature) -> np.ndarray:
 
 def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
     # With two slots, the eigenvalues whose radius is below any bound form an interval, so the ends decide.
-    count = min(len(eigenvalues), 2 if len(response.push) <= 2 else _MOST_MODES)
+    count = min(len(eigenvalues), 2 if len(response.forcing) <= 2 else _MOST_MODES)
     some = eigenvalues[np.linspace(0, len(eigenvalues) - 1, count).astype(int)]
     return np.max([radius(response.change(eigenvalue)) for eigenvalue in some], axis=0)
 
@@ -61,36 +61,36 @@ def _radii(group: Cells) -> np.ndarray:
     # For many parameters, one coordinate of each array stands for the rest.
     is_large = layout.size * len(runs) > 16 * _CHUNK_NUMBERS
     tiny = Layout(jax.tree.map(lambda leaf: np.zeros((1,) * leaf.ndim), layout.unflatten(np.zeros(layout.size))))
-    stepper = Stepper(group.recipe, tiny if is_large else layout)
+    step = StepJacobian(group.recipe, tiny if is_large else layout)
     copies = [span.stop - span.start for span in layout.spans.values()] if is_large else 1
 
     numbers = group.swept_numbers
     rows = np.column_stack([np.zeros(len(runs)), *(each[f"problem.{name}"] for name in numbers)])
     distinct, which = np.unique(rows, axis=0, return_inverse=True) if numbers else (rows[:1], rows[:, 0])
-    radii, size = np.empty(len(runs)), max(1, _CHUNK_NUMBERS // stepper.layout.size)
+    radii, size = np.empty(len(runs)), max(1, _CHUNK_NUMBERS // step.layout.size)
     for index, row in enumerate(distinct):
         cells = np.flatnonzero(which == index)
         problem = group.problem.with_numbers(**dict(zip(numbers, row[1:].tolist(), strict=True)))
         start = group.start_of(runs[cells[0]])
-        valley = Valley(problem, BatchedObjective(problem), start, start, PATIENT / 10)
+        model = LocalModel(BatchedObjective(problem), start, start, LARGE_BUDGET / 10)
         for some in np.array_split(cells, -(-len(cells) // size)):
-            response = stepper.linear({**group.values, **{name: values[some] for name, values in each.items()}})
+            response = step.linear({**group.values, **{name: values[some] for name, values in each.items()}})
             if response is None:
                 raise NoPrediction("the optimizer adapts or follows a schedule; predict one run, from jaxgd.replay")
-            if valley.minimum is None or valley.curves_down:
+            if model.minimum is None or model.curves_down:
                 raise NoPrediction("the problem has no minimum that could be found")
-            radii[some] = worst_radius(response, _felt(valley, response.gains, copies))
+            radii[some] = worst_radius(response, _preconditioned(model, response.gains, copies))
     return radii
 
 
-def _felt(valley: Valley, gains: np.ndarray, copies: list[int] | int) -> np.ndarray:
+def _preconditioned(model: LocalModel, gains: np.ndarray, copies: list[int] | int) -> np.ndarray:
     """The eigenvalues through each setting's gains, as (modes,) or (modes, settings)."""
     if np.all(gains == 1):
-        return modes(valley.curvature)
+        return modes(model.curvature)
     if np.allclose(gains, gains[:, :1], rtol=1e-12, atol=0):
-        return modes(valley.curvature_at(valley.centre, np.repeat(gains[:, 0], copies)))
-    if valley.hessian is None or len(valley.hessian) ** 3 * gains.shape[1] > _MOST_WORK:
+        return modes(model.curvature_at(model.centre, np.repeat(gains[:, 0], copies)))
+    if model.hessian is None or len(model.hessian) ** 3 * gains.shape[1] > _MOST_WORK:
         raise NoPrediction("with a step size for each group, every cell needs its own eigenvalues; use fewer cells")
     roots = np.sqrt(np.repeat(gains, copies, axis=0)).T
-    values = np.linalg.eigvalsh(roots[:, None] * valley.hessian * roots[..., None])
-    return values.T[::-1][: len(modes(valley.curvature))]
+    values = np.linalg.eigvalsh(roots[:, None] * model.hessian * roots[..., None])
+    return values.T[::-1][: len(modes(model.curvature))]

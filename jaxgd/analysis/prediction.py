@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
+from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.maps import modes, radius_map, worst_radius
-from jaxgd.analysis.response import NoPrediction, Response, Stepper, radius
-from jaxgd.analysis.spectrum import PATIENT, Curvature
-from jaxgd.analysis.valley import Valley
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, radius
+from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 
@@ -39,14 +39,21 @@ class Prediction:
     decays: bool = False  # whether it pulls the parameters away from the loss's minimum, as weight decay does
     rings: bool = False  # whether momentum carries it past the minimum and back
     clipped_to: float | None = None  # the share of its step that is left where it stands, if clipping takes most
+    step_is_zero: bool = False  # whether the kind is "none" because the step size is now 0
 
 
 @overload
 def predict(result: Run) -> Prediction: ...
 @overload
 def predict(result: "xr.Dataset") -> "xr.DataArray": ...
-def predict(result: Any) -> Any:
-    """A run's `Prediction`, or the radius in each cell of a sweep, where below 1 is stable.
+def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
+    """The rate of convergence and the limit of stability, from the derivative of the optimizer's step.
+
+    Args:
+        result: a run, or a sweep's table.
+
+    Returns:
+        A run's `Prediction`, or the radius in each cell of the table, where below 1 is stable.
 
     >>> from jaxgd import descend, gd, quadratic
     >>> found = predict(descend(quadratic([1, 25]), gd(0.05), steps=10))
@@ -55,63 +62,67 @@ def predict(result: Any) -> Any:
     """
     with np.errstate(all="ignore"):
         if isinstance(result, Run):
-            return predict_in(Valley.of(result, PATIENT), result)
+            return predict_in(LocalModel.of(result, LARGE_BUDGET), result)
         if hasattr(result, "data_vars"):
             return radius_map(result)
     raise InputError(f"predict needs a run or a sweep's table, not {result!r:.60}")
 
 
-def predict_in(valley: Valley, run: Run) -> Prediction:
+def predict_in(model: LocalModel, run: Run) -> Prediction:
     try:
-        return _predict(valley, run)
+        return _predict(model, run)
+    except NoPrediction as refusal:
+        return Prediction("none", refusal.why, step_is_zero=refusal.step_is_zero)
+
+
+def _step_of(run: Run) -> StepJacobian:
+    try:
+        run.check_unchanged()
     except InputError as error:
-        return Prediction("none", getattr(error, "why", "the optimizer's step cannot be differentiated"))
+        raise NoPrediction("the optimizer has been edited since the run was made") from error
+    return StepJacobian(run.recipe, run.problem.layout)
 
 
-def _predict(valley: Valley, run: Run) -> Prediction:
-    run.check_unchanged()
-    values = run.recipe.values
+def _predict(model: LocalModel, run: Run) -> Prediction:
     if run.options.batch_size:
         raise NoPrediction("each minibatch has its own minimum and curvature")
-    stepper, kind = Stepper(run.recipe, run.problem.layout), "linear"
-    if (response := stepper.linear(values)) is None:
+    step, values, kind = _step_of(run), run.recipe.values, "linear"
+    if (response := step.linear(values)) is None:
         if run.reason == "overflow":
             raise NoPrediction("the optimizer adapts or follows a schedule, and its state overflowed")
-        response, kind = (
-            stepper.frozen(values, (run.state.params, run.state.optimizer_state), valley.gradient(valley.here)),
-            "frozen",
-        )
+        iterate = run.state.params, run.state.optimizer_state
+        response, kind = step.frozen(values, iterate, model.gradient(model.here)), "frozen"
     gains = response.gains[:, 0]
-    felt = valley.curvature if np.all(gains == 1) else valley.curvature_at(valley.centre, gains)
-    is_flat = felt.smallest == 0 and valley.hessian is not None and not valley.only_looks_flat
-    eigenvalues, knows_slowest = modes(felt), bool(felt.smallest > 0 or is_flat)
+    preconditioned = model.curvature if np.all(gains == 1) else model.curvature_at(model.centre, gains)
+    is_flat = preconditioned.smallest == 0 and model.hessian is not None and not model.only_looks_flat
+    eigenvalues, knows_slowest = modes(preconditioned), bool(preconditioned.smallest > 0 or is_flat)
 
     # The step is affine in its size, so two sizes give every other.
     rate = float(values["learning_rate"]) if "learning_rate" in values else None
-    half = stepper.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
-    half = half or response._replace(push=response.push / 2)
+    half = step.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
+    half = half or response._replace(forcing=response.forcing / 2)
 
     def radius_at(factors: np.ndarray) -> np.ndarray:
-        drift, push = (
+        transition, forcing = (
             2 * small - full + 2 * factors * (full - small) for small, full in zip(half[:2], response[:2], strict=True)
         )
-        return worst_radius(Response(drift, push, gains), eigenvalues)
+        return worst_radius(Response(transition, forcing, gains), eigenvalues)
 
     margin = _last_stable(radius_at)
     best = _lowest(radius_at, margin) if margin and knows_slowest else None
     now = float(worst_radius(response, eigenvalues)[0])
-    decays = bool(abs(np.linalg.det(response.drift[..., 0])) > 1e-14)
+    decays = bool(abs(np.linalg.det(response.transition[..., 0])) > 1e-14)
     clipped_to = response.kept if response.kept < 0.2 else None
-    arrives = valley.minimum is not None and knows_slowest and now < 1 and not decays and not clipped_to
+    arrives = model.minimum is not None and knows_slowest and now < 1 and not decays and not clipped_to
     return Prediction(
         kind,
-        at_minimum=valley.minimum is not None,
+        at_minimum=model.minimum is not None,
         radius=now if knows_slowest or now > 1 else None,
         excess=margin and 1 / margin,
         limit=rate and margin and rate * margin,
         best_learning_rate=rate and best and rate * best,
         best_radius=best and float(radius_at(np.array([best]))[0]),
-        steps_needed=_steps_needed(valley, response, felt, run.options.bound) if arrives else None,
+        steps_needed=_steps_needed(model, response, preconditioned, run.options.bound) if arrives else None,
         condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
         decays=decays,
         rings=bool(np.linalg.eigvals(np.moveaxis(response.change(eigenvalues), -1, 0)).imag.any()),
@@ -121,8 +132,8 @@ def _predict(valley: Valley, run: Run) -> Prediction:
 
 def steepest_stable(run: Run) -> float | None:
     """The curvature above which the run's optimizer is unstable, if one holds for all its steps and parameters."""
-    with suppress(InputError), np.errstate(all="ignore"):
-        response = Stepper(run.recipe, run.problem.layout).linear(run.recipe.values)
+    with suppress(NoPrediction), np.errstate(all="ignore"):
+        response = _step_of(run).linear(run.recipe.values)
         if response is not None and np.all(response.gains == 1):
             return _last_stable(lambda curvatures: radius(response.change(curvatures)))
     return None
@@ -148,16 +159,16 @@ def _lowest(radius_at: Callable[[np.ndarray], np.ndarray], margin: float) -> flo
     return float(factors[32])
 
 
-def _steps_needed(valley: Valley, response: Response, felt: Curvature, bound: float) -> int | None:
+def _steps_needed(model: LocalModel, response: Response, preconditioned: Curvature, bound: float) -> int | None:
     """From where the run stands, with each mode's share of the error shrinking by its own radius."""
-    moving = felt.eigenvalues > 0
-    radii = radius(response.change(felt.eigenvalues[moving]))
-    if valley.hessian is None or felt.eigenvectors is None:
-        distances = valley.distance(valley.here) * radii.max() ** _TIMES
+    moving = preconditioned.eigenvalues > 0
+    radii = radius(response.change(preconditioned.eigenvalues[moving]))
+    if model.hessian is None or preconditioned.eigenvectors is None:
+        distances = model.distance(model.here) * radii.max() ** _TIMES
     else:
-        root, vectors = np.sqrt(response.gains[:, 0]), felt.eigenvectors[:, moving]
-        shares = vectors.T @ np.where(root > 0, (valley.here - valley.centre) / root, 0)
-        errors = (vectors * shares * (root / valley.scale)[:, None]) @ radii[:, None] ** _TIMES
+        root, vectors = np.sqrt(response.gains[:, 0]), preconditioned.eigenvectors[:, moving]
+        shares = vectors.T @ np.where(root > 0, (model.here - model.centre) / root, 0)
+        errors = (vectors * shares * (root / model.scale)[:, None]) @ radii[:, None] ** _TIMES
         distances = np.abs(errors).max(axis=0)
     outside = np.flatnonzero(~(distances <= bound))
     if not outside.size:

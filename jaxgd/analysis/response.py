@@ -8,11 +8,13 @@ Hessian's eigenvectors is a small system of its own, however many parameters the
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxgd._compiler import Batched, Context, trace
 from jaxgd.core.step import Descent, stateless
@@ -22,30 +24,31 @@ from jaxgd.optimizers.recipe import Recipe
 
 # The parameters and the optimizer's state.
 Iterate = tuple[Tree, Tree]
-ZERO_STEP = "the step size is now 0"
 _LATE_STEP = 1_000_002
-# A schedule may end where it began, so it is looked at on the way too.
+# A schedule may end where it began, so it is sampled on the way too.
 _EARLIER_STEPS = [3**power for power in range(13)]
 
 
 class NoPrediction(InputError):
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, *, step_is_zero: bool = False) -> None:
         super().__init__(f"there is no prediction: {why}")
-        self.why = why
+        self.why, self.step_is_zero = why, step_is_zero
 
 
 class Response(NamedTuple):
     """The last axis is the setting. Slot 0 is the parameter."""
 
-    drift: np.ndarray  # A: (slots, slots, settings)
-    push: np.ndarray  # B: (slots, settings)
+    transition: np.ndarray  # A: (slots, slots, settings)
+    forcing: np.ndarray  # B: (slots, settings)
     gains: np.ndarray  # (parameters, settings), the largest being 1
     kept: float = 1.0  # the share of that step which it takes for the gradient at hand
 
-    def change(self, eigenvalue: Any) -> np.ndarray:
+    def change(self, eigenvalue: np.ndarray | float) -> np.ndarray:
         """The Jacobian less the identity, along an eigenvector of the Hessian as the gains scale it."""
-        first_column = self.drift[:, 0] + eigenvalue * self.push
-        others = np.broadcast_to(self.drift[:, 1:], (len(self.push), len(self.push) - 1, first_column.shape[-1]))
+        first_column = self.transition[:, 0] + eigenvalue * self.forcing
+        others = np.broadcast_to(
+            self.transition[:, 1:], (len(self.forcing), len(self.forcing) - 1, first_column.shape[-1])
+        )
         return np.concatenate([first_column[:, None], others], axis=1)
 
 
@@ -60,7 +63,7 @@ def radius(change: np.ndarray) -> np.ndarray:
     return np.abs(1 + np.linalg.eigvals(np.moveaxis(change, -1, 0))).max(axis=-1)
 
 
-class Stepper:
+class StepJacobian:
     """The step and its derivative, as a function of the slots and, in a last row, the gradient."""
 
     def __init__(self, recipe: Recipe, layout: Layout) -> None:
@@ -83,16 +86,16 @@ class Stepper:
         example = values | {"": np.float64(0)}, (rows, rows, self._others)
         self._batched = Batched(self._differentiated, example, context, identity=identity and ("response", identity))
 
-    def _descent(self, values: Mapping[str, Any], gradient: Any = 0.0) -> Descent:
+    def _descent(self, values: Mapping[str, ArrayLike], gradient: jax.Array | float = 0.0) -> Descent:
         # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
         slope = stateless(lambda params, _: jnp.sum(gradient * self.layout.flatten(params, jnp)) + jnp.nan)
         return Descent(slope, self.recipe.build({**values, "seed": np.uint32(0)}, self.layout))
 
-    def _start(self, values: Mapping[str, Any]) -> Iterate:
+    def _start(self, values: Mapping[str, ArrayLike]) -> Iterate:
         state = self._descent(values).init(self.layout.unflatten(jnp.zeros(self.layout.size)))
         return state.params, state.optimizer_state
 
-    def _differentiated(self, values: Mapping[str, Any], shared: Tree) -> Tree:
+    def _differentiated(self, values: Mapping[str, ArrayLike], shared: Tree) -> Tree:
         layout, (at, tangent, rest) = self.layout, shared
 
         def step(rows: jax.Array) -> Tree:
@@ -113,7 +116,7 @@ class Stepper:
         except (InputError, TypeError, ValueError, NotImplementedError) as error:
             raise NoPrediction("the optimizer's step cannot be differentiated") from error
 
-    def _call(self, rows: Any, tangent: Any, rest: Tree, values: Mapping[str, np.ndarray]) -> Tree:
+    def _call(self, rows: ArrayLike, tangent: ArrayLike, rest: Tree, values: Mapping[str, np.ndarray]) -> Tree:
         shape = (self.slots + 1, self.layout.size)
         rows, tangent = (np.broadcast_to(np.asarray(x, float), shape) for x in (rows, tangent))
         # The entry "" gives the number of settings, even where none is traced.
@@ -124,7 +127,7 @@ class Stepper:
     def _rest(self, step: int) -> Tree:
         return {i: np.full(x.shape, step if x.dtype.kind in "iu" else 1, x.dtype) for i, x in self._others.items()}
 
-    def _jacobian(self, rows: Any, rest: Tree, values: Tree) -> np.ndarray:
+    def _jacobian(self, rows: ArrayLike, rest: Tree, values: Tree) -> np.ndarray:
         """(slots, slots + 1, parameters, settings), on the assumption that coordinates do not mix."""
         return np.stack([self._call(rows, row[:, None], rest, values)[1] for row in np.eye(self.slots + 1)], axis=1)
 
@@ -150,15 +153,17 @@ class Stepper:
         # A velocity changes sign with the gradient; a statistic does not.
         up, down = (self._call(sign * gradient, 0, rest, values)[0][..., 0] for sign in (1, -1))
         if not up[0].any():
-            raise NoPrediction(ZERO_STEP)
+            raise NoPrediction("the step size is now 0", step_is_zero=True)
         is_velocity = (up * down < 0) & (np.arange(self.slots) > 0)[:, None]
         held = np.where(is_velocity, 0, _packed(leaves, self._places, self.layout, np))
         rows = np.vstack([held, np.zeros(self.layout.size)])
         jacobian, resting = self._jacobian(rows, rest, values), self._call(rows, 0, rest, values)[0]
         slope = np.abs(jacobian[0, -1, :, 0])
-        nudge = gradient * 1e-7 * (np.abs(resting[0, :, 0]) + 1e-20) / np.where(slope > 0, slope, np.inf)
-        nudge *= np.random.default_rng(0).uniform(1, 2, self.layout.size)
-        if not _agrees(jacobian[:1], nudge, (self._call(rows + nudge, 0, rest, values)[0] - resting)[:1], 1e-2):
+        perturbation = gradient * 1e-7 * (np.abs(resting[0, :, 0]) + 1e-20) / np.where(slope > 0, slope, np.inf)
+        perturbation *= np.random.default_rng(0).uniform(1, 2, self.layout.size)
+        if not _agrees(
+            jacobian[:1], perturbation, (self._call(rows + perturbation, 0, rest, values)[0] - resting)[:1], 1e-2
+        ):
             raise NoPrediction("the optimizer's step is not smooth where the gradient is zero")
         taken = (self._call(rows + gradient * present_gradient, 0, rest, values)[0] - resting)[0]
         return _shared(jacobian)._replace(kept=float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient)))
@@ -176,7 +181,7 @@ def _places(iterate: Iterate, layout: Layout) -> dict[int, tuple[int, str]]:
     return places
 
 
-def _packed(leaves: list[Any], places: dict[int, tuple[int, str]], layout: Layout, xp: Any) -> Any:
+def _packed(leaves: list[jax.Array], places: dict[int, tuple[int, str]], layout: Layout, xp: ModuleType) -> Tree:
     held = {place: xp.ravel(leaves[index]) for index, place in places.items()}
     return xp.stack(
         [
@@ -197,19 +202,19 @@ def _shared(jacobian: np.ndarray) -> Response:
     links = (jacobian != 0).any(axis=(2, 3))
     for _ in jacobian:
         kept |= links[:, np.append(kept, True)].any(axis=1)
-    drift, push = jacobian[kept][:, np.append(kept, False)], jacobian[kept, -1]
-    for slot in range(1, len(drift)):
-        drift[slot, slot] -= 1
-    # Two systems are the same if a kick of the gradient moves their parameters alike.
-    echoes, moving = [push[0]], push
-    for _ in range(2 * len(push) - 1):
-        moving = moving + np.einsum("ij...,j...->i...", drift, moving)
-        echoes.append(moving[0])
-    strength, settings = np.abs(echoes).sum(axis=0), np.arange(push.shape[-1])
-    if not (np.isfinite(drift).all() and np.isfinite(strength).all() and strength.any()):
+    transition, forcing = jacobian[kept][:, np.append(kept, False)], jacobian[kept, -1]
+    for slot in range(1, len(transition)):
+        transition[slot, slot] -= 1
+    # Two systems are the same if an impulse in the gradient moves their parameters alike.
+    impulse_response, moving = [forcing[0]], forcing
+    for _ in range(2 * len(forcing) - 1):
+        moving = moving + np.einsum("ij...,j...->i...", transition, moving)
+        impulse_response.append(moving[0])
+    strength, settings = np.abs(impulse_response).sum(axis=0), np.arange(forcing.shape[-1])
+    if not (np.isfinite(transition).all() and np.isfinite(strength).all() and strength.any()):
         raise NoPrediction("the optimizer's step does not follow the size of a small gradient")
     lead = strength.argmax(axis=0)
     gains = np.where(strength.any(axis=0), strength / strength[lead, settings], 1)
-    if not all(np.all(np.abs(echo - gains * echo[lead, settings]) <= 1e-5 * strength) for echo in echoes):
+    if not all(np.all(np.abs(term - gains * term[lead, settings]) <= 1e-5 * strength) for term in impulse_response):
         raise NoPrediction("the optimizer treats its parameters in different ways")
-    return Response(drift[:, :, lead, settings], push[:, lead, settings], gains)
+    return Response(transition[:, :, lead, settings], forcing[:, lead, settings], gains)

@@ -44,5 +44,7 @@ class BuiltIn:
     minima: tuple[Tree, ...] = ()  # with the default values of its numbers
     # From a problem to its exact solution.
     solve: Callable[..., Solution] | None = None
+    # From a problem to whether its classes are shown to be separable, with less work than solving it.
+    is_separable: Callable[..., bool] | None = None
     # From a problem to one with less data, and the same loss and derivatives over all the rows.
     compress: Callable[..., Any] | None = None

@@ -142,6 +142,10 @@ class Problem:
     def solution(self) -> Solution:
         return self.structure.solve(self) if self.structure.solve else Solution(None)
 
+    @cached_property
+    def is_separable(self) -> bool:
+        return self.structure.is_separable is not None and self.structure.is_separable(self)
+
     @property
     def minima(self) -> tuple[Tree, ...]:
         """The known minima of a test function."""

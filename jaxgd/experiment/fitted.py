@@ -73,7 +73,7 @@ def save(
         folder.claim(home, record, files)
         if record["problem"]["data"] == _ROWS:
             _write_rows(fit, home / _ROWS)
-        if (units := fit.tuning.frame.units) is not None:
+        if (units := fit.tuning.scaling.units) is not None:
             with storage.atomic(home / _UNITS) as temporary:
                 np.save(temporary, units)
             code = _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS)
@@ -123,7 +123,7 @@ def _identifier(optimizer: str) -> str:
 
 def _settings(fit: Fit, optimizer: str) -> DottedTable:
     tuning = fit.tuning
-    optimizer = optimizer if tuning.frame.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
+    optimizer = optimizer if tuning.scaling.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
     settings = {
         "optimizer": optimizer,
         **tuning.settings,

@@ -18,7 +18,7 @@ from jaxgd.execution.run import Run
 from jaxgd.fitting import statistics
 from jaxgd.fitting.explaining import distance, explained
 from jaxgd.fitting.tuning import Tuner, Tuning
-from jaxgd.fitting.units import in_units
+from jaxgd.fitting.units import Optimizer, in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
 from jaxgd.tables.model import Model, Predictions, as_columns
@@ -77,7 +77,7 @@ class Fit:
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
         """Headings, and a row for each coefficient."""
-        terms = ["(intercept)"] * self.design.intercept + self.design.features
+        terms = ["(intercept)", *self.design.features] if self.design.intercept else self.design.features
         classes = self.design.classes[1:] if self.design.model == "softmax" else []
         trees = {"descent": self.params, "exact": self.optimum and self.optimum.params}
         trees |= {"standard error": self.standard_errors}
@@ -95,9 +95,15 @@ class Fit:
 
 
 def fit(source: Any, y: Any = None, **options: Any) -> Fit:
-    """Fit a path, a data frame, a dict of columns or an array, whose target may be given apart as `y`.
+    """Fits a linear, logistic or softmax model to a table, by a descent that needs no tuning.
 
-    The keywords are those of `tables.read`, `tables.design` and `fit_design`.
+    Args:
+        source: a path, a data frame, a dict of columns or an array.
+        y: the target's values, if they are not among the columns.
+        options: the keywords of `tables.read`, `tables.design` and `fit_design`.
+
+    Returns:
+        A `Fit`, with descent's coefficients beside the exact ones.
 
     >>> fit([0, 1, 2], [1, 3, 5]).params["w"].round(9)
     array([2.])
@@ -125,7 +131,7 @@ def fit_design(
     *,
     l2: float = 0,
     standardise: bool = True,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     learning_rate: float | None = None,
     steps: int | None = None,
     progress: Progress | None = None,
@@ -158,7 +164,7 @@ def _check_limits(design: tables.Design) -> None:
 
 
 def _descend(problem: Problem, tuning: Tuning, tolerance: float, progress: Progress | None) -> Run:
-    optimizer = tuning.optimizer if tuning.frame.units is None else in_units(tuning.optimizer, tuning.frame.units)
+    optimizer = tuning.optimizer if tuning.scaling.units is None else in_units(tuning.optimizer, tuning.scaling.units)
     return descend(
         problem,
         optimizer,

@@ -18,7 +18,7 @@ def standard_errors(problem: Problem) -> Tree:
     root, null = qr.whitening(factor)
     freedom = problem.rows - root.shape[1]
     variance = 1 / problem.rows
-    if problem.kind == "least_squares":
+    if problem.structure.is_quadratic:
         variance = 2 * optimum.loss / freedom if freedom else np.nan
     sizes = np.linalg.norm(factor, axis=0)
     is_undecided = (np.linalg.norm(null, axis=1) * sizes > 1e-8) | (sizes == 0)
@@ -30,7 +30,7 @@ def scores(model: Model, problem: Problem) -> dict[str, float]:
     x, y = problem.data
     with np.errstate(all="ignore"):  # a run may have diverged
         outputs = model.outputs(x.reshape(len(x), -1))
-        if model.kind == "least_squares":
+        if problem.structure.is_quadratic:
             centre = y.mean() if "b" in problem.init else 0
             return {"r_squared": float(1 - np.sum((y - outputs) ** 2) / np.sum((y - centre) ** 2))}
     return {"accuracy": float(np.mean(outputs.argmax(axis=1) == y)) if np.isfinite(outputs).all() else np.nan}

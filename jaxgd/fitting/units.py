@@ -16,6 +16,8 @@ from jaxgd.names import Layout, Tree
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import qr
 
+Optimizer = str | catalogue.Factory
+
 
 def standardising(factor: np.ndarray, intercept: bool) -> np.ndarray:
     """The units in which each column has mean 0 and spread 1, from the triangular factor of [1 x].
@@ -41,7 +43,7 @@ def decorrelating(factor: np.ndarray) -> np.ndarray:
     return np.hstack([basis, 0 * null])
 
 
-def in_units(optimizer: Any, units: np.ndarray) -> Callable[..., optax.GradientTransformation]:
+def in_units(optimizer: Optimizer, units: np.ndarray) -> Callable[..., optax.GradientTransformation]:
     """The function that makes `optimizer`, changed so that it sees gradients and takes steps in these units."""
     factory = catalogue.find("optimizer", optimizer, catalogue.optimizers())
 
@@ -54,7 +56,15 @@ def in_units(optimizer: Any, units: np.ndarray) -> Callable[..., optax.GradientT
             origin = jax.tree.map(jnp.zeros_like, params)
             return origin, jax.tree.leaves(inner.init(origin))
 
-        def update(gradients: Tree, state: Tree, params: Tree, *, value: Any, value_fn: Any, **_: Any) -> Tree:
+        def update(
+            gradients: Tree,
+            state: Tree,
+            params: Tree,
+            *,
+            value: jax.Array,
+            value_fn: Callable[[Tree], jax.Array],
+            **_: Any,
+        ) -> Tree:
             layout, (here, leaves) = Layout(params), state
 
             def times(matrix: np.ndarray, tree: Tree) -> Tree:
@@ -64,8 +74,8 @@ def in_units(optimizer: Any, units: np.ndarray) -> Callable[..., optax.GradientT
             def loss(point: Tree) -> jax.Array:
                 return value_fn(optax.apply_updates(params, times(units, optax.tree.sub(point, here))))
 
-            felt, held = times(units.T, gradients), jax.tree.unflatten(jax.tree.structure(inner.init(here)), leaves)
-            step, held = inner.update(felt, held, here, value=value, grad=felt, value_fn=loss)
+            scaled, held = times(units.T, gradients), jax.tree.unflatten(jax.tree.structure(inner.init(here)), leaves)
+            step, held = inner.update(scaled, held, here, value=value, grad=scaled, value_fn=loss)
             return times(units, step), (optax.apply_updates(here, step), jax.tree.leaves(held))
 
         return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from jaxgd.core.builtin import BuiltIn
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
-from jaxgd.problems.likelihood import maximise_likelihood
+from jaxgd.problems.likelihood import is_separable, maximise_likelihood
 from jaxgd.problems.registry import built_in, checked_rows, with_l2, zero_params
 
 MOST_CLASSES = 1000
@@ -27,6 +27,7 @@ class Logistic(BuiltIn):
     kind = "logistic"
     is_linear_model = True
     solve = staticmethod(maximise_likelihood)
+    is_separable = staticmethod(is_separable)
 
     def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:
         x, y = data

@@ -30,8 +30,11 @@ class Reason(IntEnum):
 
     @property
     def status(self) -> str:
-        firsts = (Reason.crawling, Reason.bouncing, Reason.growing)
-        return STATUSES[sum(self >= first for first in firsts)]
+        if self >= Reason.growing:
+            return "diverged"
+        if self == Reason.bouncing:
+            return "oscillating"
+        return "slow" if self >= Reason.crawling else "converged"
 
 
 class Nearest(NamedTuple):
@@ -41,10 +44,18 @@ class Nearest(NamedTuple):
     scale: np.ndarray  # what each coordinate's error is measured against
     reason: np.ndarray  # what being there means: at_minimum, flat_minimum or saddle
 
+    @classmethod
+    def unknown(cls, like: np.ndarray) -> "Nearest":
+        return cls(np.full_like(like, np.nan), np.ones_like(like), np.full(like.shape[1], Reason.at_minimum, np.int8))
+
     def distance(self, params: np.ndarray) -> np.ndarray:
-        """The largest relative error of any coordinate, which `tolerance` bounds."""
-        error = np.abs(params - self.point)
-        return np.max(error / np.maximum(self.scale, np.finfo(error.dtype).tiny), axis=-2)
+        return distance(params, self.point, self.scale)
+
+
+def distance(params: np.ndarray, minimum: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The largest relative error of any coordinate, which `tolerance` bounds."""
+    error = np.abs(params - minimum)
+    return np.max(error / np.maximum(scale, np.finfo(error.dtype).tiny), axis=-2)
 
 
 def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -62,19 +73,19 @@ def error_scale(minimum: np.ndarray, start: np.ndarray, curvature: np.ndarray) -
 
 
 def sample_steps(steps: int) -> np.ndarray:
-    """The steps at which the rule looks at a run: some eighths of the way, then the last few steps."""
+    """The steps at which the rule samples a run: some eighths of the way, then the last few steps."""
     last = [max(steps - back, steps // 2) for back in _LAST_STEPS]
     return np.array([steps * eighth // 8 for eighth in _EIGHTHS] + last)
 
 
-def grows_geometrically(probes: np.ndarray) -> np.ndarray:
+def grows_geometrically(samples: np.ndarray) -> np.ndarray:
     """Whether the distance from the start keeps multiplying, faster than a transient's power of the step."""
-    quarter, half, three_quarters, end = (_length(probes[index] - probes[0]) for index in (1, 2, 4, 6))
+    quarter, half, three_quarters, end = (_length(samples[index] - samples[0]) for index in (1, 2, 4, 6))
     early, late = np.log(half / quarter), np.log(end / three_quarters)
     # Any power of the step has late/early = 0.42; a geometric run has 1.
     grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
     # Slow beats, seen only now and then, can look the same. From one step to the next they bend the other way.
-    lengths = _length(probes[..., grows] - probes[0][:, grows])
+    lengths = _length(samples[..., grows] - samples[0][:, grows])
     before, last, end = lengths[-5::2]
     bends_up = (last > before) & (end - last >= last - before - 16 * np.finfo(end.dtype).eps * end)
     rises = np.all(np.diff(lengths[[-7, -6, -5]], axis=0) >= 0, axis=0) & (end >= lengths.max(axis=0))
@@ -83,17 +94,15 @@ def grows_geometrically(probes: np.ndarray) -> np.ndarray:
 
 
 def classify(
-    probes: np.ndarray, loss: np.ndarray, nearest: Nearest, blew_up: np.ndarray, has_minimum: bool, tolerance: float
+    samples: np.ndarray, loss: np.ndarray, nearest: Nearest, blew_up: np.ndarray, tolerance: float
 ) -> np.ndarray:
-    """Each run's `Reason`, from its parameters at `sample_steps`, of shape (probes, parameters, runs)."""
-    end, late, last = probes[-1], probes[2 : len(_EIGHTHS)], probes[len(_EIGHTHS) :]
+    """Each run's `Reason`, from its parameters at `sample_steps`, of shape (samples, parameters, runs)."""
+    end, late, last = samples[-1], samples[2 : len(_EIGHTHS)], samples[len(_EIGHTHS) :]
     rounding = 8 * np.finfo(end.dtype).eps * np.abs(end)
-    is_still = np.all((np.abs(end - probes[-2]) <= rounding) & (np.abs(end - last[0]) <= rounding), axis=0)
+    is_still = np.all((np.abs(end - samples[-2]) <= rounding) & (np.abs(end - last[0]) <= rounding), axis=0)
     reason = np.full(loss.shape, Reason.crawling, np.int8)
     # In rising order of precedence.
     reason[is_still] = Reason.stalled
-    if not has_minimum:
-        reason[:] = Reason.no_minimum
     reason[(_doubles_back(last, 0, 2) | _doubles_back(late, 0)) & ~is_still] = Reason.bouncing
     reason = np.where(nearest.distance(end) <= tolerance, nearest.reason, reason)
     reason[blew_up] = Reason.growing

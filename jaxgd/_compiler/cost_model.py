@@ -92,7 +92,7 @@ def _estimate(program: Program, flags: tuple[bool, ...]) -> Cost:
             shared = max((var.size for var in op.inputs if var not in varying), default=1)
             widest_shared, per_tile = max(widest_shared, shared), per_tile + turns * shared * _MEMORY
         if not analysis.fuses(op):
-            is_elementwise, per_tile = False, per_tile + turns * _DISPATCH
+            is_elementwise, per_tile = False, per_tile + (_DISPATCH if turns == 1 else 0)
     return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, is_tiny)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
 from jaxgd._compiler.ir import Block, Op, Var
@@ -56,15 +55,4 @@ class Interpreter:
         def goes_on(carried: list[Any]) -> jax.Array:
             return self.array(condition.outputs[0], self.run(condition, carried, outer)[0])
 
-        def masked_turn(carried: list[Any]) -> list[Any]:
-            # As under `vmap`: where there is a flag for each run, those that are done keep their values.
-            flags = goes_on(carried)
-            return jax.tree.map(lambda new, old: jnp.where(flags, new, old), turn(carried)[0], carried)
-
-        if self.ends_apart(condition):
-            return lax.while_loop(lambda carried: jnp.any(goes_on(carried)), masked_turn, first)
         return lax.while_loop(goes_on, lambda carried: turn(carried)[0], first)
-
-    def ends_apart(self, condition: Block) -> bool:
-        """Whether the condition has a value for each of several runs."""
-        return False

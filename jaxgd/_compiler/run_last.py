@@ -45,8 +45,14 @@ class RunLast(Interpreter):
     def carry(self, var: Var, value: Any) -> Any:
         return self.widened(var, value) if var in self.varying else value
 
-    def ends_apart(self, condition: Block) -> bool:
-        return condition.outputs[0] in self.varying
+    def loop(self, op: Op, body: Block, operands: list[Any], outer: Values) -> list[Any]:
+        if op.condition is None or op.condition.outputs[0] not in self.varying:
+            return super().loop(op, body, operands, outer)
+        # Each run ends this loop in its own time, which `vmap` knows how to do.
+        read = list(dict.fromkeys(var for var in op.reads() if var in outer))
+        alone = Block(tuple(read), [op], op.outputs)
+        axes = [-1 if var in self.varying else None for var in read]
+        return jax.vmap(lambda *args: Interpreter().run(alone, args, {}), axes, -1)(*map(outer.get, read))
 
     def widened(self, var: Var, value: Any) -> jax.Array:
         """The value with a run axis, even if all runs share it."""
@@ -76,10 +82,6 @@ class RunLast(Interpreter):
             return op.bind(*_broadcast(operands, varies, shape))
         if name == "broadcast_in_dim":
             return lax.broadcast_in_dim(operands[0], shape, (*op.params["broadcast_dimensions"], len(result.shape)))
-        if name in ("concatenate", "stack"):
-            return op.bind(*map(self.widened, op.inputs, operands))
-        if name == "squeeze" or (name == "reshape" and op.params["dimensions"] is None):
-            return operands[0].reshape(shape)
         return _mapped(op, operands, varies)
 
     def _quotient(self, result: Var, operands: list[Any], varies: list[bool]) -> jax.Array:
@@ -106,11 +108,6 @@ class RunLast(Interpreter):
             if var in self.transposed and tuple(axes[side]) == (0,):
                 product = jnp.tensordot(self.transposed[var], operands[1 - side], (1, axes[1 - side][0]))
                 return jnp.moveaxis(product, 0, len(shape) - 1) if side else product
-        if varies == [True, False]:
-            # With the operands swapped, the run comes out last and the large one is not transposed.
-            swapped = jnp.tensordot(operands[1], operands[0], (axes[1], axes[0]))
-            free = operands[1].ndim - len(axes[1])
-            return jnp.moveaxis(swapped, range(free), range(len(shape) - free, len(shape)))
         return _mapped(op, operands, varies)
 
 

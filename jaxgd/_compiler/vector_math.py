@@ -43,10 +43,10 @@ def _within(x: jax.Array, limit: float) -> jax.Array:
 
 
 def _in_own_loop(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """A long chain of dependent operations runs faster alone than fused with its neighbours."""
+    """A long chain of dependent operations runs faster from stored values than fused with what makes them."""
     if x.size not in WORTH_A_LOOP:
         return function(x)
-    return lax.optimization_barrier(function(lax.optimization_barrier(x)))
+    return function(lax.optimization_barrier(x))
 
 
 def sigmoid(x: jax.Array) -> jax.Array:

@@ -1,6 +1,8 @@
 """Users' values as NumPy arrays: checked, unchangeable, and placed so that XLA can read them without a copy."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -42,6 +44,13 @@ def lists_as_arrays(data: Any) -> Any:
     if not any(type(leaf) is list for leaf in jax.tree.leaves(data, is_leaf=is_array)):
         return data
     return jax.tree.map(lambda leaf: np.array(leaf) if type(leaf) is list else leaf, data, is_leaf=is_array)
+
+
+@contextmanager
+def usual_promotion() -> Iterator[None]:
+    """Types and ranks are promoted as in NumPy, which jaxgd and optax rely on, whatever JAX has been told."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -70,12 +70,12 @@ class BatchedObjective:
         floats = {name: self.dtype.type(x) for name, x in self.problem.numbers.items() if isinstance(x, float)}
         self.numbers = floats | dict.fromkeys(swept, self.dtype.type(0))
         try:
-            self.identity = self.identity_on(self.data)
+            self.identity = self.identity_on(None)
         except InputError:  # perhaps the loss branches on one of its numbers
             if floats.keys() <= set(swept):
                 raise
             self.numbers = dict.fromkeys(swept, self.dtype.type(0))
-            self.identity = self.identity_on(self.data)
+            self.identity = self.identity_on(None)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": {}, "identity": None}
@@ -88,13 +88,14 @@ class BatchedObjective:
     def _in_precision(self, leaf: np.ndarray) -> np.ndarray:
         return frozen(leaf, self.dtype) if leaf.dtype.kind == "f" and leaf.dtype != self.dtype else leaf
 
-    def identity_on(self, data: Tree) -> Hashable | None:
-        """What decides the loss and all its derivatives on data of this shape, or None if a trace cannot show it."""
+    def identity_on(self, rows: int | None) -> Hashable | None:
+        """What decides the loss and its derivatives on so many rows, or on all. None if a trace cannot show it."""
         loss = self._evaluated.loss
         fixed = {name: value for name, value in self.problem.numbers.items() if name not in self.numbers}
         if not isinstance(loss, Snapshot):
             return loss, self.layout, repr(fixed)
         params = self.layout.shapes_as(self.dtype)
+        data = self.data if rows is None else jax.tree.map(lambda column: column[:rows], self.data)
         program = loss.program((params,) if data is None else (params, data), self.numbers, fixed, self.context)
         return (program.digest, self.layout) if program.is_transparent and not program.has_derivative_rules else None
 
@@ -175,7 +176,7 @@ class BatchedObjective:
         offsets, direction = axes[-1].astype(self.dtype), directions[-1].astype(self.dtype)
         example = offsets[0], (np.zeros((band, len(origin)), self.dtype), direction, self.numbers, self.data)
         identity = self.identity and ("grid", at_once, self.identity)
-        batched = Batched(column, example, self.context, identity=identity, turn=cost._replace(is_tiny=False))
+        batched = Batched(column, example, self.context, identity=identity, turn=cost)
         values = np.empty((rows, columns), self.dtype)
 
         def fill(first: int) -> None:

@@ -146,7 +146,9 @@ class Batched:
             if self._is_reference:
                 return _over_tiles(lambda own: grid.over_runs(self._on_leaves)(own, shared), own, used, tiles, block)
             on_cpu = device.platform == "cpu"
-            tile = rewriting.rewritten(block, [*shared, *tables], tiles.width, is_tiny=self.cost.is_tiny, on_cpu=on_cpu)
+            tile = rewriting.rewritten(
+                block, [*shared, *tables], tiles.width, uses_scalars=self.cost.uses_scalars, on_cpu=on_cpu
+            )
             return _over_tiles(tile, own, used, tiles, block)
 
         own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in inputs[:count]]

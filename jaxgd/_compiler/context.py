@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxgd.arrays import usual_promotion
+
 BACKENDS = ("auto", "reference")
 
 
@@ -41,14 +43,13 @@ class Context(NamedTuple):
 
     @contextmanager
     def applied(self, *, eagerly: bool = False) -> Iterator[None]:
-        """Sets JAX up in this thread. The core and optax both rely on NumPy's usual promotion."""
+        """Sets JAX up in this thread."""
         with (
             jax.enable_x64(self.dtype == np.float64),
             jax.disable_jit(eagerly),
             jax.threefry_partitionable(self.flags.threefry_partitionable),
             jax.default_prng_impl(self.flags.default_prng_impl),
             jax.default_matmul_precision(self.flags.default_matmul_precision),
-            jax.numpy_dtype_promotion("standard"),
-            jax.numpy_rank_promotion("allow"),
+            usual_promotion(),
         ):
             yield

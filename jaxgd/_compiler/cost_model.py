@@ -4,8 +4,9 @@ These estimates choose among programs with the same meaning, and pace the work. 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -13,18 +14,18 @@ from jax.extend import core
 
 from jaxgd._compiler import analysis, scalars
 from jaxgd._compiler.cache import cached
-from jaxgd._compiler.ir import Block
+from jaxgd._compiler.ir import Block, Op, reached
 from jaxgd._compiler.primitives import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL
 from jaxgd._compiler.program import Program
 from jaxgd.machine import cores, numbers_in_cache
-from jaxgd.names import Tree
 
 # Rough nanoseconds for each number.
 _ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
 _DISPATCH = 150  # of an operation that does not fuse
 _WORTH_A_LAUNCH = 5e4  # on a GPU, for each core that could do the work instead
 _TURNS = 3  # of a loop whose length is not known
-MOST_SCALAR_OPERATIONS = 300
+# Beyond these, scalars gain little and take twice as long to compile.
+_MOST_SCALAR_OPERATIONS, _MOST_SCALAR_RESULTS = 250, 32
 _NARROWEST_TILE, _WIDEST_TILE = 16, 256
 # Enough to fill a GPU, and few enough that the host judges one block while the next ones run.
 _WIDEST_ON_ACCELERATOR = 2**18
@@ -37,7 +38,7 @@ class Cost(NamedTuple):
     widest: int  # the most numbers that one run holds in one value
     widest_shared: int
     is_elementwise: bool  # whether all of it fuses
-    is_tiny: bool  # whether it is best written with scalars
+    uses_scalars: bool
 
     def of_tile(self, width: int) -> float:
         """Nanoseconds on one core."""
@@ -57,22 +58,26 @@ class Cost(NamedTuple):
             return power_of_two_below(min(_WIDEST_ON_ACCELERATOR, memory // (8 * 32 * self.widest)))
         in_cache = numbers_in_cache() // self.widest
         sharing_data = min(4 * self.widest_shared // self.widest, _TILE_MEMORY // (8 * self.widest))
-        width = power_of_two_below(min(_WIDEST_TILE, max(in_cache, sharing_data)))
+        width = power_of_two_below(
+            min(2 * _WIDEST_TILE if self.uses_scalars else _WIDEST_TILE, max(in_cache, sharing_data))
+        )
         # A run with values this wide, as in a network, fills the vector lanes by itself.
         return max(width, _NARROWEST_TILE) if width >= 8 else 1
 
 
-def estimate(program: Program, varies: Tree) -> Cost:
-    """The cost of one call of the program. `varies` says, for each argument, whether it differs between runs."""
-    flags = tuple(jax.tree.leaves(varies))
-    return cached(("cost", program.digest, flags), lambda: _estimate(program, flags))
+def estimate(program: Program, varies: Sequence[bool], *, is_long_loop: bool = False) -> Cost:
+    """The cost of one call. `varies` says which arguments differ between runs. Scalars pay only in a long loop."""
+    flags = tuple(varies)
+    return cached(("cost", program.digest, flags, is_long_loop), lambda: _estimate(program, flags, is_long_loop))
 
 
-def _estimate(program: Program, flags: tuple[bool, ...]) -> Cost:
-    varying, ops = program.varying(flags), list(_weighted(program.block, 1))
+def _estimate(program: Program, flags: tuple[bool, ...], is_long_loop: bool) -> Cost:
+    varying, ops = reached(program.block, compress(program.block.inputs, flags)), list(_weighted(program.block, 1))
     own = [op for op, _ in ops if not varying.isdisjoint(op.outputs)]
     scalar_operations = sum(op.outputs[0].size * (op.summed_terms or op.name not in REARRANGING) for op in own)
-    is_tiny = all(map(scalars.can_split, own)) and scalar_operations <= MOST_SCALAR_OPERATIONS
+    results = sum(var.size for var in program.block.outputs if var in varying)
+    is_tiny = scalar_operations <= _MOST_SCALAR_OPERATIONS and results <= _MOST_SCALAR_RESULTS
+    uses_scalars = is_long_loop and is_tiny and all(map(scalars.can_split, own))
 
     per_run, per_tile, widest_shared, is_elementwise = 0.0, 5.0, 1, True
     widest = max((var.size for var in varying), default=1)
@@ -86,17 +91,17 @@ def _estimate(program: Program, flags: tuple[bool, ...]) -> Cost:
             per_run, widest = per_run + work, max([widest, *inner])
         else:
             per_tile += work
-        if is_own and is_tiny:
+        if is_own and uses_scalars:
             continue
         if is_own and op.summed_terms > SHORT_SUM:
             shared = max((var.size for var in op.inputs if var not in varying), default=1)
             widest_shared, per_tile = max(widest_shared, shared), per_tile + turns * shared * _MEMORY
         if not analysis.fuses(op):
             is_elementwise, per_tile = False, per_tile + (_DISPATCH if turns == 1 else 0)
-    return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, is_tiny)
+    return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, uses_scalars)
 
 
-def _weighted(block: Block, turns: int) -> Iterator[tuple[Any, int]]:
+def _weighted(block: Block, turns: int) -> Iterator[tuple[Op, int]]:
     """Each operation, with how often it runs."""
     for op in block.ops:
         yield op, turns

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jaxgd._compiler.ir import Block, Op, Var
@@ -27,6 +28,8 @@ class Interpreter:
 
     def apply(self, op: Op, operands: list[Any]) -> Sequence[Any]:
         """The results of one primitive."""
+        if op.name in ("custom_jvp_call", "custom_vjp_call"):  # the user's rule expects JAX's arrays, not NumPy's
+            operands = list(map(jnp.asarray, operands))
         results = op.bind(*operands)
         return results if op.primitive.multiple_results else [results]
 

@@ -1,13 +1,14 @@
 """A traced function, which can be called, identified and analysed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import jax
 
 from jaxgd._compiler.interpreter import Interpreter
-from jaxgd._compiler.ir import Block, Var, reached
+from jaxgd._compiler.ir import Block, reached
 from jaxgd.names import Tree
 
 
@@ -21,7 +22,7 @@ class Program:
     # False if it holds something that cannot be looked into, such as a callback. Equal digests then prove nothing.
     is_transparent: bool
     primitives: frozenset[str]  # at any depth
-    _varying: dict[tuple[bool, ...], set[Var]] = field(default_factory=dict)
+    _varying: dict[tuple[bool, ...], list[bool]] = field(default_factory=dict)
 
     def __call__(self, *args: Tree) -> Tree:
         """The traced function's result, with no rewrite."""
@@ -35,14 +36,9 @@ class Program:
         """Whether its derivatives may run more of the user's Python, which the digest does not cover."""
         return any(name.startswith(("custom_jvp", "custom_vjp")) for name in self.primitives)
 
-    def varying(self, flags: Tree) -> set[Var]:
-        """The variables that differ from run to run. `flags` says so of each argument."""
-        leaves = tuple(jax.tree.leaves(flags))
-        if leaves not in self._varying:
-            sources = [var for var, varies in zip(self.block.inputs, leaves, strict=True) if varies]
-            self._varying[leaves] = reached(self.block, sources)
-        return self._varying[leaves]
-
-    def varying_outputs(self, flags: Tree) -> Tree:
-        varying = self.varying(flags)
-        return self.unflatten(var in varying for var in self.block.outputs)
+    def varying_outputs(self, flags: Sequence[bool]) -> list[bool]:
+        """Whether each output differs from run to run, given whether each input does."""
+        if (key := tuple(flags)) not in self._varying:
+            varying = reached(self.block, compress(self.block.inputs, flags))
+            self._varying[key] = [var in varying for var in self.block.outputs]
+        return self._varying[key]

@@ -31,11 +31,11 @@ def constants_as_inputs(block: Block) -> tuple[Block, list[np.ndarray]]:
     return block._replace(inputs=(*block.inputs, *tables)), [var.constant for var in tables]
 
 
-def rewritten(block: Block, shared: Sequence[Any], width: int, *, is_tiny: bool, on_cpu: bool) -> TileFunction:
+def rewritten(block: Block, shared: Sequence[Any], width: int, *, uses_scalars: bool, on_cpu: bool) -> TileFunction:
     """The block for one tile of runs. Its last inputs are the `shared` values, and its first are each run's own."""
     count = len(block.inputs) - len(shared)
     varying = reached(block, block.inputs[:count])
-    if is_tiny:
+    if uses_scalars:
         block = _replayed(block, Scalars(varying))
     elif on_cpu and (chunked := Chunked(varying, width)).pays(block):
         block = _replayed(block, chunked)

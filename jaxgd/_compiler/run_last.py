@@ -80,6 +80,9 @@ class RunLast(Interpreter):
             return vector_math.integer_power(*_broadcast(operands, varies, shape))
         if name in ELEMENTWISE:
             return op.bind(*_broadcast(operands, varies, shape))
+        if name == "dynamic_slice" and not any(varies[1:]):
+            corner = [*operands[1:], jnp.zeros_like(operands[1])]
+            return lax.dynamic_slice(operands[0], corner, shape, allow_negative_indices=False)
         if name == "broadcast_in_dim":
             return lax.broadcast_in_dim(operands[0], shape, (*op.params["broadcast_dimensions"], len(result.shape)))
         return _mapped(op, operands, varies)

@@ -76,11 +76,7 @@ class StepJacobian:
         if blank[1].extra_evaluations is not None:
             raise NoPrediction("the optimizer probes the loss to choose each step")
         self._places = _places(blank, layout)
-        self._others = {
-            index: leaf
-            for index, leaf in enumerate(jax.tree.leaves(blank))
-            if index not in self._places and isinstance(leaf.dtype, np.dtype)  # not a random key
-        }
+        self._others = {index: leaf for index, leaf in enumerate(jax.tree.leaves(blank)) if index not in self._places}
         self.slots = 1 + max(slot for slot, _ in self._places.values())
         rows = jax.ShapeDtypeStruct((self.slots + 1, layout.size), np.float64)
         example = values | {"": np.float64(0)}, (rows, rows, self._others)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxgd.arrays import usual_promotion
 from jaxgd.core import loop
 from jaxgd.core.problem import Problem
 from jaxgd.core.step import Descent, State, stateless
@@ -65,7 +66,7 @@ def scan(
     def reported(state: State) -> Tree:
         return adapter.eval_params(state.params, state.optimizer_state)
 
-    with jax.numpy_dtype_promotion("standard"):
+    with usual_promotion():
         state = descent.init(_start(problem, init, seed))
         state = loop.cast_like(state, jax.eval_shape(step, state))
         state, path = loop.run(step, reported, state, every, steps // every)

@@ -59,12 +59,4 @@ def repeat(step: Callable[[Tree], Tree], state: Tree, times: jax.Array | int, un
 
 def cast_like(state: Tree, stepped: Tree) -> Tree:
     """`state` in the types that a step leaves, as a loop needs. An optimizer may start a float from the int 0."""
-
-    def cast(leaf: chex.Numeric, after: jax.Array) -> jax.Array:
-        return leaf if is_key(after) else jnp.asarray(leaf, after.dtype)
-
-    return jax.tree.map(cast, state, stepped)
-
-
-def is_key(leaf: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.tree.map(lambda leaf, after: jnp.asarray(leaf, after.dtype), state, stepped)

@@ -10,7 +10,7 @@ import chex
 import jax
 import numpy as np
 
-from jaxgd.arrays import as_numbers, lists_as_arrays
+from jaxgd.arrays import as_numbers, lists_as_arrays, usual_promotion
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.names import Layout, Tree, join, named_leaves
@@ -54,8 +54,9 @@ class Problem:
         data = self.data if data is None else data
         arguments, numbers = (params,) if data is None else (params, data), {**self.numbers, **numbers}
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arguments, numbers))):
-            return self.loss(*arguments, **numbers)
-        with jax.enable_x64(), jax.ensure_compile_time_eval():
+            with usual_promotion():
+                return self.loss(*arguments, **numbers)
+        with usual_promotion(), jax.enable_x64(), jax.ensure_compile_time_eval():
             value = self.loss(*jax.tree.map(_in_float64, arguments), **numbers)
         return value if isinstance(value, jax.core.Tracer) else np.asarray(value)[()]
 

@@ -140,7 +140,7 @@ class _BlockRuns:
         if overflowed.any():
             self.history.end(live.runs[overflowed], finite_steps[overflowed], {})
         if self.group.is_single and (overflowed.any() or live.step == self.options.steps):
-            self.state = self.kernel.state_of_first(state)
+            self.state = jax.tree.map(lambda leaf: np.asarray(leaf)[..., 0], state)
         return self.select(live, np.flatnonzero(~overflowed))
 
     def target(self, nearest: status.Nearest) -> Target:
@@ -176,7 +176,7 @@ class _BlockRuns:
         arrival = jax.tree.map(lambda leaf: np.asarray(leaf)[..., :count], arrived.carry.arrival)
         last = {"params": arrival.params}
         if arrival.state is not None:
-            self.state = self.kernel.state_of_first(arrival.state)
+            self.state = jax.tree.map(lambda leaf: leaf[..., 0], arrival.state)
             there = arrived._replace(carry=Carry(arrival.state, arrival))
             seen = self.call_kernel(there, np.zeros(self.block.strides, np.int32))[1]
             last = {name: np.asarray(values)[0] for name, values in seen.items()}

@@ -31,7 +31,7 @@ class Block(NamedTuple):
 def partition(index: int, group: Group, observations: int, workers: int, block_size: int | None) -> list[Block]:
     """The blocks of the group with this index, whose runs are each observed so many times."""
     cost, count, device = group.kernel.cost, len(group.runs), group.devices[0]
-    width, observed = cost.tile_width(device), group.kernel.observed
+    width, observed = cost.tile_width(device), group.objective.layout.size * (1 + 2 * len(group.options.record))
     history = observed * observations
     one_tile = max(1, min(width, count, _MOST_IN_BLOCK // history))
     per_run = group.options.steps * cost.of_tile(one_tile) / one_tile + _JUDGING_A_NUMBER * history

@@ -1,6 +1,7 @@
 """A sweep as groups of runs that compile alike, cut into blocks."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -48,7 +49,7 @@ class Plan:
     def starts(self, runs: np.ndarray) -> np.ndarray:
         """The first parameters, as (parameters, runs): the problem's, then `init`, then any `init.…` setting."""
         problem, space, layout = self.problem, self.space, self.problem.layout
-        with self.options.context.applied():
+        with self.options.context.applied() if problem.has_random_start else nullcontext():
             if problem.has_random_start and "seed" in space.axes:
                 seeds, back = np.unique(space.values("seed", runs), return_inverse=True)
                 flat = layout.flatten(jax.vmap(problem.start)(seeds.astype(np.uint32)))[back].astype(float)

@@ -5,6 +5,7 @@ Quirks are told from the transformation's state, so a user's own chain is treate
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import chex
@@ -18,6 +19,15 @@ from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KeyData:
+    """A random key in a state, as plain integers that NumPy can hold."""
+
+    bits: jax.Array
+    dtype: Any = field(metadata={"static": True})
 
 
 class AdaptedState(NamedTuple):
@@ -48,7 +58,7 @@ def adapt(
         if _find(inner, optax.ScaleBySM3State):
             inner = call_user_code(failure, lambda: optimizer.init(_at_least_1d(params)))
         probes_loss = _find(inner, *_LINE_SEARCHES, contrib.HutchinsonState, contrib.SAMState)
-        return AdaptedState(inner, slow, jnp.zeros((), int) if probes_loss else None)
+        return AdaptedState(_keys_as_data(inner), slow, jnp.zeros((), int) if probes_loss else None)
 
     def update(
         gradients: optax.Updates,
@@ -59,24 +69,24 @@ def adapt(
         value_fn: Callable[..., jax.Array],
         batch: Tree,
     ) -> tuple[optax.Updates, AdaptedState]:
-        inner, slow, evaluations = state
+        before, slow, evaluations = _data_as_keys(state.inner), state.slow_params, state.extra_evaluations
         extra: list[chex.Numeric] = []
         if reuses_gradient:  # the last search ended at these parameters, with both in hand
-            search = _find(inner, optax.ScaleByZoomLinesearchState)[-1]
+            search = _find(before, optax.ScaleByZoomLinesearchState)[-1]
             value, gradients = optax.value_and_grad_from_state(value_fn)(params, state=search)
             extra.append(-jnp.isfinite(search.value).astype(int))
 
-        keywords = _keywords(inner, value, gradients, value_fn, extra)
-        if _find(inner, contrib.DifferentiallyPrivateAggregateState):
+        keywords = _keywords(before, value, gradients, value_fn, extra)
+        if needs_rows(state):
             gradients = _row_gradients(value_fn, params, batch)
         given = _joined(params, slow)
-        is_sm3 = bool(_find(inner, optax.ScaleBySM3State))
+        is_sm3 = bool(_find(before, optax.ScaleBySM3State))
         if is_sm3:
             gradients, given = _at_least_1d(gradients), _at_least_1d(given)
 
         call = optax.with_extra_args_support(optimizer).update
-        updates, inner = call_user_code(failure, lambda: call(gradients, state.inner, given, **keywords))
-        if jax.tree.map(jnp.shape, (updates, inner)) != jax.tree.map(jnp.shape, (given, state.inner)):
+        updates, inner = call_user_code(failure, lambda: call(gradients, before, given, **keywords))
+        if jax.tree.map(jnp.shape, (updates, inner)) != jax.tree.map(jnp.shape, (given, before)):
             raise InputError(f"{failure}: a step changes the shape of the parameters or of its state")
 
         if slow is not None:
@@ -86,7 +96,7 @@ def adapt(
         if evaluations is not None:
             extra += [search.info.num_linesearch_steps for search in _find(inner, *_LINE_SEARCHES)]
             evaluations += jnp.where(all_finite(params), sum(extra), 0)
-        return updates, AdaptedState(inner, slow, evaluations)
+        return updates, AdaptedState(_keys_as_data(inner), slow, evaluations)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
@@ -158,6 +168,21 @@ def _schedule_free_average(params: optax.Params, state: contrib.ScheduleFreeStat
 def _find(state: optax.OptState, *kinds: type) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [node for node in nodes if isinstance(node, kinds)]
+
+
+def _keys_as_data(state: optax.OptState) -> optax.OptState:
+    def pack(leaf: Any) -> Any:
+        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return KeyData(jax.random.key_data(leaf), leaf.dtype) if is_key else leaf
+
+    return jax.tree.map(pack, state)
+
+
+def _data_as_keys(state: optax.OptState) -> optax.OptState:
+    def unpack(node: Any) -> Any:
+        return jax.random.wrap_key_data(node.bits, dtype=node.dtype) if isinstance(node, KeyData) else node
+
+    return jax.tree.map(unpack, state, is_leaf=lambda node: isinstance(node, KeyData))
 
 
 def _at_least_1d(tree: Tree) -> Tree:

@@ -108,7 +108,7 @@ def network(
         raise InputError(f"the network has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}; make it narrower")
     problem = Problem(
         Network(reduction, activation, bool(classify)),
-        partial(_draw_layers, widths),
+        partial(_start, widths),
         (x, y),
         metrics={"accuracy": NetworkAccuracy(activation)} if classify else {},
         predict=partial(forward, activation=activation),
@@ -120,7 +120,10 @@ def _size(widths: Sequence[int]) -> int:
     return sum((fan_in + 1) * width for fan_in, width in pairwise(widths))
 
 
-@partial(jax.jit, static_argnums=0)
+def _start(widths: tuple[int, ...], key: jax.Array) -> Tree:
+    return jax.jit(_draw_layers, static_argnums=0)(widths, key)
+
+
 def _draw_layers(widths: tuple[int, ...], key: jax.Array) -> Tree:
     # One draw for all layers, since each one costs a tenth of a second to compile.
     draws = jax.random.uniform(key, (_size(widths),), minval=-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -40,7 +41,16 @@ def executable(
 ) -> Callable[..., Tree]:
     placement = jax.sharding.make_single_device_sharding(device)
     lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*example)
+    # XLA calls back on threads of its own, where JAX would round to float32. There is no public way to tell them.
+    callbacks = lowered._lowering.compile_args["host_callbacks"]  # type: ignore[attr-defined]
+    is_x64 = jax.dtypes.canonicalize_dtype(float) == float
+    callbacks[:] = [partial(_in_precision, is_x64, callback) for callback in callbacks]
     if cpu_options and device.platform == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
             return lowered.compile(dict(cpu_options))
     return lowered.compile()
+
+
+def _in_precision(is_x64: bool, callback: Callable[..., Any], *args: Any) -> Any:
+    with jax.enable_x64(is_x64):
+        return callback(*args)

@@ -79,7 +79,8 @@ class Kernel:
         self.values, self.swept, self.layout, self.context = values, swept, objective.layout, objective.context
         self._shared = {name: value for name, value in values.items() if name not in swept}
         flat = jax.ShapeDtypeStruct((self.layout.size,), objective.dtype)
-        self._inputs = Inputs(flat, {name: values[name] for name in swept}, options.tolerance and Target(flat, flat))
+        target = Target(flat, flat) if options.tolerance else None
+        self._inputs = Inputs(flat, {name: values[name] for name in swept}, target)
 
         identity = recipe.identity and (recipe.identity, self.layout, options.tolerance and (keeps_state,))
         start = trace(

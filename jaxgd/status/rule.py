@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-STATUSES = ("converged", "slow", "oscillating", "diverged")
+STATUSES = ("converged", "settled", "slow", "oscillating", "diverged")
 DEFAULT_TOLERANCE = 1e-3
 # A coordinate whose optimum is nearer to 0 than this share of the largest is measured against that share.
 _FLOOR = 1e-3
@@ -15,7 +15,7 @@ _EIGHTHS = (0, 2, 4, 5, 6, 7, 8)
 
 
 class Reason(IntEnum):
-    """Why a run has its status. Results hold the name."""
+    """Why a run has its status. Results hold the name, and a store of unfinished work the number."""
 
     at_minimum = 0
     flat_minimum = 1  # one of many equally good points
@@ -27,14 +27,27 @@ class Reason(IntEnum):
     growing = 7
     loss_not_finite = 8
     overflow = 9
+    noise_floor = 10
+    levelled_off = 11
+    kink = 12
+    edge_of_stability = 13
+    improving = 14
+    too_cold = 15
+    collapsed = 16
+    no_gradient = 17
+    too_hot = 18
 
     @property
     def status(self) -> str:
-        if self >= Reason.growing:
-            return "diverged"
-        if self == Reason.bouncing:
-            return "oscillating"
-        return "slow" if self >= Reason.crawling else "converged"
+        return next((status for status, reasons in _REASONS.items() if self in reasons), "slow")
+
+
+_REASONS = {
+    "converged": (Reason.at_minimum, Reason.flat_minimum),
+    "settled": (Reason.noise_floor, Reason.levelled_off, Reason.kink, Reason.edge_of_stability),
+    "oscillating": (Reason.bouncing, Reason.too_hot),
+    "diverged": (Reason.growing, Reason.loss_not_finite, Reason.overflow),
+}
 
 
 class Nearest(NamedTuple):

@@ -61,6 +61,7 @@ Text = Annotated[str, expected("text in quotes")]
 Count = Annotated[Whole, Field(ge=1)]
 Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
 FirstStepCount = Annotated[Whole, Field(ge=0, le=1000)]
+_adapter = cache(TypeAdapter)
 
 
 class Schema(BaseModel):
@@ -80,29 +81,20 @@ class Schema(BaseModel):
 
 def validate(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the type `annotation`, or else an `InputError` that calls it `name`."""
-    return _validated(name, value, _adapter(annotation))
+    try:
+        return _adapter(annotation).validate_python(value, strict=True)
+    except ValidationError as error:
+        raise _input_error(error, name) from None
 
 
 def check_int(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     """`value` as a whole number within these bounds, or else an `InputError` that calls it `name`."""
-    return _validated(name, value, _int_adapter(least, most))
+    return validate(name, value, _whole_between(least, most))
 
 
 @cache
-def _adapter(annotation: Any) -> TypeAdapter:
-    return TypeAdapter(annotation)
-
-
-@cache
-def _int_adapter(least: int, most: int | None) -> TypeAdapter:
-    return TypeAdapter(Annotated[Whole, Field(ge=least, le=most)])
-
-
-def _validated(name: str, value: Any, adapter: TypeAdapter) -> Any:
-    try:
-        return adapter.validate_python(value, strict=True)
-    except ValidationError as error:
-        raise _input_error(error, name) from None
+def _whole_between(least: int, most: int | None) -> Any:
+    return Annotated[Whole, Field(ge=least, le=most)]
 
 
 def _input_error(error: ValidationError, *path: str) -> InputError:
@@ -112,6 +104,8 @@ def _input_error(error: ValidationError, *path: str) -> InputError:
     match first["type"], first.get("ctx"):
         case "missing", _:
             return InputError(f"it has no {name}; add a value, as in {name} = 1000")
+        case "value_error", {"error": InputError() as own}:
+            return own
         case "choice", {"names": names}:
             return unknown(name, value, names)
         case "greater_than_equal", {"ge": 0}:

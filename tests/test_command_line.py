@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from commands import as_json, empty_folder, jaxgd  # noqa: F401
 
-from jaxgd.experiment.config import bundled
+from jaxgd.experiment.config import loading
 from jaxgd.optimizers import catalogue
 from jaxgd.storage.markup import text_table
 
@@ -58,7 +58,7 @@ def test_lesson_two(reference_data):
 
 
 def test_lesson_two_on_the_bundled_sample_equals_a_numpy_loop():
-    data = np.loadtxt(bundled.FOLDER / "two_classes.csv", delimiter=",", skiprows=1)
+    data = np.loadtxt(loading.BUNDLED / "two_classes.csv", delimiter=",", skiprows=1)
     x, y, weights = np.c_[np.ones(100), data[:, :2]], data[:, 2], np.array([1.0, 2.0, 1.0])
     for _ in range(5000):
         weights += 0.001234 * x.T @ (y - 1 / (1 + np.exp(-x @ weights)))
@@ -91,7 +91,7 @@ def test_the_shootout_is_won_by_lbfgs_which_pays_for_its_line_search():
 
 def test_list_shows_everything():
     text, found = jaxgd("list").stdout, as_json("list")
-    assert all(name in text for name in [*bundled.experiments(), *catalogue.optimizers(), "rosenbrock", "b1=0.9"])
+    assert all(name in text for name in [*loading.bundled(), *catalogue.optimizers(), "rosenbrock", "b1=0.9"])
     assert found["optimizers"]["optax.adam"]["b2"] == 0.999
 
 
@@ -101,7 +101,7 @@ def test_a_table_lines_up_wide_letters_and_wraps_its_text():
 
 
 def test_each_experiment_opens_with_its_command():
-    for name, file in bundled.experiments().items():
+    for name, file in loading.bundled().items():
         assert file.read_text("utf-8").startswith(f"# jaxgd run {name}\n")
 
 

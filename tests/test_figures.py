@@ -19,6 +19,7 @@ import jaxgd
 from jaxgd import InputError, descend, figures, gd, sweep
 from jaxgd._compiler import xla
 from jaxgd.figures import style
+from jaxgd.figures.drawing import output
 
 X = np.array([338, 333, 328, 207, 226, 25, 179, 60, 208, 606.0])
 Y = np.array([640, 633, 619, 393, 428, 27, 193, 66, 226, 1591.0])
@@ -40,7 +41,9 @@ def momentum_map():
 
 def drawn(figure, results, **options):
     canvas = FigureCanvasAgg(Figure(layout="constrained"))
-    return figure(results, ax=canvas.figure.add_subplot(projection=figure.projection), **options)
+    return figure(
+        results, ax=canvas.figure.add_subplot(projection="3d" if figure is figures.surface else None), **options
+    )
 
 
 def legend(ax):
@@ -201,13 +204,21 @@ def test_a_stored_scene_is_drawn_alike_without_jax(tmp_path):
 import sys
 from jaxgd import figures
 scenes = [figures.load_scene(f"{index}.npz") for index in range(3)]
-assert figures.available() and "matplotlib" not in sys.modules
 for index, scene in enumerate(scenes):
     figures.draw(scene, file=f"{index}.png")
 assert not {"jax", "xarray", "pandas", "matplotlib.pyplot"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert all((tmp_path / f"{n}.png").read_bytes() == figures.render(scene) for n, scene in enumerate(scenes))
+
+
+def test_a_scene_is_made_without_matplotlib():
+    script = """
+import sys, jaxgd
+assert jaxgd.figures.available() and jaxgd.figures.scene("contour", jaxgd.himmelblau(), resolution=4)
+assert "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("name", ["race", "fitting"])
@@ -346,4 +357,5 @@ assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 16) for n
 
 def test_every_figure_and_problem_is_a_public_name():
     assert all(getattr(figures, name) is kind and name in figures.__all__ for name, kind in figures.available().items())
+    assert figures.available().keys() == output._PAINTERS.keys()
     assert all(getattr(jaxgd, name) is make for name, make in jaxgd.problems.KINDS.items())

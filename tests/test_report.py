@@ -21,6 +21,7 @@ from jaxgd.cli import app, cache
 from jaxgd.experiment.work import preparing
 from jaxgd.experiment.work.exploring import explore
 from jaxgd.experiment.work.preparing import MOST_EXPLAINED
+from jaxgd.figures.drawing import axes
 
 BOWL = 'steps = 20\noptimizer = "gd"\nlearning_rate = 0.1\nproblem = { kind = "quadratic", eigenvalues = [1, 4] }\n'
 HOSTILE = "<script>alert('$x$')</script>"
@@ -241,7 +242,7 @@ def fail(*_, **__):
     ("owner", "name", "lost"),
     [
         (figures.loss, "compose", "The figure loss"),
-        (figures.loss, "paint", "The figure loss"),
+        (axes, "set_scale", "The figure loss"),
         (preparing, "explain", "no explanation"),
     ],
     ids=["compose", "paint", "explain"],

@@ -9,7 +9,7 @@ import pytest
 import jaxgd
 from jaxgd import experiment
 from jaxgd.analysis import follow
-from jaxgd.experiment.config import bundled
+from jaxgd.experiment.config import loading
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +71,7 @@ def test_adagrads_conventions_change_the_answer():
     assert list(scores) == ["gd", "textbook_adagrad", "optax_half_mean", "optax_mean", "optax_sum"]
     close(list(scores.values()), [-0.639, 0.25, -0.071, 0.087, 0.249], atol=5e-4)
     assert max(each.loss for each in runs.values()) < 1e-20
-    code = runpy.run_path(bundled.FOLDER / "adagrad_conventions.py")
+    code = runpy.run_path(loading.BUNDLED / "adagrad_conventions.py")
     x, y = code["ROWS"], code["LABELS"]
     close(runs["textbook_adagrad"].params["w"], np.sign(x.T @ y) / 4, atol=1e-10)
     close(runs["gd"].params["w"], np.linalg.pinv(x) @ y, atol=1e-10)
@@ -123,13 +123,13 @@ def test_the_border_of_trainability_is_straight_from_afar_and_ragged_close_up():
     crossings = np.count_nonzero(np.diff(near.values), axis=1)
     assert crossings.min() >= 1 and crossings.max() >= 5  # a smooth border is crossed once
     assert all((table["status"] == "converged").mean() < 0.05 for table in sweeps.values())
-    code = runpy.run_path(bundled.FOLDER / "trainability_fractal.py")
+    code = runpy.run_path(loading.BUNDLED / "trainability_fractal.py")
     cells = wide[:3].to_series()
     assert [last_losses_beat_the_first(code, *rates) for rates in cells.index] == cells.tolist()
 
 
 def test_the_sign_slip_equals_the_lessons_loop_on_the_bundled_sample():
-    data = np.loadtxt(bundled.FOLDER / "two_classes.csv", delimiter=",", skiprows=1)
+    data = np.loadtxt(loading.BUNDLED / "two_classes.csv", delimiter=",", skiprows=1)
     x, y, expected = np.c_[np.ones(100), data[:, :2]], data[:, 2], np.ones(3)
     with np.errstate(over="ignore"):
         for _ in range(5000):

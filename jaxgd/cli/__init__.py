@@ -1,4 +1,4 @@
-"""The command line: one file for each command. They import what they need when they run, so `--help` is quick."""
+"""The command line. Commands import what they need when they run, so `--help` is quick."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from jaxgd.cli import cache, explore, fit, listing, predict, redraw, run
+from jaxgd.cli import cache, experiments, fits
 from jaxgd.cli.terminal import guarded
 
 # Imports make some hundred thousand objects and next to no garbage.
@@ -21,12 +21,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(guarded(run.command))
-app.command("report")(guarded(redraw.command))
-app.command("fit")(guarded(fit.command))
-app.command("predict")(guarded(predict.command))
-app.command("explore")(guarded(explore.command))
-app.command("list")(guarded(listing.command))
+app.command("run")(guarded(experiments.run))
+app.command("report")(guarded(experiments.report))
+app.command("fit")(guarded(fits.fit))
+app.command("predict")(guarded(fits.predict))
+app.command("explore")(guarded(experiments.explore))
+app.command("list")(guarded(experiments.list_all))
 
 
 def main() -> None:

@@ -2,27 +2,29 @@
 
 import json
 import re
+import shutil
 import sys
+import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxgd.errors import InputError
+from jaxgd.storage.markup import text_table
 
-NameOrFile = Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as steps=500 or problem.data=FILE."),
-]
+if TYPE_CHECKING:
+    from jaxgd.experiment.output.report import Part
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder.  [default: results/NAME]")]
 _SECONDS_BEFORE_BAR = 1.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_WIDEST = 110
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,3 +83,32 @@ def say(*lines: object) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def _width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # a pipe gets whole lines to search
+
+
+def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    rows = [[escape_controls(x) if isinstance(x, str) else x for x in row] for row in rows]
+    say(text_table([escape_controls(name) for name in columns], rows, _width()), "")
+
+
+def show(parts: Iterable["Part"], reword: Callable[[str], str] = str) -> None:
+    """A report's parts, with `reword` applied to their sentences."""
+
+    def wrapped(text: str, indent: str = "") -> str:
+        if (width := _width()) is None:
+            return indent + reword(text)
+        indents: dict[str, Any] = {"initial_indent": indent, "subsequent_indent": " " * len(indent)}
+        return textwrap.fill(reword(text), min(width, _WIDEST), break_on_hyphens=False, **indents)
+
+    for part in parts:
+        if part.heading:
+            say(part.heading)
+        if part.rows:
+            show_table(part.columns, part.rows)
+        for heading, text, *items in part.points:
+            say(heading, wrapped(text, "  "), *(wrapped(item, "  - ") for item in items), "")
+        if part.notes:
+            say(*map(wrapped, part.notes), "")

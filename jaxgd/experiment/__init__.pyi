@@ -1,5 +1,9 @@
 from . import fitted as fitted
 from .config.loading import Config as Config
 from .config.loading import load as load
+from .listing import REQUIRED as REQUIRED
+from .listing import inventory as inventory
+from .output.report import redraw as redraw
 from .output.results import Results as Results
+from .work.exploring import explore as explore
 from .work.preparing import prepare as prepare

@@ -1,7 +1,9 @@
 """A fit's folder: its numbers and report, the model for `predict`, and the config that repeats it."""
 
 import json
+import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from jaxgd import storage, usercode
+from jaxgd import figures, storage, usercode
 from jaxgd.errors import InputError
-from jaxgd.experiment import fit_report
 from jaxgd.experiment.config.dotted import DottedTable, dotted_table
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output import folder, report
-from jaxgd.experiment.output.strict_json import json_ready
+from jaxgd.experiment.output.report import Part, Writer
+from jaxgd.experiment.output.results import json_ready, verdict
 from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
-from jaxgd.tables.predictions import SAVED, escape_formula
+from jaxgd.tables.model import SAVED, escape_formula
 
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""
@@ -33,6 +35,10 @@ from jaxgd.fitting import in_units
 
 {name} = in_units({optimizer!a}, np.load(Path(__file__).with_name("{units}")))
 '''
+_FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
+_SCORES = {"r_squared": "R²", "accuracy": "accuracy"}
+_MOST_SLICED = 12  # of more coefficients, one slice says little
+_MOST_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
 
 
 def summary(fit: Fit) -> dict[str, Any]:
@@ -47,12 +53,22 @@ def summary(fit: Fit) -> dict[str, Any]:
     )
 
 
+def parts(fit: Fit) -> list[Part]:
+    """What follows the notes on the data."""
+    scores = {"mean loss": fit.run.loss} | {_SCORES[name]: score for name, score in fit.scores.items()}
+    known = " and ".join(f"the {name} is {score:.7g}" for name, score in scores.items() if math.isfinite(score))
+    notes = [f"On the {len(fit.design.y):,} rows fitted, {known}."] if known else []
+    if fit.run.problem.numbers.get("l2"):
+        notes.append("The loss includes the penalty, under which there are no standard errors.")
+    return [
+        Part("The descent", notes=[str(fit.tuning)]),
+        Part("Coefficients", *fit.table(), notes=notes),
+        Part("Outcome", points=[verdict(fit.status, fit.explanation)]),
+    ]
+
+
 def save(
-    fit: Fit,
-    out: str | Path | None = None,
-    source: Mapping[str, Any] | None = None,
-    *,
-    with_report: bool = True,
+    fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None, *, with_report: bool = True
 ) -> Path:
     """Write a fit's folder.
 
@@ -67,7 +83,7 @@ def save(
     """
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
     record = _record(fit, optimizer, source or {})
-    files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(fit_report.FORMATS)
+    files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(_FORMATS)
     home = folder.choose(name, out, record, files)
     with report.writing(home):
         folder.claim(home, record, files)
@@ -81,11 +97,27 @@ def save(
         saved = summary(fit) | {"recipe": fit.design.recipe, "format_version": storage.FORMAT_VERSION}
         storage.write_file(home / SAVED, json.dumps(saved, indent=1).encode())
         if with_report:
-            writer = report.Writer(home, fit_report.FORMATS)
-            fit_report.compose(fit, writer)
-            parts = [report.Part("The data", notes=fit.design.notes), *fit_report.parts(fit)]
-            writer.finish(report.Report(name, "", parts, (home / folder.RECORD).read_text("utf-8", "replace")))
+            writer = Writer(home, _FORMATS)
+            _add_figures(fit, writer)
+            shown = [Part("The data", notes=fit.design.notes), *parts(fit)]
+            writer.finish(report.Report(name, "", shown, (home / folder.RECORD).read_text("utf-8", "replace")))
     return home
+
+
+def _add_figures(fit: Fit, writer: Writer) -> None:
+    """Hand `writer` each figure that suits this fit."""
+    design, problem = fit.design, fit.run.problem
+    options: dict[str, dict[str, Any]] = {
+        "fit": {"features": design.features, "target": design.target, "classes": design.classes or None},
+        "gap" if fit.optimum else "loss": {},
+    }
+    if (
+        1 < problem.layout.size <= _MOST_SLICED
+        and problem.compressed.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
+    ):
+        options["contour"] = {}
+    for name, own in options.items():
+        writer.add(name, partial(figures.scene, name, {"descent": fit.run}, **own), is_optional=True)
 
 
 def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,12 +156,8 @@ def _identifier(optimizer: str) -> str:
 def _settings(fit: Fit, optimizer: str) -> DottedTable:
     tuning = fit.tuning
     optimizer = optimizer if tuning.scaling.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
-    settings = {
-        "optimizer": optimizer,
-        **tuning.settings,
-        "steps": tuning.steps,
-        "tolerance": fit.run.options.tolerance,
-    }
+    settings = {"optimizer": optimizer, **tuning.settings, "steps": tuning.steps}
+    settings["tolerance"] = fit.run.options.tolerance
     return json_ready(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})
 
 

@@ -1,30 +1,74 @@
 """A live window: a click sets the start, sliders set the step sizes and momentum, and boxes switch optimizers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib import pyplot
+from matplotlib.artist import Artist
+from matplotlib.backends import BackendFilter, backend_registry
+from matplotlib.figure import Figure
+from matplotlib.widgets import CheckButtons, Slider
 
 from jaxgd.analysis import curvature
 from jaxgd.api.descend import descend
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
-from jaxgd.figures import planes, style
-from jaxgd.figures.kinds.landscapes import loss_contours, paint_contours, path_lines, set_path
-from jaxgd.figures.trajectories import thinned_rows, trajectory_of
+from jaxgd.figures import style
+from jaxgd.figures.drawing import axes, runs
+from jaxgd.figures.kinds import paths
+from jaxgd.figures.kinds.landscapes import contour, loss_contours
 from jaxgd.problems import Problem
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_RUN_OPTIONS = ("tolerance", "batch_size", "seed", "dtype", "backend")
+Optimizers = Mapping[str, Mapping[str, Any]]
+_OPTIONS = ("steps", "init", "plane", "window", "figure", "tolerance", "batch_size", "seed", "dtype", "backend")
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
 MOST_OPTIMIZERS = 6
 _ON_AT_FIRST = 3
 _PANEL_LEFT = 0.66
+
+
+def explore(
+    problem: Problem, optimizers: Optimizers | None = None, *, figure: Figure | None = None, **options: Any
+) -> "Explorer":
+    """Open the explorer. In a script this waits until the window is closed.
+
+    Args:
+        problem: The loss to explore.
+        optimizers: Names and their settings, as in `compare`; by default gd, momentum, Adagrad and Adam.
+        figure: A matplotlib figure to draw on, in place of a new window.
+        options: `plane` and `window` as for `contour`, and those of `descend`.
+
+    Returns:
+        The explorer, which holds the latest runs.
+    """
+    if others := options.keys() - _OPTIONS:
+        raise unknown("option", min(others), _OPTIONS)
+    if figure is not None:
+        return Explorer(problem, optimizers, options, lambda: figure)
+    backend = matplotlib.get_backend().lower()
+    if "inline" in backend:
+        raise InputError("the explorer needs live figures; install ipympl, and run `%matplotlib widget` first")
+    if backend in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
+        raise InputError(
+            "the explorer needs a display and a window toolkit (Tk or Qt), and matplotlib found none; "
+            "use a desktop, `ssh -X`, or a notebook with `%matplotlib widget`"
+        )
+    explorer = Explorer(problem, optimizers, options, _window)
+    pyplot.show()
+    return explorer
+
+
+def _window() -> Figure:
+    try:
+        return pyplot.figure(figsize=(10.5, 5.6))
+    except ImportError as error:
+        raise InputError(f"the explorer cannot open a window; check that there is a display ({error})") from None
 
 
 class Explorer:
@@ -33,21 +77,14 @@ class Explorer:
     def __init__(
         self,
         problem: Problem,
-        optimizers: Mapping[str, Mapping[str, Any]] | None = None,
-        *,
-        steps: int = 1000,
-        init: Any = None,
-        plane: Any = None,
-        window: Any = None,
-        figure: Any = None,
-        **options: Any,
+        optimizers: Optimizers | None,
+        options: dict[str, Any],
+        make_figure: Callable[[], Figure],
     ) -> None:
-        """`optimizers` maps names to settings, as in `compare`. Other options are those of `descend`."""
-        if others := options.keys() - _RUN_OPTIONS:
-            raise unknown("option", min(others), ["steps", "init", "plane", "window", "figure", *_RUN_OPTIONS])
+        view = contour.validated({key: options.pop(key, None) for key in ("plane", "window")})
         self.problem = problem
-        self.options: dict[str, Any] = options | {"steps": steps, "init": init}
-        given = usual_optimizers(problem, init) if optimizers is None else optimizers
+        self.options: dict[str, Any] = {"steps": 1000} | options
+        given = usual_optimizers(problem, options.get("init")) if optimizers is None else optimizers
         self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
         if not 0 < len(given) <= MOST_OPTIMIZERS or not all(
             isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
@@ -57,15 +94,18 @@ class Explorer:
         momenta = [each[key] for each in self.settings.values() for key in _MOMENTUM_SETTINGS if key in each]
         # All are run now, so that nothing is compiled later.
         self.runs = {label: self._run(label) for label in self.settings}
-        trajectories = [trajectory_of(label, run) for label, run in self.runs.items()]
-        self.plane = planes.choose(problem, trajectories, plane, None, 0)
-        self.limits = planes.window_limits(problem, self.plane, trajectories, window)
+        trajectories = [paths.Trajectory(label, run) for label, run in self.runs.items()]
+        self.plane = paths.choose(
+            problem, trajectories, view.get("plane"), paths.centre(problem, trajectories, None), 0
+        )
+        self.limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
 
-        self.figure = _window() if figure is None else figure
+        self.figure = make_figure()
         self.ax = self.figure.add_axes((0.075, 0.1, 0.47, 0.8))
         note = "" if self.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
-        style.label_axes(self.ax, "Click to set the start", note, *self.plane.names)
-        paint_contours(self.ax, **loss_contours(problem, self.plane, self.limits))
+        axes.label_axes(self.ax, "Click to set the start", note, *self.plane.names)
+        runs.contour(self.ax, paths=[], **loss_contours(problem, self.plane, self.limits))
+        self.ax.legend([], []).remove()  # the switches name the paths
         self.switches: dict[str, Any] = {}
         self.sliders: dict[str, Any] = {}
         self.lines: dict[str, list[Any]] = {}
@@ -73,30 +113,16 @@ class Explorer:
         for index, label in enumerate(self.settings):
             self._add_row(index, label, optimizers is not None or index < _ON_AT_FIRST)
             self._show(label)
-        self.momentum = self._slider(
-            0.05, "momentum", 0, 0.999, momenta[0] if momenta else 0, style.FAINT, "{:.3f}".format
-        )
+        self.momentum = self._slider(0.05, "momentum", 0, 0.999, [*momenta, 0][0], style.FAINT, "%.3f")
         self.momentum.ax.set_visible(bool(momenta))
         self.momentum.on_changed(self._set_momentum)
 
-        self._backgrounds: dict[Any, Any] = {}
-        for artist in (artist for _, artists in self._regions().values() for artist in artists):
+        self._background: Any = None
+        for artist in self._moving():
             artist.set_animated(self.figure.canvas.supports_blit)
         # Partials, since the canvas would hold bound methods only weakly.
         self.figure.canvas.mpl_connect("draw_event", partial(self._drawn))
         self.figure.canvas.mpl_connect("button_press_event", partial(self._clicked))
-
-    @classmethod
-    def shown(cls, problem: Problem, optimizers: Any = None, **options: Any) -> "Explorer":
-        """Open the explorer. In a script this waits until the window is closed; with `figure`, it draws there."""
-        if options.get("figure") is not None:
-            return cls(problem, optimizers, **options)
-        from matplotlib import pyplot
-
-        _require_display()
-        explorer = cls(problem, optimizers, **options)
-        pyplot.show()
-        return explorer
 
     def __repr__(self) -> str:
         return f"<Explorer of {', '.join(self.settings)}>"
@@ -105,12 +131,10 @@ class Explorer:
         settings = dict(self.settings[label])
         optimizer, options = settings.pop("optimizer"), Options(**self.options)
         # Keeping only the steps that are drawn takes half the time of keeping them all.
-        options.save_steps = thinned_rows(options.steps + 1, 100)
+        options.save_steps = paths.thinned_rows(options.steps + 1, 100)
         return prepare_run(self.problem, optimizer, settings, options)(None)
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:
-        from matplotlib.widgets import Slider
-
         ax = self.figure.add_axes((_PANEL_LEFT + 0.085, bottom, 0.165, 0.035))
         slider = Slider(ax, label, low, high, valinit=value, valfmt=text, color=colour, initcolor="none")
         slider.drawon = False
@@ -119,25 +143,19 @@ class Explorer:
         return slider
 
     def _add_row(self, index: int, label: str, is_on: bool) -> None:
-        from matplotlib.widgets import CheckButtons
-
         top, line_style = 0.93 - index * min(0.19, 0.82 / len(self.settings)), style.line_style(index)
         ax = self.figure.add_axes((_PANEL_LEFT, top - 0.045, 0.15, 0.045), frame_on=False)
-        look: Any = {
-            "frame_props": {"s": 110, "edgecolor": line_style["color"]},
-            "check_props": {"color": line_style["color"]},
-        }
+        colour = line_style["color"]
+        look: Any = {"frame_props": {"s": 110, "edgecolor": colour}, "check_props": {"color": colour}}
         self.switches[label] = switch = CheckButtons(ax, [label], [is_on], useblit=False, **look)
-        switch.labels[0].set(**style.literal_text(label, 11))
+        switch.labels[0].set(**axes.literal_text(label, 11))
         switch.drawon = False
         switch.on_clicked(lambda _: self._update([label]))
         middle = np.log10(self.settings[label]["learning_rate"])
         ends = (middle - _SLIDER_DECADES, middle + _SLIDER_DECADES)
-        slider = self._slider(
-            top - 0.082, "step size", *ends, middle, line_style["color"], lambda x: style.number(10**x)
-        )
+        slider = self._slider(top - 0.082, "step size", *ends, middle, colour, lambda x: style.number(10**x))
         slider.on_changed(partial(self._set_rate, label))
-        self.sliders[label], self.lines[label] = slider, path_lines(self.ax, line_style)
+        self.sliders[label], self.lines[label] = slider, runs.path_lines(self.ax, line_style)
         self.verdicts[label] = ax.text(0.15, -1.35, "", transform=ax.transAxes, va="center", color=style.FAINT, size=9)
 
     def _is_on(self, label: str) -> bool:
@@ -145,8 +163,8 @@ class Explorer:
 
     def _show(self, label: str) -> None:
         run = self.runs[label]
-        points = trajectory_of(label, run).points
-        set_path(self.lines[label], planes.drawable(self.plane.project(points), self.limits), run.status != "diverged")
+        places = paths.drawable(self.plane.project(paths.Trajectory(label, run).points), self.limits)
+        runs.set_path(self.lines[label], places, run.status != "diverged")
         end = f"loss {style.number(run.loss, 5)}" if np.isfinite(run.loss) else f"by step {run.steps:,}"
         self.verdicts[label].set_text(f"{run.status} ({run.reason.replace('_', ' ')}), {end}")
         for artist in (*self.lines[label], self.verdicts[label]):
@@ -173,53 +191,36 @@ class Explorer:
         self.runs.update(zip(live, map(self._run, live), strict=True))
         for label in labels:
             self._show(label)
-        canvas = self.figure.canvas
-        if not self._backgrounds:
+        canvas: Any = self.figure.canvas
+        if self._background is None:
             canvas.draw_idle()
-            return
-        # Only what has changed is painted again, since each piece of text takes a millisecond or two.
-        for name, (box, artists) in self._regions().items():
-            if any(artist.stale for artist in artists):
-                canvas.restore_region(self._backgrounds[name])
-                self._paint(artists)
-                canvas.blit(box)
+        else:
+            canvas.restore_region(self._background)
+            self._paint()
+            canvas.blit(self.figure.bbox)
 
-    def _regions(self) -> dict[Any, tuple[Any, list[Any]]]:
-        """Separate parts of the window, each with its box and the artists that move in it."""
-        from matplotlib.transforms import Bbox
-
-        def strip(ax: "Axes", shift: float = 0) -> Any:
-            middle = ax.get_position().intervaly.mean() + shift
-            return Bbox([[_PANEL_LEFT - 0.01, middle - 0.019], [1, middle + 0.019]]).transformed(
-                self.figure.transFigure
-            )
-
-        regions: dict[Any, Any] = {"plot": (self.ax.bbox, [line for lines in self.lines.values() for line in lines])}
+    def _moving(self) -> list[Artist]:
+        """The artists that are painted again over the stored background."""
+        artists = [*chain(*self.lines.values()), *self.verdicts.values()]
         for slider in (*self.sliders.values(), self.momentum):
-            if slider.ax.get_visible():
-                regions[slider] = strip(slider.ax), [slider.poly, *slider.ax.lines, slider.valtext]
-        for label, switch in self.switches.items():
-            regions[switch] = strip(switch.ax), list(switch.ax.collections)
-            regions[self.verdicts[label]] = strip(self.sliders[label].ax, -0.042), [self.verdicts[label]]
-        return regions
+            artists += [slider.poly, *slider.ax.lines, slider.valtext] if slider.ax.get_visible() else []
+        return artists + [mark for switch in self.switches.values() for mark in switch.ax.collections]
 
-    def _paint(self, artists: list[Any]) -> None:
-        for artist in artists:
+    def _paint(self) -> None:
+        for artist in self._moving():
             self.figure.draw_artist(artist)
-            artist.stale = False
 
     def _drawn(self, event: Any) -> None:
-        canvas, self._backgrounds = self.figure.canvas, {}
+        canvas, self._background = event.canvas, None
         # A saved image holds the moving parts already, and is no background.
         if canvas.supports_blit and not canvas.is_saving():
-            regions = self._regions()
-            self._backgrounds = {name: canvas.copy_from_bbox(box.padded(1)) for name, (box, _) in regions.items()}
-            self._paint([artist for _, artists in regions.values() for artist in artists])
+            self._background = canvas.copy_from_bbox(self.figure.bbox)
+            self._paint()
 
 
 def usual_optimizers(problem: Problem, init: Any) -> dict[str, dict[str, Any]]:
     start = descend(problem, "gd", {"learning_rate": 0.0}, steps=0, init=init).params
-    points = np.vstack([problem.layout.flatten(start), planes.minima(problem)])
+    points = np.vstack([problem.layout.flatten(start), paths.minima(problem)])
     sharpness = max(np.abs(curvature(problem, problem.layout.unflatten(at)).largest) for at in points)
     rate = float(1 / sharpness) if 0 < sharpness < np.inf else 0.01
     stride = np.abs(points - points[0]).max() / 20 or 0.1
@@ -229,26 +230,3 @@ def usual_optimizers(problem: Problem, init: Any) -> dict[str, dict[str, Any]]:
         "adagrad": {"optimizer": "adagrad", "learning_rate": float(stride)},
         "adam": {"optimizer": "optax.adam", "learning_rate": float(stride) / 10, "b1": 0.9},
     }
-
-
-def _require_display() -> None:
-    import matplotlib
-    from matplotlib.backends import BackendFilter, backend_registry
-
-    backend = matplotlib.get_backend().lower()
-    if "inline" in backend:
-        raise InputError("the explorer needs live figures; install ipympl, and run `%matplotlib widget` first")
-    if backend in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
-        raise InputError(
-            "the explorer needs a display and a window toolkit (Tk or Qt), and matplotlib found none; "
-            "use a desktop, `ssh -X`, or a notebook with `%matplotlib widget`"
-        )
-
-
-def _window() -> Any:
-    from matplotlib import pyplot
-
-    try:
-        return pyplot.figure(figsize=(10.5, 5.6))
-    except ImportError as error:
-        raise InputError(f"the explorer cannot open a window; check that there is a display ({error})") from None

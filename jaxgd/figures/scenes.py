@@ -10,12 +10,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, unknown
 from jaxgd.storage.files import atomic
 
 File = str | os.PathLike[str]
 Content = dict[str, Any]
-Limits = tuple[float, float]  # low and high
 WORDS = ("title", "note", "xlabel", "ylabel")
 _FORMAT = 2
 _KEYS_OF_FORMAT_1 = {"ground": "losses", "rulers": "scales", "pen": "style"}  # and their names now
@@ -33,8 +32,19 @@ class Scene:
     content: Content
     words: dict[str, str]  # any of WORDS
 
+    @property
+    def is_animation(self) -> bool:
+        return "frames" in self.content
+
     def __repr__(self) -> str:
         return f"<Scene of {self.kind}>"
+
+
+def file_format(ending: str, is_animation: bool) -> str:
+    valid = ("gif",) if is_animation else ("png", "svg", "pdf")
+    if (format := ending.lower().removeprefix(".")) not in valid:
+        raise unknown("format", format, valid)
+    return format
 
 
 def save_scene(scene: Scene, file: File | IO[bytes]) -> None:

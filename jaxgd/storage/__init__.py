@@ -1,16 +1,5 @@
-"""Files and formats: results as netCDF, and the journal of unfinished work."""
+"""Files and formats. Names are imported on first use, as h5netcdf and xarray are slow to import."""
 
-from jaxgd.storage.files import atomic, write_file
-from jaxgd.storage.netcdf import FORMAT_VERSION, Stream, attributes, open, stream_of, write, write_streams
+import lazy_loader
 
-__all__ = [
-    "FORMAT_VERSION",
-    "Stream",
-    "atomic",
-    "attributes",
-    "open",
-    "stream_of",
-    "write",
-    "write_file",
-    "write_streams",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

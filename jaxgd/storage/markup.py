@@ -1,7 +1,9 @@
 """Tables as plain text, and as HTML in which their text stays text. Numbers stand to the right."""
 
+import textwrap
 from collections.abc import Sequence
 from html import escape
+from itertools import zip_longest
 from typing import Literal
 
 _NARROWEST = 24  # of a column that is wrapped
@@ -31,22 +33,27 @@ def text_table(columns: Sequence[str], rows: Sequence[Sequence[object]], width: 
     gd         0.5
     adagrad  1,200
     """
-    from rich import box, console, table, text
+    from rich.cells import cell_len, chop_cells  # a Chinese letter takes two places
 
-    lines = [[text.Text(cell(value)) for value in row] for row in (columns, *rows)]  # as Text, "[b]" is no markup
-    rule = box.Box("    \n    \n -- \n" + "    \n" * 5)
-    grid = table.Table(box=rule, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False)
-    sides, sizes = _sides(columns, rows), [max(each.cell_len for each in column) for column in zip(*lines, strict=True)]
+    lines, sides = [[cell(value) for value in row] for row in (columns, *rows)], _sides(columns, rows)
+    sizes = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if width and "left" in sides and (excess := sum(sizes) + 2 * (len(sizes) - 1) - width) > 0:
         widest = max((n for n, side in enumerate(sides) if side == "left"), key=lambda n: sizes[n])
         sizes[widest] = min(sizes[widest], max(_NARROWEST, sizes[widest] - excess))
-    for heading, side, size in zip(lines[0], sides, sizes, strict=True):
-        grid.add_column(heading, justify=side, width=size, overflow="fold")
-    for line in lines[1:]:
-        grid.add_row(*line)
-    # On a console this wide, rich never cuts a number short.
-    rendered = console.Console(width=sum(sizes) + 2 * len(sizes)).render_lines(grid, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in rendered)
+
+    def aligned(text: str, side: str, size: int) -> list[str]:
+        parts = text.split("\n")
+        if cell_len(text) > size:
+            parts = [x for line in textwrap.wrap(text, size, break_on_hyphens=False) for x in chop_cells(line, size)]
+        spaces = [" " * (size - cell_len(part)) for part in parts]
+        return [part + gap if side == "left" else gap + part for part, gap in zip(parts, spaces, strict=True)]
+
+    def shown(row: list[str]) -> str:
+        pieces = zip_longest(*map(aligned, row, sides, sizes))
+        filled = ([x or " " * size for x, size in zip(line, sizes, strict=True)] for line in pieces)
+        return "\n".join("  ".join(line).rstrip() for line in filled)
+
+    return "\n".join([shown(lines[0]), "--".join("-" * size for size in sizes), *map(shown, lines[1:])])
 
 
 def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -54,12 +61,8 @@ def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
     def line(tag: str, values: Sequence[object]) -> str:
         pairs = zip(sides, values, strict=True)
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="text-align:{side}">{escape(cell(x))}</{tag}>' for side, x in pairs)
-            + "</tr>"
-        )
+        cells = (f'<{tag} style="text-align:{side}">{escape(cell(x))}</{tag}>' for side, x in pairs)
+        return f"<tr>{''.join(cells)}</tr>"
 
-    return (
-        f"<table><thead>{line('th', columns)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
-    )
+    body = "".join(line("td", row) for row in rows)
+    return f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table>"

@@ -1,24 +1,23 @@
-"""Labelled results as netCDF-4 files, written piece by piece and read lazily."""
+"""Writes labelled results as netCDF-4 files, piece by piece."""
 
+import io
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
 
+import h5netcdf
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.storage.files import PathLike, atomic
-from jaxgd.storage.hdf5 import DeferredErrorFile, write_deferring_errors
+from jaxgd.storage.files import FORMAT_VERSION, PathLike, atomic
 
 if TYPE_CHECKING:
-    import h5netcdf
     import xarray as xr
 
-FORMAT_VERSION = 1
-_VERSION = "jaxgd_format"
+VERSION_ATTRIBUTE = "jaxgd_format"
 _PIECE = 2**18  # values
 _WORTH_COMPRESSING = 2**10
 _FORBIDDEN = r"^\W|[/%\x00-\x1f\x7f]|\s$"
@@ -31,6 +30,35 @@ class Stream(NamedTuple):
     dtype: np.dtype
     read: Callable[[slice], np.ndarray]  # a span of the flattened values
     words: Sequence[str] | None = None  # for text, whose values are positions in this list
+
+
+class _DeferredErrorFile(io.FileIO):
+    """A file whose writes seem to succeed. The writer calls `check` where it is safe to stop.
+
+    HDF5 crashes the process once one of its writes has failed, even with its own file driver, so it must see none.
+    """
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return size or 0
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
 
 
 def write(dataset: "xr.Dataset", path: PathLike, streams: Mapping[str, Stream] | None = None) -> None:
@@ -49,15 +77,13 @@ def write_streams(
     attrs_of: Mapping[str, Any] | None = None,
 ) -> None:
     """`write` without xarray, whose import takes longer than a small experiment."""
-    import h5netcdf
-
     sizes = {dim: size for stream in variables.values() for dim, size in stream.dims.items()}
     # netCDF lists these with spaces between them.
     labels = {name: _escaped(name, r"|\s") for name in coordinates}
 
-    def fill(target: DeferredErrorFile) -> None:
+    def fill(target: _DeferredErrorFile) -> None:
         with h5netcdf.File(target, "w") as file:
-            file.attrs.update({**attrs, _VERSION: FORMAT_VERSION})
+            file.attrs.update({**attrs, VERSION_ATTRIBUTE: FORMAT_VERSION})
             if labels:
                 file.attrs["coordinates"] = " ".join(labels.values())
             file.dimensions = {_escaped(dim): size for dim, size in sizes.items()}
@@ -65,14 +91,20 @@ def write_streams(
                 stored = _store(file, labels.get(name, _escaped(name)), stream, target.check)
                 stored.attrs.update((attrs_of or {}).get(name, {}))
 
-    with atomic(path) as temporary:
-        write_deferring_errors(temporary, fill)
+    # HDF5 works on another thread, since Ctrl-C interrupts only the main one.
+    with atomic(path) as temporary, _DeferredErrorFile(temporary, "w+") as target, ThreadPoolExecutor(1) as pool:
+        # The pool waits only for a thread that it has finished starting, and the file must outlive the writer.
+        pool.submit(int).result()
+        try:
+            pool.submit(fill, target).result()
+        except KeyboardInterrupt as interrupt:
+            target.failure = interrupt
+        finally:
+            target.check()
 
 
 def attributes(path: PathLike) -> dict[str, Any]:
     """A result's own attributes. Anything but a result that this version can read is refused."""
-    import h5netcdf
-
     if not Path(path).is_file():
         raise InputError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
     try:
@@ -80,35 +112,11 @@ def attributes(path: PathLike) -> dict[str, Any]:
             found = dict(file.attrs)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
-    if not isinstance(version := found.pop(_VERSION, None), np.integer | int):
+    if not isinstance(version := found.pop(VERSION_ATTRIBUTE, None), np.integer | int):
         raise InputError(f"{path} is not a jaxgd result")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, and this jaxgd reads up to {FORMAT_VERSION}; upgrade jaxgd")
     return found
-
-
-def open(path: PathLike) -> "xr.Dataset":
-    """The stored dataset. Values are read when they are used."""
-    import xarray as xr
-
-    from jaxgd.storage.text import decoded
-
-    attributes(path)
-    stored = xr.open_dataset(Path(path), engine="h5netcdf", decode_cf=False, create_default_indexes=False)
-    del stored.attrs[_VERSION]
-    labels = {*stored.attrs.pop("coordinates", "").split(), *stored.dims}
-    variables: dict[str, Any] = {}
-    coordinates: dict[str, Any] = {}
-    for name, variable in stored.variables.items():
-        variable = decoded(variable) if "_Encoding" in variable.attrs else variable.to_base_variable()
-        if variable.attrs.pop("dtype", None) == "bool":
-            variable = variable.astype(bool)
-        variable.dims, variable.encoding = tuple(unquote(str(dim)) for dim in variable.dims), {}
-        (coordinates if name in labels else variables)[unquote(str(name))] = variable
-    dataset = xr.Dataset(variables, coordinates, stored.attrs)
-    dataset.set_close(stored.close)
-    dataset.encoding["source"] = str(Path(path).absolute())
-    return dataset
 
 
 def _escaped(name: str, also: str = "") -> str:
@@ -128,7 +136,7 @@ def stream_of(axes: Sequence[Any], array: Any) -> Stream:
     return Stream(dims, codes.dtype, codes.__getitem__, list(words))
 
 
-def _store(file: "h5netcdf.File", name: str, stream: Stream, check: Callable[[], None]) -> "h5netcdf.Variable":
+def _store(file: h5netcdf.File, name: str, stream: Stream, check: Callable[[], None]) -> h5netcdf.Variable:
     dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
     dtype: Any = np.int8 if stream.dtype == bool else stream.dtype
     attrs = {"dtype": "bool"} if stream.dtype == bool else {}  # xarray's convention

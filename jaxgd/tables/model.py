@@ -1,13 +1,25 @@
-"""Fitted coefficients, with what it takes to apply them to new rows."""
+"""Fitted coefficients, loaded without JAX, and their predictions as files in which the user's text stays text."""
 
+import csv
+import io
+import json
+import os
+import re
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxgd import storage
 from jaxgd.errors import InputError
 from jaxgd.tables.recipes import Recipe, apply_recipe
 from jaxgd.tables.sources import read
+
+SAVED = "fit.json"
+_FORMULA = re.compile(r"\s*[=@＝＠＋－]|\s*[-+](?!\d+(\.\d+)?$)|[\t\r]")
+_SHEET_ROWS = 2**20 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +72,87 @@ def as_columns(source: Any) -> Any:
     if getattr(source, "ndim", None) == 1 and source.dtype.kind != "V":
         return source.to_frame() if hasattr(source, "to_frame") else source[:, None]
     return source
+
+
+def load(home: Path) -> tuple[Model, dict[str, Any]]:
+    """The model that `fitted.save` wrote, and the fit's summary. A formula in it is code, as in a config."""
+    file = home / SAVED
+    try:
+        saved = json.loads(file.read_text("utf-8"))
+        if saved["format_version"] > storage.FORMAT_VERSION:
+            raise InputError(f"{file} was written by a later jaxgd; upgrade")
+        params = {name: np.array(saved["params"][name], float) for name in ("b", "w")}
+        return Model(saved["model"], params, saved["classes"], saved["recipe"]), saved
+    except OSError as error:
+        cause = f"{home} is a file" if os.path.isfile(home) else f"{file}: cannot read it ({error.strerror})"
+        raise InputError(f"{cause}; give the folder that `jaxgd fit` wrote, and then the table") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is not a saved fit ({error!r}); run `jaxgd fit` again") from None
+
+
+def escape_formula(cell: Any) -> Any:
+    """A cell that no spreadsheet takes for a formula.
+
+    >>> escape_formula("=1+1"), escape_formula("-1"), escape_formula("a=b")
+    ("'=1+1", '-1', 'a=b')
+    """
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def cells(values: np.ndarray) -> list[Any]:
+    """As JSON and spreadsheets hold them, with None for a number that is not finite."""
+    return (values if values.dtype == object else np.ma.masked_invalid(values)).tolist()
+
+
+def _columns(found: Predictions, target: str) -> dict[str, np.ndarray]:
+    probabilities = {f"probability of {label}": values for label, values in found.probabilities.items()}
+    return {"row": found.rows, f"predicted {target}": found.values, **probabilities}
+
+
+def as_csv(found: Predictions, target: str) -> str:
+    columns, text = _columns(found, target), io.StringIO()
+    safe = (
+        map(cache(escape_formula), values) if values.dtype == object else cells(values) for values in columns.values()
+    )
+    # Text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside it.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(columns)
+    writer.writerows(zip(*safe, strict=True))
+    return text.getvalue()
+
+
+def write(found: Predictions, target: str, file: Path) -> None:
+    """As a workbook if the name ends in .xlsx. A file that holds anything else is never replaced."""
+    if file.suffix.lower() == ".xlsx":
+        content = _workbook(_columns(found, target))
+    else:
+        content = as_csv(found, target).encode("utf-8-sig")  # without the mark, Excel reads a legacy encoding
+    try:
+        if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == content):
+            raise InputError(f"{file} exists already; remove it, or choose another file with --out")
+        storage.write_file(file, content)
+    except OSError as error:
+        raise InputError(f"cannot write {file} ({error.strerror or error}); choose another file with --out") from None
+
+
+def _workbook(columns: dict[str, np.ndarray]) -> bytes:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if len(columns["row"]) > _SHEET_ROWS:
+        raise InputError(f"a sheet holds {_SHEET_ROWS:,} rows; give --out a name that ends in .csv")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, str):
+            value = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+            value.data_type = "s"
+        return value
+
+    for row in (columns, *zip(*map(cells, columns.values()), strict=True)):
+        sheet.append([typed(value) for value in row])
+    book.save(content := io.BytesIO())
+    return content.getvalue()

@@ -1,11 +1,13 @@
 """`read`: a table from a text file, a workbook, a data frame, a dict of columns or an array."""
 
+import csv
+import io
 import os
-import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,7 @@ import pyarrow as pa
 from jaxgd.errors import InputError, unknown
 from jaxgd.tables.cells import Cells, decimal_mark
 from jaxgd.tables.delimited import HEAD_BYTES, parse_table
-from jaxgd.tables.table import Column, Key, Keys, Table, check_bytes, check_size, unique_names
+from jaxgd.tables.table import Column, Key, Keys, Table, check_bytes, check_size, listed, unique_names
 
 _UTF8 = ["ascii", "utf-8", "utf-8-sig"]
 _UNICODE = [*_UTF8, "utf-16", "utf-16-le", "utf-16-be"]
@@ -65,19 +67,12 @@ def read(
 
 
 def _from_file(
-    path: Path,
-    sheet: Key | None,
-    header: bool | None,
-    delimiter: str | None,
-    decimal: str | None,
-    encoding: str | None,
+    path: Path, sheet: Key | None, header: bool | None, delimiter: str | None, decimal: str | None, encoding: str | None
 ) -> Table:
     check_bytes(path.stat().st_size)
     text: Path | str
-    if path.is_file() and zipfile.is_zipfile(path):
-        from jaxgd.tables.workbook import sheet_text
-
-        (text, notes), delimiter = sheet_text(path, sheet, decimal or "."), "\t"
+    if path.is_file() and is_zipfile(path):
+        (text, notes), delimiter = _sheet_text(path, sheet, decimal or "."), "\t"
     elif sheet is not None:
         raise InputError("it is not an xlsx workbook, so it has no sheets; leave sheet out")
     else:
@@ -139,3 +134,39 @@ def _as_rows(source: Any) -> np.ndarray:
     if rows.ndim != (1 if rows.dtype.names else 2):
         raise ValueError(f"this has shape {rows.shape}")
     return rows
+
+
+def _sheet_text(path: Path, sheet: Key | None, decimal: str) -> tuple[str, list[str]]:
+    """A sheet as tab-separated text, so that its titles and stray words are treated as in any file, and a note."""
+    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file:
+            check_bytes(sum(member.file_size for member in ZipFile(file).infolist()))
+            file.seek(0)
+            book = CalamineWorkbook.from_filelike(file)
+        pages = [page for page in book.sheets_metadata if page.typ == SheetTypeEnum.WorkSheet]
+        titles = [page.name for page in pages]
+        shown = [page.name for page in pages if page.visible == SheetVisibleEnum.Visible]
+        positions = {str(position): title for position, title in enumerate(shown, 1)}
+        title = str(sheet) if sheet in titles else positions.get("1" if sheet is None else str(sheet))
+        if title is None:
+            raise unknown("sheet", sheet, titles)
+        cells = book.get_sheet_by_name(title, load_merged_cells=False)
+    except (CalamineError, BadZipFile) as error:
+        raise InputError(f"cannot read it as a workbook ({error}); save it as CSV or xlsx") from None
+    check_size(f"sheet {title!r}", cells.total_height + 1, cells.total_width + 1)
+    others = [name for name in shown if name != title]
+    if others and not cells.width:
+        raise InputError(f"sheet {title!r} is empty; set sheet to one of {listed(others)}")
+
+    def written(cell: object) -> object:
+        if not isinstance(cell, float):
+            return cell.value if isinstance(cell, CellError) else cell
+        # The exponent keeps a number such as 1.234 from being taken for thousands.
+        return int(cell) if cell.is_integer() else f"{cell:.16e}".replace(".", decimal)
+
+    rows, text = cells.to_python(skip_empty_area=False, preserve_errors=True), io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(map(written, row) for row in rows)
+    note = f"Read sheet {title!r}; set sheet for {listed(others)}."
+    return text.getvalue(), [note] if others and sheet is None else []

@@ -36,10 +36,6 @@ def head(name: str) -> str:
     return re.split(r"[.\[]", name)[0]
 
 
-def within(prefix: str, settings: Mapping[str, Any]) -> DottedTable:
-    return {rest: value for name, value in settings.items() if (rest := under(prefix, name)) is not None}
-
-
 def dotted_table(table: Mapping[str, Any], folder: Path) -> DottedTable:
     """The table under dotted names, with the files that it names found from `folder`."""
 

@@ -1,4 +1,4 @@
-"""Reads a TOML config and applies `--set` to it."""
+"""Reads a TOML config, or a bundled experiment, and applies `--set` to it."""
 
 import re
 import tomllib
@@ -9,15 +9,18 @@ from typing import Any
 
 from jaxgd import storage, usercode
 from jaxgd.errors import InputError, unknown
-from jaxgd.experiment.config import bundled, dotted
+from jaxgd.experiment.config import dotted
 from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, located, overlaid
 from jaxgd.experiment.config.schema import SECTIONS, DataOptions
-from jaxgd.names import join, under
+from jaxgd.names import join, under, within
 
 MOST_BYTES = 16 * 2**20
 _INTEGERS = range(-(2**63), 2**63)
 _DEEPEST = 32
 PRESENTATION = ("figures", "formats", "dpi", "findings")
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries them inside the package, and a checkout beside it.
+BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "experiments"
 
 
 @dataclass
@@ -54,10 +57,26 @@ class Config:
         return overlaid(self.defaults, self.sections[kind][name], self.overridden)
 
 
+def bundled() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(BUNDLED.glob("*.toml"))}
+
+
+def _locate(name_or_file: str | Path) -> Path:
+    """A bare name is a bundled experiment; anything else is a file."""
+    known, file = bundled(), Path(name_or_file)
+    if name_or_file in known:
+        return known[str(name_or_file)]
+    if file.suffix or len(file.parts) > 1 or file.is_file():
+        return file
+    if Path(f"{file}.toml").is_file():
+        return Path(f"{file}.toml")
+    raise InputError(f"{unknown('experiment', str(name_or_file), known)} (or give the path of a .toml file)")
+
+
 def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
     """A bundled experiment or a file, with each `KEY=VALUE` of `overrides` applied."""
     try:
-        file = bundled.locate(name_or_file)
+        file = _locate(name_or_file)
         with file.open("rb") as stream:
             content = stream.read(MOST_BYTES + 1)
     except OSError as error:
@@ -75,14 +94,13 @@ def _parsed(content: bytes) -> dict[str, Any]:
     if len(content) > MOST_BYTES:
         raise InputError(f"a config may hold {MOST_BYTES // 2**20} MB; put the data in a file of its own")
     try:
-        return _bounded(tomllib.loads(content.decode("utf-8-sig")))
+        tables = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text, as TOML must be; save it as UTF-8") from None
-    except InputError:
-        raise
     except (ValueError, RecursionError) as error:
         hint = "; write any Windows path with / or in single quotes" if b"\\" in content else ""
         raise InputError(f"it is not valid TOML: {error}{hint}") from None
+    return _bounded(tables)
 
 
 def _bounded(value: Any, depth: int = 0) -> Any:
@@ -97,7 +115,6 @@ def _bounded(value: Any, depth: int = 0) -> Any:
 
 def _from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -> Config:
     """A config from parsed TOML, whose files are relative to `folder`."""
-    tables = dict(tables)
     version = _table("provenance", tables.pop("provenance", {})).get("format_version", 0)
     if not isinstance(version, int) or version > storage.FORMAT_VERSION:
         raise InputError(f"its format is version {version}, and this jaxgd reads {storage.FORMAT_VERSION}; upgrade")
@@ -142,7 +159,7 @@ def _table(name: str, value: Any) -> dict[str, Any]:
 
 def _give_start_to_own_loss(config: Config) -> None:
     """The first `init` gives a user's parameters their shapes, which a later scalar then fills."""
-    if usercode.is_reference(config.problem.get("kind")) and not dotted.within("init", config.problem):
+    if usercode.is_reference(config.problem.get("kind")) and not within("init", config.problem):
         for table in (config.defaults, *config.sections["runs"].values()):
             if names := [name for name in table if head(name) == "init" and not isinstance(table[name], dict)]:
                 config.problem |= {name: table.pop(name) if table is config.defaults else table[name] for name in names}
@@ -184,11 +201,10 @@ def _override(config: Config, override: str) -> None:
 def _value(text: str) -> Any:
     """TOML, or else a number as people type it, such as `.5`, or else text."""
     try:
-        return _bounded(tomllib.loads(f"value = {text}")["value"])
-    except InputError:
-        raise
+        value = tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         return float(text) if re.fullmatch(r"[-+]?(\d+\.|\.\d+)(e[-+]?\d+)?", text) else text
+    return _bounded(value)
 
 
 def _as_table(key: str, rest: str | None, value: Any) -> dict[str, Any]:

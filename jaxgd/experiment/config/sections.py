@@ -5,9 +5,10 @@ from typing import Any
 
 from jaxgd import usercode
 from jaxgd.errors import InputError, nearest, unknown
-from jaxgd.experiment.config.dotted import DottedTable, head, located, within
+from jaxgd.experiment.config.dotted import DottedTable, head, located
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.schema import SECTIONS, Points
+from jaxgd.names import within
 from jaxgd.optimizers import catalogue
 from jaxgd.usercode import Load
 from jaxgd.validation import validate

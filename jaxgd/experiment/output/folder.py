@@ -20,11 +20,13 @@ import tomli_w
 
 from jaxgd import __version__, storage
 from jaxgd.errors import InputError
+from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
-from jaxgd.experiment.output.filenames import file_name
+from jaxgd.experiment.output.report import file_name
 from jaxgd.fingerprint import fingerprint
+from jaxgd.names import join, named_leaves
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 
@@ -142,3 +144,19 @@ def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[P
             for file in wanted:
                 with storage.atomic(folder / file) as temporary:
                     shutil.copyfile(earlier / file, temporary)
+
+
+def store(run: Run, name: str, file: Path) -> None:
+    """Write a run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
+    ends = {key: getattr(run, key) for key in ("loss", "status", "reason", "steps", "evaluations")} | dict(run.metrics)
+    variables: dict[str, Any] = {key: ((), value) for key, value in ends.items()} | {"step": (["step"], run.path_steps)}
+    along = {"path": run.path, "loss_curve": run.losses}
+    along |= {f"{key}_curve" if key in run.metrics else key: tree for key, tree in run.history.items()}
+    for prefix, tree in {"params": run.params, **along}.items():
+        for leaf, values in named_leaves(tree).items():
+            leading = [] if prefix == "params" else ["step"]
+            owner = join("state" if prefix == "state" else "params", leaf)
+            axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
+            variables[join(prefix, leaf)] = ((*leading, *axes), values)
+    streams = {key: storage.stream_of(*variable) for key, variable in variables.items()}
+    storage.write_streams(streams, file, {"label": run.label, "name": name})

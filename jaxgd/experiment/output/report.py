@@ -1,22 +1,26 @@
 """Figures and one self-contained page, written so that they can be redrawn with no JAX, data or code of the user's."""
 
 import base64
+import hashlib
 import json
+import re
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from jinja2 import Environment, PackageLoader
+
 from jaxgd import __version__, figures, storage
 from jaxgd.errors import InputError
-from jaxgd.experiment.output.filenames import file_name
 from jaxgd.storage.markup import html_table
 
 PAGE, OUTLINE = "report.html", "report.json"
 # The formats of each figure, by its name.
 Formats = Mapping[str, Sequence[str]]
+_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
 
 
 @dataclass
@@ -39,6 +43,18 @@ class Report:
 
     def _repr_html_(self) -> str:
         return _page(self, [], [], is_whole=False)
+
+
+def file_name(name: str, siblings: Collection[str] = ()) -> str:
+    """A name that is one file of its own on every system, whatever text it comes from.
+
+    >>> file_name("gd_1e-6"), file_name("../up")[:3]
+    ('gd_1e-6', 'up-')
+    """
+    if _PLAIN.fullmatch(name) and all(other == name or other.lower() != name.lower() for other in siblings):
+        return name
+    words = "_".join(re.findall(r"\w+", name, re.ASCII))[:48] or "unnamed"
+    return f"{words}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
 
 
 def files(formats: Formats) -> list[Path]:
@@ -108,7 +124,7 @@ class Writer:
 
     def _draw(self, name: str, scene: figures.Scene) -> str:
         """Write a figure in each of its formats, and give the URL that holds it for the page."""
-        on_page = "gif" if figures.find(scene.kind).is_animation else "png"
+        on_page = "gif" if scene.is_animation else "png"
         wanted = {on_page: None} | dict.fromkeys(self.formats[name], self.dpi.get(name))
         images = {format: figures.render(scene, format, dpi=dpi) for format, dpi in wanted.items()}
         self.drawn[name] = [
@@ -119,14 +135,12 @@ class Writer:
 
 
 def _page(report: Report, images: list[tuple[str, str]], notes: list[str], is_whole: bool = True) -> str:
-    from jinja2 import Environment, PackageLoader
-
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
     given = {"images": images, "notes": notes, "version": __version__, "html_table": html_table}
     return pages.get_template("page.html" if is_whole else "parts.html").render(**vars(report), **given)
 
 
-def redraw(folder: Path) -> Writer:
+def redraw(folder: Path) -> tuple[Writer, Path]:
     """Write a folder's images and page again, from what `Writer` stored there."""
     try:
         outline = json.loads((folder / OUTLINE).read_bytes())
@@ -142,8 +156,7 @@ def redraw(folder: Path) -> Writer:
         raise InputError(f"cannot read {folder / OUTLINE} ({cause}); give a folder with a report") from None
     writer.scenes = {name: figures.load_scene(file) for name, file in scenes.items()}
     with writing(folder, "fix that, or copy the folder elsewhere"):
-        writer.publish(report)
-    return writer
+        return writer, writer.publish(report)
 
 
 @contextmanager

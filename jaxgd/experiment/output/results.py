@@ -1,24 +1,32 @@
 """What an experiment found, and its forms for reading and for JSON."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from jaxgd.analysis import Explanation
+from jaxgd.api.best import best
 from jaxgd.api.compare import Comparison
 from jaxgd.api.first_steps import FirstSteps
 from jaxgd.execution.run import Run
+from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output.report import Part, Report
-from jaxgd.experiment.output.runs import runs_part
-from jaxgd.experiment.output.strict_json import json_ready
-from jaxgd.experiment.output.sweeps import status_counts, sweep_part
+from jaxgd.names import Tree, named_leaves
 from jaxgd.problems import Problem
+from jaxgd.status import STATUSES
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from jaxgd.analysis import Explanation
     from jaxgd.tables import Design
+
+_MOST_COORDINATES = 4
+_CELLS_AT_ONCE = 2**20
 
 
 @dataclass(eq=False)
@@ -35,7 +43,7 @@ class Results:
     blackboards: dict[str, FirstSteps] = field(default_factory=dict)  # of runs that asked for `first_steps`
     # By kind and name: the file under "", or one for each optimizer of a comparison.
     files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
-    explanations: "dict[str, Explanation]" = field(default_factory=dict)
+    explanations: dict[str, Explanation] = field(default_factory=dict)
     findings: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on what was left out
     figures: dict[str, list[Path]] = field(default_factory=dict)
@@ -48,11 +56,11 @@ class Results:
         """The tables and sentences that the terminal, the report and a notebook show."""
         parts = [Part("The data", notes=self.design.notes)] if self.design and self.design.notes else []
         if self.runs:
-            parts.append(runs_part(self.config, self.problem, self.runs, self.explanations))
+            parts.append(_runs_part(self))
         for name, steps in self.blackboards.items():
             more = [f"There are {steps.left_out:,} more coordinates."] if steps.left_out else []
             parts.append(Part(f"The first steps of {name}", steps.columns, steps.rows, notes=more))
-        parts += [sweep_part(name, table) for name, table in self.sweeps.items()]
+        parts += [_sweep_part(name, table) for name, table in self.sweeps.items()]
         for name, comparison in self.comparisons.items():
             parts.append(Part(f"Comparison {name}: {comparison.terms}", *comparison.table(), notes=comparison.notes))
         if self.findings:
@@ -68,7 +76,7 @@ class Results:
             {
                 "runs": {name: self._run(name) for name in self.runs},
                 "sweeps": {
-                    name: {"counts": status_counts(table), "file": self.files["sweeps", name][""]}
+                    name: {"counts": _status_counts(table), "file": self.files["sweeps", name][""]}
                     for name, table in self.sweeps.items()
                 },
                 "comparisons": {name: self._comparison(name) for name in self.comparisons},
@@ -98,3 +106,104 @@ class Results:
         }
         winner = comparison.winner and comparison.winner.name
         return {"by": comparison.by, "winner": winner, "optimizers": standings, "notes": comparison.notes}
+
+
+def _runs_part(results: Results) -> Part:
+    problem, runs, layout = results.problem, results.runs, results.problem.layout
+    coordinates = list(layout.coordinates()) if layout.size <= _MOST_COORDINATES else []
+    metrics = list(dict.fromkeys(name for run in runs.values() for name in run.metrics))
+
+    def numbers(params: Tree) -> list[float]:
+        return layout.flatten(params)[: len(coordinates)].tolist()
+
+    rows = [
+        [name, run.status, run.steps, run.loss, *numbers(run.params), *map(run.metrics.get, metrics)]
+        for name, run in runs.items()
+    ]
+    if optimum := problem.optimum:
+        rows.append(["(optimum)", None, None, float(optimum.loss), *numbers(optimum.params), *[None] * len(metrics)])
+    columns = ["run", "status", "steps", "loss", *(name or "params" for name in coordinates), *metrics]
+    return Part("Runs", columns, rows, _verdicts(results))
+
+
+def _verdicts(results: Results) -> list[list[str]]:
+    """Runs that have the same settings and the same trouble are explained once."""
+    alike: dict[str, list[str]] = {}
+    for name, why in results.explanations.items():
+        settings = {key: value for key, value in results.config.resolved("runs", name).items() if head(key) != "init"}
+        trouble = results.runs[name].reason, why.degeneracy, [advice.action for advice in why.advice]
+        alike.setdefault(repr((sorted(settings.items()), trouble)) if why.advice else name, []).append(name)
+    points = []
+    for first, *others in alike.values():
+        points.append(verdict(first, results.explanations[first]))
+        if others:
+            same = f"Only the start differs from {first!r}, and the trouble is the same"
+            points.append([", ".join(others), f"{same}; --json has the figures for each."])
+    return points
+
+
+def verdict(name: str, why: Explanation) -> list[str]:
+    """An explanation as one of a part's `points`."""
+    return [name, " ".join(why.sentences), *(advice.text for advice in why.advice)]
+
+
+def _chunks(table: "xr.Dataset") -> "list[xr.Dataset]":
+    """A sweep in pieces that fit in memory."""
+    if not (sizes := table["loss"].sizes):
+        return [table]
+    longest = max(sizes, key=lambda dim: sizes[dim])
+    width = max(1, _CELLS_AT_ONCE * sizes[longest] // table["loss"].size)
+    return [table.isel({longest: slice(first, first + width)}) for first in range(0, sizes[longest], width)]
+
+
+def _status_counts(table: "xr.Dataset") -> dict[str, int]:
+    counts = dict.fromkeys(STATUSES, 0)
+    for words in (chunk["status"].values for chunk in _chunks(table)):
+        counts = {status: count + int(np.sum(words == status)) for status, count in counts.items()}
+    return counts
+
+
+def _sweep_part(name: str, table: "xr.Dataset") -> Part:
+    axes = [str(axis) for axis in table.coords if axis != "step"]
+    shape = " x ".join(f"{size:,} {dim}" for dim, size in table["loss"].sizes.items())
+    parts = {"all": table}
+    if "optimizer" in table.dims:
+        parts = {str(label): table.isel(optimizer=n) for n, label in enumerate(table["optimizer"].values)}
+        axes.remove("optimizer")
+    rows = []
+    for label, part in parts.items():
+        counts = _status_counts(part)
+        cells = [best(chunk) for chunk in _chunks(part[["loss", "status"]]) if has_best(chunk)]
+        winner = min(cells, key=lambda found: found["loss"].item(), default=None)
+        found = [None if winner is None else winner[key].values.item() for key in ("loss", *axes)]
+        rows.append([label, *counts.values(), *found])
+    columns = ["runs", *counts, "best loss", *(f"at {axis}" for axis in axes)]
+    return Part(f"Sweep {name}: {shape or 'one run'}", columns, rows)
+
+
+def has_best(table: "xr.Dataset") -> bool:
+    return bool(np.any((table["status"].values != "diverged") & np.isfinite(table["loss"].values)))
+
+
+def json_ready(value: Tree) -> Any:
+    """`value` in JSON's own types, with None for a number that is not finite.
+
+    >>> json_ready({"w": np.array([1.0, np.nan])})
+    {'w': [1.0, None]}
+    """
+    if isinstance(value, Mapping):
+        return {str(key): json_ready(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(part) for part in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+    if hasattr(value, "tolist"):
+        return json_ready(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Path):
+        return str(value.absolute())
+    leaves = named_leaves(value)  # a model of a class of its own
+    return getattr(value, "__name__", str(value)) if "" in leaves else json_ready(leaves)

@@ -11,10 +11,11 @@ from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import prepare_run
 from jaxgd.execution.sweeping import prepare_sweep
-from jaxgd.experiment.config.dotted import head, within
+from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.schema import SECTIONS
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.work.problem import Setup
+from jaxgd.names import within
 from jaxgd.usercode import Load
 
 

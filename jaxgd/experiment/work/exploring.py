@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode
 from jaxgd.experiment.config import sections
-from jaxgd.experiment.config.dotted import head, located, within
+from jaxgd.experiment.config.dotted import head, located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.schema import RunOptions
 from jaxgd.experiment.work import calls, figure_plan, problem
 from jaxgd.figures.explorer import MOST_OPTIMIZERS, Explorer, usual_optimizers
+from jaxgd.names import within
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

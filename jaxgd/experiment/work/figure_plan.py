@@ -4,21 +4,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from jaxgd import figures, usercode
 from jaxgd.api.best import best
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.space import flatten
-from jaxgd.experiment.config.dotted import DottedTable, head, located, within
+from jaxgd.experiment.config.dotted import DottedTable, head, located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output.report import Writer
-from jaxgd.experiment.output.results import Results
-from jaxgd.experiment.output.sweeps import has_best
-from jaxgd.experiment.work.problem import Setup
-from jaxgd.figures.options import Names, check_against
-from jaxgd.figures.output import file_format
+from jaxgd.experiment.output.results import Results, has_best
+from jaxgd.experiment.work.problem import Setup, metric_tables
+from jaxgd.figures.kinds.kind import Names
+from jaxgd.figures.scenes import file_format
+from jaxgd.names import Layout, within
 from jaxgd.validation import Flag, Whole, validate
 
 if TYPE_CHECKING:
@@ -96,9 +97,8 @@ def _asked(
     is_each = validate("each", options.pop("each", takes != "runs" and len(subjects) > 1), Flag)
     if not is_each and takes != "runs" and len(subjects) > 1:
         raise InputError(f"the figure {kind.name} draws one {takes}; name it, or leave each out")
-    kind.check(options)
     for name in subjects:
-        check_against(kind.name, options, setup.problem.layout, *_names_in(known[name]))
+        _check_names(kind.name, kind.validated(options), setup.problem.layout, known[name])
     if usercode.is_reference(options.get("predict")):
         options["predict"] = setup.load(options["predict"])
     if not is_each:
@@ -109,12 +109,28 @@ def _asked(
     }
 
 
-def _names_in(section: Section) -> tuple[list[str], list[str]]:
-    """The settings of a section that may be axes, and its metrics."""
-    axes = [key for key, value in section.settings.items() if isinstance(value, list | dict)]
+def _check_names(kind: str, options: DottedTable, layout: Layout, section: Section) -> None:
+    """Refuse a coordinate, an axis or a value that the section's results will not have."""
+    plane, window, value = options.get("plane", []), options.get("window"), options.get("value", "loss")
+    coordinates = [*options.get("along", []), *options.get("coordinates", [])]
+    if not isinstance(plane, str) and kind not in ("fit", "fitting"):
+        sides = window if isinstance(window, dict) else ()
+        coordinates += [*plane, *(side for side in sides if not side.startswith("principal direction"))]
+    for coordinate in coordinates:
+        layout.index(coordinate)
+    layout.assign(np.zeros(layout.size), "", options.get("at", 0))
+
+    axes = [key for key, setting in section.settings.items() if isinstance(setting, list | dict)]
     axes += [key for point in section.settings.get("points", []) for key in flatten(point)]
-    listed = validate("metrics", section.settings.get("metrics") or "loss", Names)
-    return axes, [*(name.rpartition(":")[2] for name in listed), *map(head, within("metrics", section.settings))]
+    for axis in [*(options[key] for key in ("x", "y") if key in options), *options.get("select", ())]:
+        if axis not in axes:
+            raise unknown("axis", axis, axes)
+
+    values = ["loss", *metric_tables(within("metrics", section.settings))]
+    if kind != "loss":
+        values += ["steps", "evaluations"]
+    if value not in values and (kind == "loss" or not value.startswith("params")):
+        raise unknown("value", value, values)
 
 
 def compose(planned: dict[str, PlannedFigure], results: Results, writer: Writer) -> None:

@@ -16,7 +16,6 @@ from jaxgd.experiment.config.dotted import located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import folder, report
 from jaxgd.experiment.output.results import Results
-from jaxgd.experiment.output.runs import store
 from jaxgd.experiment.work import calls, figure_plan, problem
 
 # Hears the name of what is running, and the share of it that is done.
@@ -70,7 +69,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                 result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
                 results.files[part.kind, part.name] = own
                 if part.kind == "runs":
-                    store(result, part.name, own[""])
+                    folder.store(result, part.name, own[""])
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
             writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()})

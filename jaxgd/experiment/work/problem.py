@@ -1,19 +1,20 @@
-"""The `[problem]` table as a `Problem`, with the starts and metrics that belong to it."""
+"""The `[problem]` table as a `Problem`, with its rows and the starts and metrics that belong to it."""
 
 import inspect
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
+import jaxgd
 from jaxgd import usercode
 from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, unknown
-from jaxgd.experiment.config.dotted import DottedTable, head, located, within
+from jaxgd.experiment.config.dotted import DottedTable, head, located
 from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
-from jaxgd.experiment.work import data
-from jaxgd.names import Tree
+from jaxgd.names import Tree, within
 from jaxgd.problems import KINDS, Problem
 from jaxgd.usercode import Load
 from jaxgd.validation import Flag, Number, Text, Whole, validate
@@ -21,6 +22,7 @@ from jaxgd.validation import Flag, Number, Text, Whole, validate
 if TYPE_CHECKING:
     from jaxgd.tables import Design
 
+Rows = tuple[ArrayLike, ArrayLike]
 # How an argument of a built-in problem is checked, by its annotation.
 _ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Annotated[Whole, Field(ge=0)]}
 
@@ -42,12 +44,8 @@ class Setup:
 
     def metrics(self, settings: DottedTable) -> dict[str, Any]:
         """What is under `metrics`, as `descend` takes it."""
-        listed = validate("metrics", settings.get("") or [], NameList)
-        listed = [listed] if isinstance(listed, str) else listed
-        tables = {metric.rpartition(":")[2]: {"": metric} for metric in listed}
-        tables |= {head(name): within(head(name), settings) for name in settings if head(name)}
         found = {}
-        for name, table in tables.items():
+        for name, table in metric_tables(settings).items():
             with located(f"metrics.{name}"):
                 found[name] = self._metric(table)
         return found
@@ -62,7 +60,7 @@ class Setup:
             raise InputError("a held-out file needs the problem's own data in a file too; set problem.data")
         shared = {key: value for key, value in self.reading.items() if key != "sheet"}
         reading = shared | DataOptions.read(table)
-        rows = data.held_out(reading.pop("data"), reading, self.design)
+        rows = _held_out(reading.pop("data"), reading, self.design)
         # A penalty belongs to training, not to the score.
         numbers = {} if self.problem.is_built_in else self.problem.numbers
         held_out = replace(self.problem, data=rows, numbers=numbers)
@@ -71,6 +69,13 @@ class Setup:
         if not usercode.is_reference(measure) and measure not in held_out.metrics:
             raise unknown("measure", measure, ["loss", *held_out.metrics])
         return replace(held_out, loss=held_out.metrics.get(measure) or self.load(measure), numbers={})
+
+
+def metric_tables(settings: DottedTable) -> dict[str, DottedTable]:
+    """What is under `metrics`, by each metric's name."""
+    listed = validate("metrics", settings.get("") or [], NameList)
+    tables = {metric.rpartition(":")[2]: {"": metric} for metric in ([listed] if isinstance(listed, str) else listed)}
+    return tables | {head(name): within(head(name), settings) for name in settings if head(name)}
 
 
 def build(table: DottedTable, load: Load) -> Setup:
@@ -95,9 +100,9 @@ def build(table: DottedTable, load: Load) -> Setup:
     for name, value in arguments.items():
         if takes[name].annotation in _ARGUMENT_TYPES:
             arguments[name] = validate(name, value, _ARGUMENT_TYPES[takes[name].annotation])
-    rows, design = data.rows(table, kind) if data_keys else (None, None)
+    rows, design = _rows(table, kind) if data_keys else (None, None)
     if is_own:
-        problem = Problem(load(kind), _start(within("init", table), load), rows and data.as_arrays(*rows))
+        problem = Problem(load(kind), _start(within("init", table), load), rows and _as_arrays(*rows))
         _ = problem.layout  # refuses a bad start
     else:
         if data_keys and rows is None:
@@ -138,3 +143,49 @@ def _start(parts: DottedTable, load: Load) -> Tree:
     if isinstance(value, list) and any(isinstance(part, dict) for part in value):
         return [_start(part if isinstance(part, dict) else {"": part}, load) for part in value]
     return _start(value, load) if isinstance(value, dict) else np.array(as_numbers(value, "init"))
+
+
+def _rows(table: DottedTable, kind: str) -> tuple[Rows | None, "Design | None"]:
+    inline = [key for key in ("x", "y") if key in table]
+    if "data" not in table:
+        for key in table:
+            if key in DataOptions.model_fields:
+                raise InputError(f'{key} is for data from a file; give data = "FILE", or leave {key} out')
+        if len(inline) == 1:
+            raise InputError(f"{inline[0]} is given alone; give both x and y")
+        if isinstance(y := table.get("y"), list) and any(isinstance(entry, list) for entry in y):
+            as_numbers(y, "y")  # only a flat list may hold labels
+        return (table["x"], table["y"]) if inline else None, None
+    if inline:
+        raise InputError("give either data, or x and y, not both")
+    model = kind if kind in ("logistic", "softmax") else "softmax" if table.get("classify") else "least_squares"
+    options = {"model": model, "missing": "error"} | DataOptions.read(table)
+    design = jaxgd.tables.read_design(options.pop("data"), **options)
+    return (_features(design.x), design.y), design
+
+
+def _held_out(file: str, reading: DottedTable, design: "Design") -> Rows:
+    """Another file's rows, with the features and classes of `design`. None may have a missing value."""
+    source = jaxgd.tables.read(file, **reading)
+    only_target = design.recipe | {"inputs": {design.target: design.classes or None}, "formula": None}
+    try:
+        x, y = (jaxgd.tables.apply_recipe(recipe, source, missing="error").x for recipe in (design.recipe, only_target))
+    except jaxgd.tables.MissingValueError as error:
+        raise InputError(f"{error.place}: the value is missing; fill it in, or delete the row") from None
+    # Classes come as one 0/1 column for each but the first.
+    return _features(x), y @ np.arange(1.0, y.shape[1] + 1)
+
+
+def _as_arrays(x: ArrayLike, y: ArrayLike) -> Rows:
+    """Rows for a user's loss. Class indices stay integers."""
+    x = as_numbers(x, "x")
+    if not (isinstance(y, np.ndarray) and y.dtype.kind == "i"):
+        y = as_numbers(y, "y")
+    if x.shape[:1] != y.shape[:1] or not x.ndim:
+        raise InputError(f"x and y must be lists of the same length, but have shapes {x.shape} and {y.shape}")
+    return x, y
+
+
+def _features(x: np.ndarray) -> np.ndarray:
+    """One feature has one scalar weight."""
+    return x[:, 0] if x.shape[1] == 1 else x

@@ -1,4 +1,30 @@
-"""The figures. To add one, write its two stages under `@figure`, and import it in `figures/__init__.py`.
+"""The first stage: each figure, as a function from results to the content of a scene."""
 
-Every module here is imported by both stages, so each imports JAX, xarray and matplotlib inside its functions.
-"""
+from typing import Any
+
+from jaxgd.errors import unknown
+from jaxgd.figures.kinds.curves import gap, loss, parameters, sharpness, step_sizes
+from jaxgd.figures.kinds.fits import fit, fitting
+from jaxgd.figures.kinds.kind import Kind
+from jaxgd.figures.kinds.landscapes import contour, profile, race, surface
+from jaxgd.figures.kinds.sweeps import basins, comparison, final_loss, heatmap, phase
+from jaxgd.figures.scenes import Scene
+
+_OF_RUNS = (loss, gap, parameters, step_sizes, sharpness, fit, fitting, contour, surface, profile, race)
+_OF_SWEEPS = (phase, basins, heatmap, final_loss, comparison)
+
+
+def available() -> dict[str, Kind]:
+    """Every figure by its name."""
+    return {kind.name: kind for kind in (*_OF_RUNS, *_OF_SWEEPS)}
+
+
+def find(name: str) -> Kind:
+    if name not in available():
+        raise unknown("figure", name, available())
+    return available()[name]
+
+
+def scene(name: str, results: Any, /, **options: Any) -> Scene:
+    """The first stage of the figure that has this name."""
+    return find(name).scene(results, **options)

@@ -1,91 +1,61 @@
 """Quantities along runs: the loss, its gap, the parameters, effective step sizes and sharpness."""
 
-from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
+from jaxgd.analysis.prediction import steepest_stable
+from jaxgd.analysis.spectrum import largest_eigenvalues
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures import planes, shading, style
-from jaxgd.figures.registry import figure
-from jaxgd.figures.scenes import Content, Limits
-from jaxgd.figures.trajectories import Trajectory, flat_rows, trajectories_of, trajectory_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxgd.figures import style
+from jaxgd.figures.kinds import paths
+from jaxgd.figures.kinds.kind import (
+    Interval,
+    Label,
+    Names,
+    Scale,
+    figure,
+)
+from jaxgd.figures.kinds.paths import Trajectory, trajectories_of
+from jaxgd.figures.scenes import Content
+from jaxgd.validation import Whole
 
 _MOST_EVEN_STEPS = 500
+_Samples = Annotated[Whole, Field(ge=2, le=10_000)]
 
 
-def paint_curves(
-    ax: "Axes", lines: list[Content], rules: list[Content], last: int, x_is_log: bool, y: list[Any]
-) -> None:
-    style.add_grid(ax)
-    if x_is_log:
-        # Logarithmic from the first step on, with room for the start.
-        ax.set_xscale("symlog", linthresh=1, linscale=0.4)
-        ax.xaxis.minorticks_off()
-        marks = style.round_values(1, max(last, 301))
-        style.ticks(ax.xaxis, [0, *marks], ["0", *style.power_labels(marks)])
-    else:
-        ax.locator_params("x", integer=True)
-    # Some room, or a run that blows up at once would hide under the axis.
-    ax.set_xlim(-0.1 if x_is_log else -0.01 * max(last, 1), max(last, 1))
-    style.scale(ax, "y", *y)
-    low, high, is_log = y
-    near = (low / 1e30, high * 1e30) if is_log else (low - 1e4 * (high - low), high + 1e4 * (high - low))
-    entries = []
-    for line in lines:
-        dot: dict[str, Any] = {"marker": "o"} if len(line["steps"]) == 1 else {}
-        drawn = ax.plot(line["steps"], np.clip(line["values"], *near), lw=1.5, **line["style"], **dot)
-        entries.append((drawn[0], line["label"]))
-        if "band" in line:
-            ax.fill_between(
-                line["steps"], *np.clip(line["band"], *near), color=line["style"]["color"], alpha=0.18, lw=0
-            )
-    named = {rule["label"]: ax.axhline(rule["value"], color=rule["color"], ls=":", lw=1.2) for rule in rules}
-    style.legend(ax, entries + [(handle, label) for label, handle in named.items()])
+def _line(each: Trajectory, values: np.ndarray, label: str, line_style: Content) -> Content:
+    # The `framed` values decide the window, so that a blow-up leaves it rather than flattening the rest.
+    framed = values[each.before_blowup]
+    return {"steps": each.steps, "values": values, "label": label, "style": line_style, "framed": framed}
 
 
-def _line(each: Trajectory, values: np.ndarray, label: str, line_style: dict[str, Any]) -> Content:
-    return {
-        "steps": each.steps,
-        "values": values,
-        "label": label,
-        "style": line_style,
-        "framed": values[each.before_blowup],
-    }
-
-
-def over_steps(
+def _over_steps(
     lines: list[Content],
     rules: list[Content],
     ylabel: str,
-    scale: str | None,
-    xscale: str | None,
-    limits: Limits | None,
+    *,
+    scale: Scale | None = None,
+    xscale: Scale | None = None,
+    limits: Interval | None = None,
 ) -> Content:
-    """Each line's `framed` values decide the window, so that a blow-up leaves it rather than flattening the rest."""
     framed = np.concatenate([line.pop("framed") for line in lines] + [[rule["value"] for rule in rules]])
-    is_log, last = shading.wants_log(framed, scale), max(int(line["steps"][-1]) for line in lines)
-    ends = shading.extent(framed, is_log) if limits is None else limits
+    is_log, last = style.wants_log(framed, scale), max(int(line["steps"][-1]) for line in lines)
+    ends = limits or style.extent(framed, is_log)
     if is_log and ends[0] <= 0:
         raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
-    x_is_log = last > _MOST_EVEN_STEPS if xscale is None else shading.wants_log(framed, xscale)
+    x_is_log = xscale == "log" if xscale else last > _MOST_EVEN_STEPS
     content = {"lines": lines, "rules": rules, "last": last, "x_is_log": x_is_log, "y": [*ends, is_log]}
     return content | {"xlabel": "step", "ylabel": ylabel}
 
 
-@figure(paint_curves)
-def loss(
-    results: Any,
-    *,
-    value: str = "loss",
-    scale: str | None = None,
-    xscale: str | None = None,
-    limits: Limits | None = None,
-) -> Content:
+_curve_figure = figure(passes_to=[_over_steps])
+
+
+@_curve_figure
+def loss(results: Any, *, value: Label = "loss", **axes: Any) -> Content:
     """The loss at each step, or the metric named by `value`."""
     trajectories, lines = trajectories_of(results), []
     for index, each in enumerate(trajectories):
@@ -93,29 +63,25 @@ def loss(
             raise unknown("value", value, ["loss", *each.run.metrics])
         values = each.losses if value == "loss" else each.run.history[value][each.rows]
         lines.append(_line(each, values, each.caption, style.line_style(index, len(trajectories))))
-    return over_steps(lines, [], value, scale, xscale, limits)
+    return _over_steps(lines, [], value, **axes)
 
 
-@figure(paint_curves)
-def gap(results: Any, *, scale: str = "log", xscale: str | None = None, limits: Limits | None = None) -> Content:
+@_curve_figure
+def gap(results: Any, *, scale: Scale = "log", **axes: Any) -> Content:
     """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached."""
-    trajectories = trajectories_of(results)
-    optima = [each.run.problem.optimum for each in trajectories]
+    trajectories, lines = trajectories_of(results), []
     lowest = min(float(np.min(each.losses[each.before_blowup])) for each in trajectories)
-    lines = []
-    for index, (each, optimum) in enumerate(zip(trajectories, optima, strict=True)):
-        gaps = shading.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
-        lines.append(
-            _line(each, np.where(gaps > 0, gaps, np.nan), each.caption, style.line_style(index, len(trajectories)))
-        )
-    return over_steps(
-        lines, [], "loss − " + ("optimal loss" if all(optima) else "lowest loss seen"), scale, xscale, limits
-    )
+    for index, each in enumerate(trajectories):
+        optimum, line_style = each.run.problem.optimum, style.line_style(index, len(trajectories))
+        gaps = style.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
+        lines.append(_line(each, np.where(gaps > 0, gaps, np.nan), each.caption, line_style))
+    floor = "optimal loss" if all(each.run.problem.optimum for each in trajectories) else "lowest loss seen"
+    return _over_steps(lines, [], f"loss − {floor}", scale=scale, **axes)
 
 
 def _by_coordinate(
-    trajectories: list[Trajectory], tables: list[np.ndarray], coordinates: Sequence[str] | None
-) -> tuple[list[Content], Any, str]:
+    trajectories: list[Trajectory], tables: list[np.ndarray], coordinates: Names | None
+) -> tuple[list[Content], list[int], str]:
     """A line for each run and coordinate; by default the coordinates that moved most."""
     first, layout, note = trajectories[0], trajectories[0].run.problem.layout, ""
     if any(each.run.problem.layout != layout for each in trajectories):
@@ -140,68 +106,49 @@ def _by_coordinate(
     return lines, indices, note
 
 
-@figure(paint_curves)
-def parameters(
-    results: Any,
-    *,
-    coordinates: Sequence[str] | None = None,
-    scale: str = "linear",
-    xscale: str | None = None,
-    limits: Limits | None = None,
-) -> Content:
+@_curve_figure
+def parameters(results: Any, *, coordinates: Names | None = None, scale: Scale = "linear", **axes: Any) -> Content:
     """Parameters at each step, with their optimal values where there is one optimum."""
     trajectories = trajectories_of(results)
     lines, indices, note = _by_coordinate(trajectories, [each.points for each in trajectories], coordinates)
-    known = np.unique(np.vstack([planes.minima(each.run.problem) for each in trajectories]), axis=0)
+    known = np.unique(np.vstack([paths.minima(each.run.problem) for each in trajectories]), axis=0)
     colours = [line["style"]["color"] if len(trajectories) == 1 else style.FAINT for line in lines]
     rules = [
         {"value": known[0, index], "color": colour, "label": "optimum"}
         for index, colour in zip(indices, colours, strict=False)
         if len(known) == 1
     ]
-    return over_steps(lines, rules, "value", scale, xscale, limits) | {"note": note}
+    return _over_steps(lines, rules, "value", scale=scale, **axes) | {"note": note}
 
 
-@figure(paint_curves)
-def step_sizes(
-    results: Any,
-    *,
-    coordinates: Sequence[str] | None = None,
-    scale: str = "log",
-    xscale: str | None = None,
-    limits: Limits | None = None,
-) -> Content:
+@_curve_figure
+def step_sizes(results: Any, *, coordinates: Names | None = None, scale: Scale = "log", **axes: Any) -> Content:
     """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
     trajectories, tables = trajectories_of(results), []
     for place, each in enumerate(trajectories):
         if "step_sizes" not in each.run.history:
             again = each.run.rerun(record="step_sizes", save_steps=each.run.options.save_steps)
-            trajectories[place] = each = trajectory_of(each.label, again)
-        sizes = np.abs(flat_rows(each.run, each.run.history["step_sizes"], each.rows))
+            trajectories[place] = each = Trajectory(each.label, again)
+        sizes = np.abs(each.flatten(each.run.history["step_sizes"]))
         tables.append(np.where(np.isfinite(sizes) & (sizes > 0), sizes, np.nan))
     lines, _, note = _by_coordinate(trajectories, tables, coordinates)
-    return over_steps(lines, [], "effective step size, |update / gradient|", scale, xscale, limits) | {"note": note}
+    return _over_steps(lines, [], "effective step size, |update / gradient|", scale=scale, **axes) | {"note": note}
 
 
-@figure(paint_curves)
-def sharpness(
-    results: Any, *, samples: int = 60, scale: str | None = None, xscale: str = "linear", limits: Limits | None = None
-) -> Content:
+@_curve_figure
+def sharpness(results: Any, *, samples: _Samples = 60, xscale: Scale = "linear", **axes: Any) -> Content:
     """The Hessian's largest eigenvalue at some steps, against the most at which the optimizer is stable.
 
     That is 2/η for plain descent. An optimizer that adapts or follows a schedule has no one limit.
     """
-    from jaxgd.analysis.prediction import steepest_stable
-    from jaxgd.analysis.spectrum import largest_eigenvalues
-
     trajectories, lines, rules = trajectories_of(results), [], []
     for index, each in enumerate(trajectories):
         run, line_style = each.run, style.line_style(index, len(trajectories))
         wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
-        sampled = trajectory_of(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
+        sampled = Trajectory(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
         lines.append(_line(sampled, largest_eigenvalues(run.objective, sampled.points), each.caption, line_style))
         if limit := steepest_stable(run):
             is_plain = isinstance(rate := run.settings.get("learning_rate"), float) and abs(limit * rate - 2) < 1e-6
             label = f"{'2/η =' if is_plain else 'stable below'} {style.number(limit)}"
             rules.append({"value": limit, "color": line_style["color"], "label": label})
-    return over_steps(lines, rules, "largest Hessian eigenvalue", scale, xscale, limits)
+    return _over_steps(lines, rules, "largest Hessian eigenvalue", xscale=xscale, **axes)

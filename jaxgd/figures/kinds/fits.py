@@ -1,29 +1,75 @@
 """The data, with what runs have made of it: a curve, a boundary, or predicted against observed."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jax
 import numpy as np
 
-from jaxgd.errors import InputError
-from jaxgd.figures import planes, shading, style
-from jaxgd.figures.models import Model, model_of
-from jaxgd.figures.registry import figure
+from jaxgd import usercode
+from jaxgd.arrays import as_numbers
+from jaxgd.errors import InputError, call_user_code
+from jaxgd.figures import style
+from jaxgd.figures.kinds import paths
+from jaxgd.figures.kinds.kind import (
+    Frames,
+    Label,
+    Names,
+    Window,
+    figure,
+)
+from jaxgd.figures.kinds.paths import Trajectory, trajectories_of
 from jaxgd.figures.scenes import Content, UnsuitableError
-from jaxgd.figures.trajectories import Trajectory, frame_steps, lowest, shared_problem, trajectories_of, trajectory_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxgd.problems import Problem
+from jaxgd.validation import Flag
 
 _GRID = 200
 _MOST_IN_TABLE = 30
+_MOST_POINTS = 2000
 
 
-def _names(option: str, given: Sequence[str] | None, usual: list[str]) -> list[str]:
+class _Model:
+    """A problem's rows, or a sample of them, and what its parameters predict. Classes are counted from 0."""
+
+    def __init__(self, problem: Problem, data: Any, predict: Any, classify: bool | None) -> None:
+        function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
+        if function is None:
+            raise UnsuitableError("this problem makes no predictions of its own; give predict(params, x)")
+        data = problem.data if data is None else data
+        if not isinstance(data, tuple | list) or len(data) != 2:
+            raise UnsuitableError("this figure needs the rows, as data=(x, y)")
+        x, y = as_numbers(data[0], "x"), as_numbers(data[1], "y").ravel()
+        if x.shape[:1] != y.shape or not x.size:
+            raise InputError(f"x and y must have the same number of rows, but have shapes {x.shape} and {y.shape}")
+        self.classes = 0  # for a regression
+        if "accuracy" in problem.metrics if classify is None else classify:
+            labels, y = np.unique(y, return_inverse=True)
+            self.classes = len(labels)
+            if self.classes < 2:
+                raise UnsuitableError("a classifier's figure needs rows of at least two classes")
+        kept = np.random.default_rng(0).choice(len(y), _MOST_POINTS, False) if len(y) > _MOST_POINTS else slice(None)
+        self.x, self.y = x.reshape(len(x), -1)[kept], y[kept]
+        self.note = f"A random {len(self.y):,} of {len(y):,} rows. " if len(self.y) < len(y) else ""
+
+        def outputs(point: jax.Array, rows: jax.Array) -> jax.Array:
+            params, rows = problem.layout.unflatten(point), rows.reshape(len(rows), *x.shape[1:])
+            return call_user_code("predict failed", lambda: function(params, rows))
+
+        self._outputs = jax.jit(outputs)
+
+    def predict(self, point: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """From flat parameters, (rows,) values or (rows, classes) logits."""
+        with jax.enable_x64():
+            values, count = np.reshape(np.asarray(self._outputs(point, rows)), (len(rows), -1)), self.classes
+        if values.shape[1] not in ((count - 1, count) if count else (1,)):
+            raise InputError(f"predict gives {values.shape[1]} numbers for each row; expected {count or 1}")
+        # A first class with no logit of its own has the logit 0.
+        return np.pad(values, [(0, 0), (count - values.shape[1], 0)]) if count else values[:, 0]
+
+
+def _names(option: str, given: Names | None, usual: list[str]) -> list[str]:
     if given is not None and len(given) != len(usual):
         raise InputError(f"{option} must list as many names as there are {option}, {len(usual)}, not {given!r:.60}")
-    return list(given or usual)
+    return given or usual
 
 
 class _View:
@@ -31,31 +77,32 @@ class _View:
 
     def __init__(
         self,
-        model: Model,
-        features: Sequence[str] | None = None,
-        target: str = "y",
-        classes: Sequence[str] | None = None,
-        window: Any = None,
+        trajectories: list[Trajectory],
+        *,
+        features: Names | None = None,
+        target: Label = "y",
+        classes: Names | None = None,
+        window: Window | None = None,
+        data: Any = None,
+        predict: Any = None,
+        classify: Flag | None = None,
     ) -> None:
-        width, self.model, self.target = model.x.shape[1], model, str(target)
-        usual = ["x"] if width == 1 else [f"x[{index}]" for index in range(width)]
-        features = _names("features", features, usual)
-        codes = [str(code) for code in range(model.classes)]
-        self.classes = _names("classes", classes, codes) if codes else []
+        self.trajectories, self.problem, self.target = trajectories, paths.shared_problem(trajectories), target
+        self.model = model = _Model(self.problem, data, predict, classify)
+        width = model.x.shape[1]
+        features = _names("features", features, ["x"] if width == 1 else [f"x[{index}]" for index in range(width)])
+        self.classes = _names("classes", classes, [str(code) for code in range(model.classes)]) if model.classes else []
         self.has_regions = width == 2 and 0 < model.classes <= len(style.COLOURS)
         self.has_curve = width == 1 and model.classes <= 2
         if self.has_regions:
             self.points, self.names = model.x, features
         elif self.has_curve:
-            self.points = np.column_stack([model.x, model.y])
-            self.names = [
-                features[0],
-                f"probability that {target} is {self.classes[1]}" if model.classes else self.target,
-            ]
+            height = f"probability that {target} is {self.classes[1]}" if model.classes else target
+            self.points, self.names = np.column_stack([model.x, model.y]), [features[0], height]
         else:
             self.points, self.names = np.column_stack([model.y, model.y]), [f"observed {target}", f"predicted {target}"]
-        limits = np.array([shading.extent(column, False, 0.08) for column in self.points.T])
-        self.limits = planes.overridden(limits, self.names, window)
+        limits = np.array([style.extent(column, False, 0.08) for column in self.points.T])
+        self.limits = paths.overridden(limits, self.names, window)
         self.axes = [np.linspace(ends[0], ends[1], _GRID) for ends in self.limits]
 
     def logits(self, point: np.ndarray) -> np.ndarray:
@@ -70,134 +117,59 @@ class _View:
             # Tracing where a class's lead is 0 needs no slope, so a vertical boundary is like any other.
             logits = self.logits(point)
             leads = [logits[code] - np.delete(logits, code, 0).max(axis=0) for code in range(1, len(logits))]
-            return np.vstack([shading.outline(self.axes[0], self.axes[1], lead) for lead in leads])
+            return np.vstack([style.outline(self.axes[0], self.axes[1], lead) for lead in leads])
         values = self.model.predict(point, self.axes[0][:, None] if self.has_curve else self.model.x)
         values = (1 + np.tanh((values[:, 1] - values[:, 0]) / 2)) / 2 if self.model.classes else values
         low, high = self.limits[1] + np.ptp(self.limits[1]) * np.array([-1e5, 1e5])
         return np.column_stack([self.axes[0] if self.has_curve else self.model.y, np.clip(values, low, high)])
 
+    def confusion(self, point: np.ndarray) -> Content:
+        model = self.model
+        if model.classes > _MOST_IN_TABLE:
+            raise UnsuitableError(
+                f"{model.classes} classes are too many to draw (at most {_MOST_IN_TABLE}); use `loss`"
+            )
+        counts = np.zeros((model.classes, model.classes), int)
+        if np.isfinite(point).all():
+            np.add.at(counts, (model.predict(point, model.x).argmax(axis=1), model.y), 1)
+        return {"counts": counts, "classes": self.classes}
 
-def _paint_table(ax: "Axes", counts: np.ndarray, classes: list[str]) -> None:
-    ax.imshow(counts, cmap="Blues", origin="lower", aspect="auto", vmin=0)
-    style.ticks(ax.yaxis, range(len(classes)), classes)
-    slant = {"rotation": 35, "ha": "right"} if sum(map(len, classes)) > 50 else {}
-    style.ticks(ax.xaxis, range(len(classes)), classes, **slant)
-    for row, column in np.argwhere(counts):
-        ink = "white" if counts[row, column] > 0.6 * counts.max() else style.INK
-        ax.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=min(10, 130 / len(counts)))
-
-
-def _paint_fit(ax: "Axes", table: Content | None = None, **content: Any) -> list[Any]:
-    from matplotlib.colors import to_rgba_array
-
-    if table:
-        _paint_table(ax, **table)
-        return []
-    style.add_grid(ax)
-    points, limits, lines, entries = content["points"], content["limits"], content["lines"], []
-    dots: dict[str, Any] = {"ls": "", "ms": 5.5 if len(points) < 300 else 3, "mec": "white", "mew": 0.4}
-    if (regions := content.get("regions")) is not None:
-        ax.grid(False)
-        tints = 0.82 + 0.18 * to_rgba_array(style.COLOURS)
-        ax.imshow(tints[regions], origin="lower", extent=limits.ravel(), aspect="auto", interpolation="nearest")
-    for code, name in enumerate(content["classes"]):
-        look: Content = {"marker": style.MARKERS[code], "color": style.COLOURS[code]}
-        entries.append((ax.plot(*points[content["codes"] == code].T, **look, **dots)[0], name))
-    if content["is_scatter"]:
-        entries.append((ax.plot(limits[0], limits[0], color=style.FAINT, lw=1)[0], "predicted = observed"))
-    elif not content["classes"]:
-        entries.append((ax.plot(*points.T, marker="o", color=style.FAINT, **dots)[0], "data"))
-    drawn = []
-    for index, line in enumerate(lines):
-        # Dashes differ too, since boundaries often coincide.
-        look = style.line_style(index + len(content["classes"]), 1 if len(lines) == 1 else 2) | {"lw": 1.7}
-        look["ls"] = style.DASHES[index % len(style.DASHES)]
-        if content["is_scatter"]:
-            look = {
-                "color": style.line_style(index)["color"],
-                "marker": style.MARKERS[index % len(style.MARKERS)],
-                **dots,
+    def content(self) -> Content:
+        best, note = paths.lowest(self.trajectories), self.model.note
+        content: Content = {"xlabel": self.names[0], "ylabel": self.names[1], "note": note}
+        is_scatter = not (self.has_regions or self.has_curve)
+        if is_scatter and self.classes:
+            return content | {
+                "table": self.confusion(best.points[-1]),
+                "note": f"{note}Rows counted for {best.caption}.",
             }
-        drawn += ax.plot(*line["places"].T, **look, zorder=4)
-        entries.append((drawn[-1], line["label"]))
-    if (best := content.get("optimum")) is not None:
-        entries.append((ax.plot(*best.T, color="#b8bcc0", lw=4, zorder=1.9)[0], "optimum"))
-    ax.set(xlim=limits[0], ylim=limits[1])
-    style.legend(ax, entries)
-    return drawn
+        content |= {"points": self.points, "limits": self.limits, "is_scatter": is_scatter}
+        content |= {"codes": self.model.y, "classes": [f"{self.target} = {name}" for name in self.classes]}
+        content["lines"] = [{"places": self.line(each.points[-1]), "label": each.caption} for each in self.trajectories]
+        if self.problem.optimum is not None and not is_scatter:
+            content["optimum"] = self.line(paths.minima(self.problem)[0])
+        if self.has_regions and len(self.trajectories) == 1 and not best.has_diverged:
+            content["regions"] = self.logits(best.points[-1]).argmax(axis=0).astype(np.uint8)
+        return content
 
 
-def _confusion(view: _View, best: Trajectory) -> Content:
-    model = view.model
-    if model.classes > _MOST_IN_TABLE:
-        raise UnsuitableError(f"{model.classes} classes are too many to draw (at most {_MOST_IN_TABLE}); use `loss`")
-    counts = np.zeros((model.classes, model.classes), int)
-    if np.isfinite(best.points[-1]).all():
-        np.add.at(counts, (model.predict(best.points[-1], model.x).argmax(axis=1), model.y), 1)
-    return {"counts": counts, "classes": view.classes}
-
-
-def _compose(
-    trajectories: list[Trajectory], data: Any = None, predict: Any = None, classify: bool | None = None, **looks: Any
-) -> tuple[_View, Content]:
-    problem, best = shared_problem(trajectories), lowest(trajectories)
-    model = model_of(problem, data, predict, classify)
-    view = _View(model, **looks)
-    note = f"A random {len(model.y):,} of {model.rows:,} rows. " if model.rows > len(model.y) else ""
-    words = {"xlabel": view.names[0], "ylabel": view.names[1], "note": note}
-    is_scatter = not (view.has_regions or view.has_curve)
-    if is_scatter and model.classes:
-        return view, words | {"table": _confusion(view, best), "note": f"{note}Rows counted for {best.caption}."}
-    content = words | {"points": view.points, "limits": view.limits, "is_scatter": is_scatter}
-    content |= {"codes": model.y, "classes": [f"{view.target} = {name}" for name in view.classes]}
-    content["lines"] = [{"places": view.line(each.points[-1]), "label": each.caption} for each in trajectories]
-    if problem.optimum is not None and not is_scatter:
-        content["optimum"] = view.line(planes.minima(problem)[0])
-    if view.has_regions and len(trajectories) == 1 and not best.has_diverged:
-        content["regions"] = view.logits(best.points[-1]).argmax(axis=0).astype(np.uint8)
-    return view, content
-
-
-@figure(_paint_fit)
-def fit(
-    results: Any,
-    *,
-    features: Sequence[str] | None = None,
-    target: str = "y",
-    classes: Sequence[str] | None = None,
-    window: Any = None,
-    data: Any = None,
-    predict: Any = None,
-    classify: bool | None = None,
-) -> Content:
+@figure(passes_to=[_View])
+def fit(results: Any, **options: Any) -> Content:
     """The rows with each run's curve or decision boundary; with more features, predicted against observed.
 
     `features`, `target` and `classes` are names. `data=(x, y)` and `predict(params, x)` replace the problem's own.
     """
-    looks = {"features": features, "target": target, "classes": classes, "window": window}
-    return _compose(trajectories_of(results), data, predict, classify, **looks)[1]
+    return _View(trajectories_of(results), **options).content()
 
 
-def _paint_fitting(ax: "Axes", frames: np.ndarray, moves: list[list[np.ndarray]], **content: Any) -> list[Any]:
-    drawn, counter = _paint_fit(ax, **content), style.step_counter(ax)
-
-    def show(frame: int) -> list[Any]:
-        for line, places in zip(drawn, moves, strict=True):
-            line.set_data(*places[frame].T)
-        return [*drawn, counter(frames[frame])]
-
-    return [partial(show, frame) for frame in range(len(frames))]
-
-
-@figure(_paint_fitting, is_animation=True, options_of=fit)
-def fitting(results: Any, *, frames: int = 70, **options: Any) -> Content:
+@figure(passes_to=[_View])
+def fitting(results: Any, *, frames: Frames = 70, **options: Any) -> Content:
     """An animation of `fit`: the first ten steps one by one, then ever faster."""
-    trajectories = trajectories_of(results)
-    view, content = _compose(trajectories, **options)
-    if "table" in content:
+    view = _View(trajectories_of(results), **options)
+    if "table" in (content := view.content()):
         raise UnsuitableError("a moving boundary needs two features and at most eight classes; use the figure `race`")
-    steps, moves = frame_steps(trajectories, frames), []
-    for each in trajectories:
+    steps, moves = paths.frame_steps(view.trajectories, frames), []
+    for each in view.trajectories:
         rows = np.searchsorted(each.run.path_steps, steps, "right") - 1
-        moves.append([view.line(point) for point in trajectory_of(each.label, each.run, rows).points])
+        moves.append([view.line(point) for point in Trajectory(each.label, each.run, rows).points])
     return content | {"frames": steps, "moves": moves, "regions": None}

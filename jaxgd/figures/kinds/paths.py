@@ -1,19 +1,111 @@
-"""The plane through parameter space that a figure shows, and the window on it."""
+"""Runs as figures take them, the plane through parameter space that shows them, and the window on it."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jaxgd.analysis import curvature
 from jaxgd.errors import InputError, unknown
+from jaxgd.execution.run import Run
+from jaxgd.figures.kinds.kind import PlaneChoice, Window
 from jaxgd.figures.scenes import UnsuitableError
-from jaxgd.figures.trajectories import Trajectory, lowest
+from jaxgd.names import Tree
+from jaxgd.objective import BatchedObjective
+from jaxgd.problems import Problem
 
-if TYPE_CHECKING:
-    from jaxgd.problems import Problem
-
+_EARLY_ROWS, _LATER_ROWS = 300, 300
+_FIRST_FRAMES = 10
+_BLOWN_UP = 1e3
 _MARGIN = 0.12
 _FAR = 1e5  # in windows; matplotlib cannot clip a line that is much longer
+
+
+class Trajectory:
+    """A labelled run at some rows of its path: by default, those of `thinned_rows`."""
+
+    def __init__(self, label: str, run: Run, rows: np.ndarray | None = None) -> None:
+        self.label, self.run = label, run
+        self.rows = thinned_rows(len(run.path_steps)) if rows is None else rows
+        self.steps, self.points = run.path_steps[self.rows], self.flatten(run.path)
+        self.has_diverged, self.caption = run.status == "diverged", f"{label}: {run.status}"
+
+    def flatten(self, history: Tree) -> np.ndarray:
+        """Something recorded for each parameter, with the shape (rows, parameters)."""
+        return self.run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[self.rows], history)).astype(float)
+
+    @property
+    def losses(self) -> np.ndarray:
+        return self.run.losses[self.rows]
+
+    @property
+    def before_blowup(self) -> np.ndarray:
+        """Which rows should set a figure's limits: those before any blow-up."""
+        limit = _BLOWN_UP * abs(self.losses[0]) if self.has_diverged else np.inf
+        rows = np.logical_and.accumulate(np.isfinite(self.points).all(axis=1) & (np.abs(self.losses) <= limit))
+        return rows | (self.rows == 0)
+
+
+def thinned_rows(count: int, later: int = _LATER_ROWS) -> np.ndarray:
+    """Every early row, then pairs of neighbours, so that a late zig-zag shows both of its sides.
+
+    >>> rows = thinned_rows(100_001)
+    >>> rows[:4].tolist(), int(rows[-1]), len(rows) < 1500
+    ([0, 1, 2, 3], 100000, True)
+    """
+    if count <= _EARLY_ROWS + 4 * later:
+        return np.arange(count)
+    spread = np.append(np.geomspace(_EARLY_ROWS, count - 1, later), np.linspace(_EARLY_ROWS, count - 1, later))
+    spread = spread.round().astype(int)
+    return np.unique(np.concatenate([np.arange(_EARLY_ROWS), spread - 1, spread]))
+
+
+def trajectories_of(results: Any) -> list[Trajectory]:
+    """From one run, a list of them, a mapping of labels to them, or a comparison."""
+    results = results.runs if hasattr(results, "standings") else results
+    runs = (
+        results.values() if isinstance(results, dict) else results if isinstance(results, list | tuple) else [results]
+    )
+    strays = [type(run).__name__ for run in runs if not isinstance(run, Run)]
+    if strays or not runs:
+        expected = "a run from `descend`, a list or dictionary of runs, or a comparison"
+        raise InputError(f"this figure takes {expected}, not {strays[0] if strays else 'none'}")
+    labels = [str(key) for key in results] if isinstance(results, dict) else [run.label for run in runs]
+    return [
+        Trajectory(f"{label} ({place})" if labels.count(label) > 1 else label, run)
+        for place, (label, run) in enumerate(zip(labels, runs, strict=True), 1)
+    ]
+
+
+def shared_problem(trajectories: list[Trajectory]) -> Problem:
+    """The first run's problem, which every other must share for one figure to be true of all."""
+    first, *others = trajectories
+    for other in others:
+        if not _is_same(first.run.problem, other.run.problem):
+            raise UnsuitableError(f"{first.label} and {other.label} ran on different problems; draw them apart")
+    return first.run.problem
+
+
+def _is_same(first: Problem, second: Problem) -> bool:
+    pairs = zip(jax.tree.leaves(first.data), jax.tree.leaves(second.data), strict=False)
+    return first is second or (
+        (first.layout, first.numbers) == (second.layout, second.numbers)
+        and BatchedObjective(first).values.program.digest == BatchedObjective(second).values.program.digest
+        and all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
+    )
+
+
+def lowest(trajectories: list[Trajectory]) -> Trajectory:
+    return min(trajectories, key=lambda each: np.inf if each.has_diverged else each.run.loss)
+
+
+def frame_steps(trajectories: list[Trajectory], frames: int) -> np.ndarray:
+    """The step in each frame of an animation: the first ten one by one, then a fixed ratio apart."""
+    last = max(each.run.steps for each in trajectories)
+    if last < frames:
+        return np.arange(last + 1)
+    later = np.geomspace(_FIRST_FRAMES, last, frames - _FIRST_FRAMES).round().astype(int)
+    return np.append(np.arange(_FIRST_FRAMES), np.maximum(later, np.arange(_FIRST_FRAMES, frames)))
 
 
 class Plane(NamedTuple):
@@ -35,15 +127,13 @@ class Plane(NamedTuple):
         return len(self.directions) == len(self.origin)
 
 
-def minima(problem: "Problem") -> np.ndarray:
+def minima(problem: Problem) -> np.ndarray:
     known = problem.minima or ([] if problem.optimum is None else [problem.optimum.params])
     return np.array([problem.layout.flatten(params) for params in known], float).reshape(-1, problem.layout.size)
 
 
-def centre(problem: "Problem", trajectories: list[Trajectory], at: Any) -> np.ndarray:
+def centre(problem: Problem, trajectories: list[Trajectory], at: Any) -> np.ndarray:
     """What a slice passes through: the end of the best run, with any changes in `at`."""
-    import jax
-
     if trajectories:
         best = lowest(trajectories)
         point = best.points[0 if best.has_diverged else -1].copy()
@@ -55,7 +145,7 @@ def centre(problem: "Problem", trajectories: list[Trajectory], at: Any) -> np.nd
     return point
 
 
-def along(problem: "Problem", point: np.ndarray, names: list[str]) -> Plane:
+def along(problem: Problem, point: np.ndarray, names: list[str]) -> Plane:
     """The slice through `point` along named coordinates."""
     indices = [problem.layout.index(name) for name in names]
     if len(set(indices)) < len(indices):
@@ -64,23 +154,19 @@ def along(problem: "Problem", point: np.ndarray, names: list[str]) -> Plane:
     return Plane(point * (1 - directions.sum(axis=0)), directions, names)
 
 
-def choose(problem: "Problem", trajectories: list[Trajectory], plane: Any, at: Any, seed: int) -> Plane:
-    from jaxgd.figures.options import PlaneName, TwoNames
-    from jaxgd.validation import validate
-
+def choose(
+    problem: Problem, trajectories: list[Trajectory], plane: PlaneChoice | None, point: np.ndarray, seed: int
+) -> Plane:
     if problem.layout.size < 2:
         raise UnsuitableError("a plane needs two parameters, and this problem has one; use the figure `profile`")
-    point = centre(problem, trajectories, at)
     if plane is None:
         is_plain = problem.layout.size == 2 or not trajectories
         plane = [name for name, _ in zip(problem.layout.coordinates(), "xy", strict=False)] if is_plain else "path"
     if not isinstance(plane, str):
-        return along(problem, point, validate("plane", plane, TwoNames))
-    if validate("plane", plane, PlaneName) == "random":
+        return along(problem, point, plane)
+    if plane == "random":
         return Plane(point, _filter_normalised(problem, point, seed), ["random direction 1", "random direction 2"])
     if plane == "hessian":
-        from jaxgd.analysis import curvature
-
         steepest = np.asarray(curvature(problem, problem.layout.unflatten(point)).eigenvectors)[:, :2].T
         return Plane(point, steepest, ["Hessian eigenvector 1", "Hessian eigenvector 2"])
     if not trajectories:
@@ -100,7 +186,7 @@ def _principal(offsets: np.ndarray) -> np.ndarray:
     return directions * np.where(directions @ offsets[0] > 0, -1, 1)[:, None]
 
 
-def _filter_normalised(problem: "Problem", point: np.ndarray, seed: int) -> np.ndarray:
+def _filter_normalised(problem: Problem, point: np.ndarray, seed: int) -> np.ndarray:
     """Random directions in which each unit's incoming weights are as long as they are at `point`."""
     directions = np.random.default_rng(seed).normal(size=(2, len(point)))
     for name, span in problem.layout.spans.items():
@@ -127,7 +213,7 @@ def projection_note(plane: Plane, trajectories: list[Trajectory], point: np.ndar
     return f"Paths are projected: {share:.1%} of their squared spread is outside this slice."
 
 
-def window_limits(problem: "Problem", plane: Plane, trajectories: list[Trajectory], window: Any) -> np.ndarray:
+def window_limits(problem: Problem, plane: Plane, trajectories: list[Trajectory], window: Window | None) -> np.ndarray:
     """The window, of shape (directions, 2): the minima and the paths, but of a diverged one only what is near them."""
     held = [each.points[:1] if each.has_diverged else each.points[each.before_blowup] for each in trajectories]
     anchors = plane.project(np.vstack([*held, minima(problem), *([] if trajectories else [centre(problem, [], None)])]))
@@ -147,19 +233,15 @@ def window_limits(problem: "Problem", plane: Plane, trajectories: list[Trajector
     return overridden(limits, plane.names, window)
 
 
-def overridden(limits: np.ndarray, names: list[str], window: Any) -> np.ndarray:
-    """`window` maps some names to their ranges, or lists a range for each."""
-    from jaxgd.figures.options import Interval
-    from jaxgd.validation import validate
-
-    if window is not None and not isinstance(window, Mapping):
-        if not isinstance(window, list | tuple | np.ndarray) or len(window) != len(names):
+def overridden(limits: np.ndarray, names: list[str], window: Window | None) -> np.ndarray:
+    if isinstance(window, list):
+        if len(window) != len(names):
             raise InputError(f"window must give [low, high] for each of {', '.join(names)}, not {window!r:.60}")
-        window = dict(zip(names, window, strict=True))
+        return np.array(window)
     for name, ends in (window or {}).items():
         if name not in names:
             raise InputError(f"window: {unknown('axis', name, names)}")
-        limits[names.index(name)] = validate(f"window.{name}", ends, Interval)
+        limits[names.index(name)] = ends
     return limits
 
 

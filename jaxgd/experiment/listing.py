@@ -3,9 +3,8 @@
 import inspect
 from typing import Any
 
-from jaxgd.experiment.config import bundled
-from jaxgd.experiment.config.loading import load
-from jaxgd.experiment.output.strict_json import json_ready
+from jaxgd.experiment.config.loading import bundled, load
+from jaxgd.experiment.output.results import json_ready
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import KINDS
 
@@ -16,7 +15,7 @@ def inventory() -> dict[str, dict[str, Any]]:
     """Experiments with their descriptions, and problems and optimizers with their keys and defaults, as JSON."""
     kinds = sorted(KINDS.items())
     return {
-        "experiments": {name: load(name).description for name in bundled.experiments()},
+        "experiments": {name: load(name).description for name in bundled()},
         # A test function takes nothing itself, but its loss may have numbers.
         "problems": {name: _defaults(make) or _defaults(make().loss, skip=1) for name, make in kinds},
         "optimizers": {name: _defaults(make) for name, make in catalogue.optimizers().items()},

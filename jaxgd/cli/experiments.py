@@ -1,0 +1,72 @@
+"""`jaxgd run`, `report`, `explore` and `list`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxgd import experiment
+from jaxgd.cli import terminal
+
+NameOrFile = Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as steps=500 or problem.data=FILE."),
+]
+
+
+def run(
+    name_or_file: NameOrFile,
+    overrides: Overrides = None,
+    out: terminal.Out = None,
+    as_json: terminal.AsJson = False,
+    client: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
+) -> None:
+    """Run an experiment and store its results, figures and report."""
+    with terminal.working() as progress:
+        results = experiment.prepare(experiment.load(name_or_file, overrides or ()), out, client)(progress)
+    if as_json:
+        terminal.print_json(results.summary())
+    else:
+        if results.config.description:
+            terminal.say(results.config.description, "")
+        terminal.show(results.overview().parts)
+        terminal.say(f"The results are in {results.folder}, and the report is {results.report}")
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that run or fit wrote.")],
+    as_json: terminal.AsJson = False,
+) -> None:
+    """Redraw a folder's figures and report without running anything."""
+    writer, page = experiment.redraw(folder)
+    if as_json:
+        files_of = {name: [str(file.absolute()) for file in files] for name, files in writer.drawn.items()}
+        terminal.print_json({"notes": writer.notes, "figures": files_of, "report": str(page.absolute())})
+    else:
+        terminal.say(*writer.notes, f"The report is {page}")
+
+
+def explore(name_or_file: NameOrFile, overrides: Overrides = None) -> None:
+    """Open a window on an experiment's problem, with a click for the start and sliders for the step sizes."""
+    experiment.explore(experiment.load(name_or_file, overrides or ()))
+
+
+def list_all(as_json: terminal.AsJson = False) -> None:
+    """List the bundled experiments, the problems and the optimizers."""
+    found = experiment.inventory()
+    if as_json:
+        terminal.print_json(found)
+        return
+    terminal.show_table(["experiment", "shows"], list(found["experiments"].items()))
+    for kind, title in (("problem", "keys"), ("optimizer", "hyperparameters and defaults")):
+        rows = [
+            (
+                name,
+                ", ".join(
+                    key if default == experiment.REQUIRED else f"{key}={default}" for key, default in takes.items()
+                ),
+            )
+            for name, takes in found[f"{kind}s"].items()
+        ]
+        terminal.show_table([kind, title], rows)

@@ -1,0 +1,152 @@
+"""`jaxgd fit` and `predict`, whose messages name options as flags."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import jaxgd
+from jaxgd.cli import terminal
+from jaxgd.errors import InputError
+
+File = Annotated[str, typer.Argument(help="A table, as text or xlsx.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or position.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")]
+Delimiter = Annotated[str | None, Option(metavar="MARK", help='Such as ";", or "tab" or "space".')]
+Decimal = Annotated[str | None, Option(metavar="MARK", help='The decimal mark, "." or ",".')]
+Encoding = Annotated[str | None, Option(metavar="CODEC", help="Such as cp1252 or gb18030.")]
+_FLAGS = {
+    "set header to true or false": "give --header or --no-header",
+    "set standardise to false": "give --no-standardise",
+    "optimizer, learning_rate and steps": "--optimizer, --learning-rate and --steps",
+    "learning_rate must": "--learning-rate must",
+    "such as l2 =": "such as --l2",
+    " in categories": " in --categories",
+} | {
+    f"set {key}": f"set --{key}" for key in ("target", "features", "model", "sheet", "delimiter", "decimal", "encoding")
+}
+# What stands in quotes is the user's own text.
+_PHRASE = re.compile(r"(?<!\w)'[^']*'|" + "|".join(_FLAGS))
+
+
+def with_flags(message: str) -> str:
+    """
+    >>> with_flags("The target is 'set model' (set target for another).")
+    "The target is 'set model' (set --target for another)."
+    """
+    return _PHRASE.sub(lambda found: _FLAGS.get(found[0], found[0]), message)
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(with_flags(str(error))) from error
+
+
+def fit(
+    file: File,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="By name or position.  [default: the last]")] = None,
+    features: Annotated[str | None, Option(metavar="A,B", help="[default: the other useful columns]")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="least_squares, logistic or softmax.")] = None,
+    formula: Annotated[str | None, Option(help='As in R, such as "y ~ a + I(a^2) + C(b)". It is code.')] = None,
+    categories: Annotated[str | None, Option(metavar="A,B", help="Columns that hold labels.")] = None,
+    l2: Annotated[float, Option("--l2", help="Add this times the squared weights to the mean loss.")] = 0.0,
+    standardise: Annotated[
+        bool, Option("--standardise/--no-standardise", "--standardize/--no-standardize", help="For descent only.")
+    ] = True,
+    optimizer: Annotated[str | None, Option(metavar="NAME", help="See `jaxgd list`.  [default: computed]")] = None,
+    learning_rate: Annotated[float | None, Option(help="[default: from the curvature]")] = None,
+    steps: Annotated[int | None, Option(help="The most to take.  [default: enough]")] = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    report: Annotated[bool, Option(help="Whether to draw the figures and write report.html.")] = True,
+    out: terminal.Out = None,
+    as_json: terminal.AsJson = False,
+) -> None:
+    """Fit a table by descent, and show the coefficients beside the exact ones."""
+    choosing = {"target": target, "features": features, "model": model, "formula": formula, "categories": categories}
+    reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
+    options = {name: value for name, value in (choosing | reading).items() if value is not None}
+    with naming_flags(), ThreadPoolExecutor(1) as beside:
+        # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
+        designs = [beside.submit(jaxgd.tables.read_design, file, **options)]
+        from jaxgd.experiment import fitted
+        from jaxgd.experiment.output import folder
+        from jaxgd.experiment.output.report import PAGE
+
+        notes = designs[0].result().notes
+        if not as_json:
+            terminal.say(*map(with_flags, notes), "")
+        with terminal.working() as progress:
+            result = jaxgd.fitting.fit_design(
+                designs.pop().result(),
+                l2=l2,
+                standardise=standardise,
+                optimizer=optimizer,
+                learning_rate=learning_rate,
+                steps=steps,
+                progress=progress and partial(progress, "fit"),
+            )
+        home = fitted.save(result, out, {"data": file, **options}, with_report=report)
+    if as_json:
+        terminal.print_json(fitted.summary(result) | {"folder": str(home.absolute())})
+        return
+    terminal.show(fitted.parts(result), with_flags)
+    page = f", and the report is {home / PAGE}" if report else ""
+    terminal.say(
+        f"The results are in {home}{page}",
+        f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / folder.RECORD))}",
+        f"  to apply it:        jaxgd predict {shlex.quote(str(home))} FILE",
+    )
+
+
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `jaxgd fit` wrote.")],
+    file: File,
+    sheet: Sheet = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new CSV or xlsx file.  [default: print]")] = None,
+    as_json: terminal.AsJson = False,
+) -> None:
+    """Apply a saved fit to the rows of another table."""
+    from jaxgd.tables import model
+
+    with naming_flags():
+        fitted, saved = model.load(folder)
+        found = fitted.predict(
+            file, sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding
+        )
+    target, status = saved["target"], saved["status"]
+    notes = list(found.notes)
+    if status != "converged":
+        notes.append(f"The fit did not converge: it is {status}.")
+    if out is not None:
+        model.write(found, target, out)
+    if as_json:
+        shares = {label: model.cells(values) for label, values in found.probabilities.items()}
+        fields = {"rows": found.rows.tolist(), "predictions": model.cells(found.values), "probabilities": shares}
+        terminal.print_json({"target": target, **fields, "notes": notes})
+        return
+    with redirect_stdout(sys.stderr):
+        for note in notes:
+            terminal.say(with_flags(note))
+        if out is not None:
+            terminal.say(f"The predictions are in {out}")
+    if out is None:
+        terminal.say(model.as_csv(found, target).removesuffix("\n"))

@@ -1,0 +1,108 @@
+"""A figure as a public function, and the types of the options that figures take."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from jaxgd import figures
+from jaxgd.errors import InputError, unknown
+from jaxgd.figures.scenes import WORDS, Content, File, Scene
+from jaxgd.validation import Number, Whole, expected, one_of, validate
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list | np.ndarray) and np.iterable(value) else value
+
+
+def _increasing(ends: tuple[float, float]) -> tuple[float, float]:
+    if not 0 < ends[1] - ends[0] < np.inf:
+        raise ValueError
+    return ends
+
+
+def _as_texts(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value]
+    return [str(name) for name in value] if np.iterable(value) else value
+
+
+Pair = Annotated[tuple[Number, Number], BeforeValidator(_as_tuple)]
+Interval = Annotated[Pair, AfterValidator(_increasing), expected("two finite numbers, [low, high]")]
+Label = Annotated[str, BeforeValidator(str)]
+Names = Annotated[list[str], Field(min_length=1), BeforeValidator(_as_texts), expected("a name or a list of names")]
+Scale = Annotated[str, one_of("linear", "log")]
+Frames = Annotated[Whole, Field(ge=12, le=500)]
+_TwoNames = Annotated[Names, Field(min_length=2, max_length=2), expected("two names")]
+_PlaneName = Annotated[str, one_of("path", "hessian", "random")]
+
+
+def _plane(value: Any) -> str | list[str]:
+    return validate("plane", value, _PlaneName if isinstance(value, str) else _TwoNames)
+
+
+def _ranges(window: Any) -> dict[str, Interval] | list[Interval]:
+    """A window maps some names to their ranges, or lists a range for each axis."""
+    if isinstance(window, Mapping):
+        return {str(name): validate(f"window.{name}", ends, Interval) for name, ends in window.items()}
+    return [validate("window", ends, Interval) for ends in (window if np.iterable(window) else [window])]
+
+
+def _one_range(window: Any) -> dict[str, Interval] | list[Interval]:
+    return _ranges(window if isinstance(window, Mapping) else [window])
+
+
+PlaneChoice = Annotated[str | list[str], PlainValidator(_plane)]
+Window = Annotated[dict[str, Interval] | list[Interval], PlainValidator(_ranges)]
+LineWindow = Annotated[Window, PlainValidator(_one_range)]
+
+
+class Kind:
+    """One figure. `compose(results, **options)` gives its content, and the annotations of its options check them.
+
+    Any `**options` of `compose` are the keyword-only parameters of the functions in `passes_to`.
+    """
+
+    def __init__(self, compose: Callable[..., Content], takes: str, passes_to: Sequence[Callable[..., Any]]) -> None:
+        self.compose, self.takes, self.name, self.__doc__ = compose, takes, compose.__name__, compose.__doc__
+        subject, *rest = (each for source in (compose, *passes_to) for each in signature(source).parameters.values())
+        own: dict[str, Parameter] = {}
+        for each in rest:
+            if each.kind is Parameter.KEYWORD_ONLY:
+                own.setdefault(each.name, each)
+        self.types = {name: each.annotation for name, each in own.items()} | dict.fromkeys(WORDS, Label)
+        self.options, self.is_animation = list(self.types), "frames" in own
+        common = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in (*WORDS, "ax", "file")]
+        shown = [each.replace(annotation=Parameter.empty) for each in (subject, *own.values(), *common)]
+        self.__signature__ = Signature(shown)  # for `help` and editors
+
+    def check(self, options: Iterable[str]) -> None:
+        """Refuse an option that this figure lacks, before there are any results."""
+        for name in options:
+            if name not in self.options:
+                raise InputError(f"the figure {self.name}: {unknown('option', name, self.options)}")
+
+    def validated(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        self.check(options)
+        return {name: validate(name, value, self.types[name]) for name, value in options.items() if value is not None}
+
+    def scene(self, results: Any, /, **options: Any) -> Scene:
+        options = self.validated(options)
+        given = {name: options.pop(name) for name in WORDS if name in options}
+        content = self.compose(results, **options)
+        words = {name: content.pop(name) for name in WORDS if name in content}
+        return Scene(self.name, content, words | given)
+
+    def __call__(self, results: Any, /, *, ax: Any = None, file: File | None = None, **options: Any) -> Any:
+        return figures.draw(self.scene(results, **options), ax, file)
+
+    def __repr__(self) -> str:
+        return f"<figure {self.name}({self.takes}, *, {', '.join(self.options)}, ax, file)>"
+
+
+def figure(takes: str = "runs", passes_to: Sequence[Callable[..., Any]] = ()) -> Callable[..., Kind]:
+    """Makes a first stage a figure that takes "runs", a "sweep" or a "comparison"."""
+    return partial(Kind, takes=takes, passes_to=passes_to)

@@ -1,0 +1,9 @@
+from .files import FORMAT_VERSION as FORMAT_VERSION
+from .files import atomic as atomic
+from .files import write_file as write_file
+from .netcdf import Stream as Stream
+from .netcdf import attributes as attributes
+from .netcdf import stream_of as stream_of
+from .netcdf import write as write
+from .netcdf import write_streams as write_streams
+from .reading import open as open

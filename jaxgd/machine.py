@@ -1,13 +1,20 @@
-"""The cores, cache and memory that this process has to work with."""
+"""The cores, cache and memory that this process has, and spreading work over the cores."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import psutil
 
 from jaxgd.errors import InputError
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
 
 
 def cores() -> int:
@@ -34,3 +41,24 @@ def require_memory(needed: float, what: str, fix: str) -> None:
 def reuse_freed_memory() -> None:
     """Once it has seen one large array freed, glibc recycles smaller ones where it would fault in fresh pages."""
     np.empty(2**25 - 2**14, np.uint8)
+
+
+def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int) -> Iterator[Result]:
+    """Results in the order that they finish. Few pieces are under way at once, which bounds the memory."""
+    if threads <= 1:
+        yield from map(work, pieces)
+        return
+    waiting, pool = iter(pieces), ThreadPoolExecutor(threads, "jaxgd")
+    try:
+        running = {pool.submit(work, piece) for piece in islice(waiting, 2 * threads)}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            running |= {pool.submit(work, piece) for piece in islice(waiting, len(done))}
+            yield from (future.result() for future in done)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_on_threads(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int | None = None) -> None:
+    for _ in as_finished(work, pieces, min(threads or cores(), len(pieces))):
+        pass

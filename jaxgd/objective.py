@@ -14,8 +14,8 @@ from jaxgd.arrays import as_numbers, frozen, is_frozen
 from jaxgd.core import grid
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
+from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree, join, named_leaves
-from jaxgd.threads import map_on_threads
 
 FlatLoss = Callable[[jax.Array], jax.Array]
 _GRID_POINTS, _GRID_NANOSECONDS = 2**17, 1e8  # in one call

@@ -1,16 +1,19 @@
 import ast
+import graphlib
 import re
 from pathlib import Path
 
 import matplotlib
 import pytest
 
+from jaxgd import _compiler
+
 ROOT = Path(__file__).parent.parent
 # From the bottom. A module may import from its own part and from lower layers.
 LAYERS = [
     ["errors", "blas", "fingerprint"],
     ["machine", "arrays", "validation"],
-    ["names", "usercode", "storage", "threads"],
+    ["names", "usercode", "storage"],
     ["core", "solvers", "tables"],
     ["problems", "optimizers"],
     ["_compiler"],
@@ -26,6 +29,8 @@ LAYERS = [
     ["__init__", "__main__"],
 ]
 HEIGHTS = {part: height for height, parts in enumerate(LAYERS) for part in parts}
+FILES = list(ROOT.glob("jaxgd/**/*.py"))
+PLAN = ["plan", "groups", "kernel", "block"]  # what only `execution` may look into
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
 ]
@@ -40,9 +45,8 @@ def imported(file):
 
 
 def test_imports_point_down_and_use_no_private_api():
-    files = list(ROOT.glob("jaxgd/**/*.py"))
-    assert files
-    for file in files:
+    assert FILES
+    for file in FILES:
         part = file.relative_to(ROOT).parts[1].removesuffix(".py")
         for name in imported(file):
             package, *rest = name.split(".")
@@ -50,6 +54,17 @@ def test_imports_point_down_and_use_no_private_api():
             assert part != "cli" or package not in ("jax", "optax"), (file, name)
             if package == "jaxgd" and rest and rest[0] not in (part, "__version__"):
                 assert HEIGHTS[rest[0]] < HEIGHTS[part], (file, name)
+                assert rest[0] != "_compiler" or rest[1] in _compiler.__all__, (file, name)
+                assert rest[:2] not in [["execution", inner] for inner in PLAN], (file, name)
+
+
+def test_no_modules_import_each_other():
+    modules = {".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file for file in FILES}
+    needs = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imported(file)} - {module}
+        for module, file in modules.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(modules)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgd._compiler import cache, rewriting, xla
+from jaxgd._compiler import rewriting, xla
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.cost_model import Cost, estimate
-from jaxgd._compiler.tracing import shapes, trace
+from jaxgd._compiler.program import Block
+from jaxgd._compiler.tracing import cache_lock, cached, shapes, trace
 from jaxgd.arrays import aligned_empty
 from jaxgd.core import grid
+from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree
-from jaxgd.threads import map_on_threads
 
 # Numbers in one call of `map`. Each call clears room for as many results, so the larger serves only jobs that fill it.
 _FEW_NUMBERS, _MANY_NUMBERS = 2**16, 2**19
@@ -130,9 +131,9 @@ class Batched:
     def _executable(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
         # The reference is traced from the Python itself, so it shares nothing with any other call.
         key = None if self._is_reference else (self.program.digest, self._own, self.cost, self._context, tiles, device)
-        with cache.lock:
+        with cache_lock:
             if (tiles, device) not in self._executables:
-                self._executables[tiles, device] = cache.cached(key, partial(self._compile, tiles, device))
+                self._executables[tiles, device] = cached(key, partial(self._compile, tiles, device))
         return self._executables[tiles, device]
 
     def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
@@ -169,7 +170,9 @@ class Batched:
         return self.program.unflatten(tiles.padded(np.stack(parts, -1)) for parts in zip(*each, strict=True))
 
 
-def _over_tiles(tile: rewriting.TileFunction, own: list[jax.Array], used: jax.Array, tiles: Tiles, block: Any) -> Tree:
+def _over_tiles(
+    tile: rewriting.TileFunction, own: list[jax.Array], used: jax.Array, tiles: Tiles, block: Block
+) -> Tree:
     """Runs the first `used` tiles, one after another, so that each stays in the cache through all its steps."""
     if tiles.number == 1:
         return tile(own)

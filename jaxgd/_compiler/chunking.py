@@ -13,9 +13,7 @@ from jax import lax
 
 from jaxgd import machine
 from jaxgd._compiler.cost_model import power_of_two_below
-from jaxgd._compiler.interpreter import Interpreter, Values
-from jaxgd._compiler.ir import Block, Op, Var
-from jaxgd._compiler.primitives import ELEMENTWISE
+from jaxgd._compiler.program import ELEMENTWISE, Block, Interpreter, Op, Values, Var
 
 # Below these many numbers, in one tile's value or in the data, chunks cost more in dispatch than they save.
 LARGE_VALUE, LARGE_DATA = 2**19, 2**21

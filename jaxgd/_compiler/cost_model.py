@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
-from jaxgd._compiler import analysis, scalars
-from jaxgd._compiler.cache import cached
-from jaxgd._compiler.ir import Block, Op, reached
-from jaxgd._compiler.primitives import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL
-from jaxgd._compiler.program import Program
+from jaxgd._compiler import scalars
+from jaxgd._compiler.program import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL, Block, Op, Program, reached
+from jaxgd._compiler.tracing import cached
 from jaxgd.machine import cores, numbers_in_cache
 
 # Rough nanoseconds for each number.
@@ -96,7 +94,7 @@ def _estimate(program: Program, flags: tuple[bool, ...], is_long_loop: bool) -> 
         if is_own and op.summed_terms > SHORT_SUM:
             shared = max((var.size for var in op.inputs if var not in varying), default=1)
             widest_shared, per_tile = max(widest_shared, shared), per_tile + turns * shared * _MEMORY
-        if not analysis.fuses(op):
+        if not op.fuses:
             is_elementwise, per_tile = False, per_tile + (_DISPATCH if turns == 1 else 0)
     return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, uses_scalars)
 

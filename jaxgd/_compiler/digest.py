@@ -1,6 +1,5 @@
 """A program's identity, from all that it holds. A value known only by its repr puts that identity in doubt."""
 
-from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
@@ -8,7 +7,6 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxgd._compiler.ir import Block
 from jaxgd.fingerprint import fingerprint
 
 # Calls that, once derivatives have been taken, mean just their body; and the parameter that holds it.
@@ -21,56 +19,38 @@ _SHOWN = {"UnspecifiedValue", "NamedSharding", "SingleDeviceSharding", "ShapedAr
 
 
 class Description:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, closed: Any) -> None:
         self.is_transparent = True
         self.primitives: set[str] = set()
-        self._numbers: dict[Any, int] = {}  # of variables, in the order that they appear
-        self.digest = fingerprint(repr(self._block(block)))
-
-    def _block(self, block: Block) -> list[Any]:
-        parts: list[Any] = [self._variables(block.inputs)]
-        for op in block.ops:
-            parts += [self._primitive(op.name, op.params, op.has_effects), self._variables(op.inputs + op.outputs)]
-            parts += map(self._block, op.blocks)
-        return [*parts, self._variables(block.outputs)]
+        self.digest = fingerprint(repr(self._jaxpr(closed)))
 
     def _jaxpr(self, closed: Any) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        # JAX shares one jaxpr among calls, and whether it does is no part of the meaning.
-        outer, self._numbers = self._numbers, {}
-        parts = [self._value(list(getattr(closed, "consts", ()))), self._variables([*jaxpr.constvars, *jaxpr.invars])]
+        jaxpr, numbers = getattr(closed, "jaxpr", closed), dict[Any, int]()
+
+        def named(atom: Any) -> Any:
+            if isinstance(atom, core.Literal):
+                return getattr(atom.aval, "dtype", 0), self._value(np.asarray(atom.val))
+            return (
+                numbers.setdefault(atom, len(numbers)),
+                getattr(atom.aval, "shape", ()),
+                getattr(atom.aval, "dtype", 0),
+            )
+
+        parts = [self._value(list(getattr(closed, "consts", ()))), *map(named, [*jaxpr.constvars, *jaxpr.invars])]
         for equation in jaxpr.eqns:
-            parts.append(self._primitive(equation.primitive.name, equation.params, bool(equation.effects)))
-            parts.append(self._variables([*equation.invars, *equation.outvars]))
-        parts.append(self._variables(jaxpr.outvars))
-        self._numbers = outer
-        return parts
-
-    def _primitive(self, name: str, params: dict[str, Any], has_effects: bool) -> list[Any]:
-        self.primitives.add(name)
-        self.is_transparent &= not has_effects
-        if name in CALLS:
-            return [name, self._value(params[CALLS[name]])]
-        return [name, [(key, self._value(value)) for key, value in params.items() if (name, key) not in _IGNORED]]
-
-    def _variables(self, variables: Sequence[Any]) -> list[Any]:
-        parts: list[Any] = []
-        for var in variables:
-            if isinstance(var, core.Literal):
-                parts.append(self._value(np.asarray(var.val, getattr(var.aval, "dtype", None))))
-            elif var in self._numbers:
-                parts.append(self._numbers[var])
-            else:
-                self._numbers[var] = len(self._numbers)
-                shape, dtype = getattr(var.aval, "shape", None), getattr(var.aval, "dtype", None)
-                parts.append((shape, getattr(dtype, "str", dtype), self._value(getattr(var, "constant", None))))
-        return parts
+            name = equation.primitive.name
+            self.primitives.add(name)
+            self.is_transparent &= not equation.effects
+            keys = [CALLS[name]] if name in CALLS else [key for key in equation.params if (name, key) not in _IGNORED]
+            parts += [name, [(key, self._value(equation.params[key])) for key in keys]]
+            parts += map(named, [*equation.invars, *equation.outvars])
+        return [*parts, list(map(named, jaxpr.outvars))]
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, np.ndarray):
-            return value.tobytes() if value.ndim == 0 else fingerprint(value)
+            return np.asarray(value).tobytes() if value.ndim == 0 else fingerprint(np.asarray(value))
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             return self._jaxpr(value)
         if type(value).__name__ in _SHOWN and type(value).__module__.startswith("jax"):

@@ -13,8 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxgd._compiler.chunking import Chunked
-from jaxgd._compiler.interpreter import Interpreter
-from jaxgd._compiler.ir import Block, reached
+from jaxgd._compiler.program import Block, Interpreter, reached
 from jaxgd._compiler.run_last import RunLast
 from jaxgd._compiler.scalars import Scalars
 from jaxgd._compiler.tracing import retrace

@@ -14,10 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgd._compiler import analysis, vector_math
-from jaxgd._compiler.interpreter import Interpreter, Values
-from jaxgd._compiler.ir import Block, Op, Var
-from jaxgd._compiler.primitives import ELEMENTWISE, SHORT_SUM
+from jaxgd._compiler import data_flow, vector_math
+from jaxgd._compiler.program import ELEMENTWISE, SHORT_SUM, Block, Interpreter, Op, Values, Var
 
 
 class RunLast(Interpreter):
@@ -25,14 +23,14 @@ class RunLast(Interpreter):
 
     def __init__(self, block: Block, varying: set[Var], width: int, on_cpu: bool) -> None:
         self.block, self.varying, self.width, self.on_cpu = block, varying, width, on_cpu
-        self.exact = analysis.feeding_discontinuities(block)
-        self.stored = analysis.worth_storing(block, varying) if on_cpu else set()
+        self.exact = data_flow.feeding_discontinuities(block)
+        self.stored = data_flow.worth_storing(block, varying) if on_cpu else set()
         self.transposed: Values = {}
 
     def transpose_data(self, shared: Values, runs_at_once: int) -> None:
         """Call outside all loops. A gradient is mostly Xᵀ·g, which a CPU does fastest with Xᵀ stored."""
-        fixed = analysis.loop_invariant(self.block, shared)
-        if self.on_cpu and (matrices := analysis.transposed_operands(self.block, fixed.outputs, runs_at_once)):
+        fixed = data_flow.loop_invariant(self.block, shared)
+        if self.on_cpu and (matrices := data_flow.transposed_operands(self.block, fixed.outputs, runs_at_once)):
             values = Interpreter().run(fixed._replace(outputs=matrices), [], shared)
             self.transposed = {var: lax.optimization_barrier(x.T) for var, x in zip(matrices, values, strict=True)}
 

@@ -13,9 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgd._compiler.interpreter import Interpreter
-from jaxgd._compiler.ir import Op, Var
-from jaxgd._compiler.primitives import ELEMENTWISE, REARRANGING
+from jaxgd._compiler.program import ELEMENTWISE, REARRANGING, Interpreter, Op, Var
 
 LARGEST_ARRAY = 100
 _REDUCTIONS: dict[str, Callable[..., Any]] = {

@@ -1,24 +1,42 @@
-"""From a Python function to a `Program`."""
+"""From a Python function to a `Program`, and the one cache of programs and executables."""
 
 import gc
+import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.extend import core
 
-from jaxgd._compiler.cache import cached
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.digest import CALLS, Description
-from jaxgd._compiler.ir import Block, Op, Var, pruned
-from jaxgd._compiler.program import Program
+from jaxgd._compiler.program import Block, Op, Program, Var, pruned
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import Tree
 
+Built = TypeVar("Built")
+_MOST_KEPT = 512
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
+# Held while building too, so that threads which need the same executable wait for one compilation.
+cache_lock = threading.RLock()
 # Arrays that kept the other precision through a fresh trace, and so need no second look.
 _truly_other_precision: set[str] = set()
+
+
+def cached(key: Hashable | None, build: Callable[[], Built]) -> Built:
+    """What was built for this key. A key of None stands for an identity that is in doubt, and is never kept."""
+    with cache_lock:
+        if key is None:
+            return build()
+        if key not in _kept:
+            _kept[key] = build()
+            if len(_kept) > _MOST_KEPT:
+                _kept.popitem(last=False)
+        _kept.move_to_end(key)
+        return _kept[key]
 
 
 def shapes(tree: Tree) -> Tree:
@@ -59,9 +77,7 @@ def trace(
 
     def build() -> Program:
         with context.applied():
-            block, result = _traced_in_own_precision(function, shapes(example), is_differentiable)
-        described = Description(block)
-        return Program(block, result, described.digest, described.is_transparent, frozenset(described.primitives))
+            return _traced_in_own_precision(function, shapes(example), is_differentiable)
 
     return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
 
@@ -74,31 +90,31 @@ def retrace(function: Callable[..., list[Any]], inputs: Sequence[Var]) -> Block:
 
 def _traced_in_own_precision(
     function: Callable[..., Tree], example: Sequence[Tree], is_differentiable: bool
-) -> tuple[Block, Tree]:
+) -> Program:
     """Neither takes over a conversion from the user's own traces, nor leaves one behind.
 
     JAX shares the conversion of a closed-over NumPy array between float32 and float64 traces while either lives.
     """
     other = np.float32 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float64
 
-    def attempt() -> tuple[Block, Tree, list[weakref.ref], set[str]]:
+    def attempt() -> tuple[Program, list[weakref.ref], set[str]]:
         # A new lambda each time, or JAX would answer from its cache after a global has changed.
         closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
-        converter = _Converter(is_differentiable)
-        block = converter.block(closed)
+        converter, seen = _Converter(is_differentiable), Description(closed)
+        program = Program(converter.block(closed), result, seen.digest, seen.is_transparent, seen.primitives)
         suspects = {fingerprint(var.constant) for _, var in converter.conversions if var.dtype == other}
-        return block, result, [conversion for conversion, _ in converter.conversions], suspects
+        return program, [conversion for conversion, _ in converter.conversions], suspects
 
-    block, result, conversions, suspects = attempt()
+    program, conversions, suspects = attempt()
     if suspects - _truly_other_precision:
         _clear_jax_caches()
-        block, result, conversions, suspects = attempt()
+        program, conversions, suspects = attempt()
         _truly_other_precision.update(suspects)
     if any(conversion() is not None for conversion in conversions):
         gc.collect(1)
     if any(conversion() is not None for conversion in conversions):
         _clear_jax_caches()
-    return block, result
+    return program
 
 
 def _clear_jax_caches() -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxgd._compiler.cost_model import Cost
 from jaxgd._compiler.vector_math import WORTH_A_LOOP
@@ -43,7 +44,7 @@ def executable(
     lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*example)
     # XLA calls back on threads of its own, where JAX would round to float32. There is no public way to tell them.
     callbacks = lowered._lowering.compile_args["host_callbacks"]  # type: ignore[attr-defined]
-    is_x64 = jax.dtypes.canonicalize_dtype(float) == float
+    is_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
     callbacks[:] = [partial(_in_precision, is_x64, callback) for callback in callbacks]
     if cpu_options and device.platform == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option

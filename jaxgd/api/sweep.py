@@ -67,14 +67,13 @@ def sweep(
     >>> sweep(quadratic([1, 25]), gd, {"learning_rate": [0.001, 0.05, 0.1]}, steps=500)["status"].values.tolist()
     ['slow', 'converged', 'diverged']
     """
-    options = {"steps": steps, "init": init, "tolerance": tolerance, "batch_size": batch_size, "seed": seed}
-    options |= {
-        "dtype": dtype,
-        "metrics": metrics,
-        "backend": backend,
-        "curve": curve,
-        "points": points,
-        "sample": sample,
+    options: dict[str, Any] = {
+        "steps": steps,
+        "init": init,
+        "tolerance": tolerance,
+        "batch_size": batch_size,
+        "seed": seed,
     }
-    options |= {"threads": threads, "block_size": block_size, "store": store, "client": client}
+    options |= {"dtype": dtype, "metrics": metrics, "curve": curve, "points": points, "sample": sample}
+    options |= {"threads": threads, "block_size": block_size, "store": store, "client": client, "backend": backend}
     return prepare_sweep(problem, optimizer, settings, **options)(progress)

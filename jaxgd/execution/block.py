@@ -12,12 +12,10 @@ from jaxgd.core.step import State
 from jaxgd.execution import schedule
 from jaxgd.execution.history import History
 from jaxgd.execution.kernel import Carry, Inputs, Target
-from jaxgd.execution.partition import Block
-from jaxgd.execution.plan import Plan
-from jaxgd.machine import reuse_freed_memory
+from jaxgd.execution.plan import Block, Plan
+from jaxgd.machine import map_on_threads, reuse_freed_memory
 from jaxgd.names import within
 from jaxgd.objective import BatchedObjective
-from jaxgd.threads import map_on_threads
 
 # Nanoseconds of estimated work.
 _LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt

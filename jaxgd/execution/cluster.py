@@ -18,9 +18,8 @@ from jaxgd import __version__
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.execution.block import Interrupted, Outcome, run_block
 from jaxgd.execution.execute import Map
-from jaxgd.execution.partition import Block
 from jaxgd.execution.pickling import pack, unpack
-from jaxgd.execution.plan import Plan
+from jaxgd.execution.plan import Block, Plan
 
 try:
     import distributed

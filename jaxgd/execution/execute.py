@@ -8,9 +8,8 @@ import jax
 
 from jaxgd import machine
 from jaxgd.execution.block import Outcome, run_block
-from jaxgd.execution.partition import Block
-from jaxgd.execution.plan import Plan
-from jaxgd.threads import as_finished
+from jaxgd.execution.plan import Block, Plan
+from jaxgd.machine import as_finished
 
 # Hears the share of the work that is done, from 0 to 1. It may be called from any thread.
 Progress = Callable[[float], None]

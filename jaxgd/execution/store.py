@@ -1,26 +1,30 @@
 """A sweep whose blocks reach the disk as they finish, so that the same call carries on after any interruption."""
 
+import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
-from jaxgd import storage
+from jaxgd import __version__, storage
+from jaxgd._compiler import Program, Tiles, trace
 from jaxgd.errors import InputError
 from jaxgd.execution import table
 from jaxgd.execution.block import Outcome
-from jaxgd.execution.checkpoints import Checkpoints
 from jaxgd.execution.execute import Map, Progress, execute
-from jaxgd.execution.identity import identity
-from jaxgd.execution.partition import Block
-from jaxgd.execution.plan import Plan
+from jaxgd.execution.plan import Block, Plan
+from jaxgd.fingerprint import fingerprint
+from jaxgd.names import named_leaves, within
 from jaxgd.storage.files import require_disk
 
 if TYPE_CHECKING:
@@ -165,3 +169,71 @@ class Store:
             raise InputError(
                 f"cannot write {self.path}: {cause}. Fix that and run the same sweep again; finished blocks are kept"
             ) from error
+
+
+class Checkpoints:
+    """One process at a time may use a folder.
+
+    Nothing is synced: an archive counts only if it matches its checksums, however the last process ended.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def begin(self, blocks: list[Block]) -> list[Block]:
+        """The blocks that the folder's work began with, or else these, which it then keeps."""
+        listing = self.folder / "blocks.json"
+        try:
+            stored = json.loads(listing.read_bytes())
+        except (FileNotFoundError, ValueError):
+            self.folder.mkdir(exist_ok=True)
+            listing.write_text(json.dumps(blocks))
+            return blocks
+        return [Block(group, first, stop, Tiles(*tiles), strides) for group, first, stop, tiles, strides in stored]
+
+    def has(self, block: Block) -> bool:
+        try:
+            with zipfile.ZipFile(self._file(block)) as archive:
+                return archive.testzip() is None
+        except (FileNotFoundError, zipfile.BadZipFile):
+            return False
+
+    def write(self, block: Block, columns: Mapping[str, np.ndarray]) -> None:
+        unfinished = self.folder / "writing.npz"  # an archive that is closed early would pass its checksums
+        np.savez(unfinished, *map(np.ascontiguousarray, columns.values()))
+        unfinished.replace(self._file(block))
+
+    def read(self, block: Block, column: int) -> np.ndarray:
+        with np.load(self._file(block)) as archive:
+            return archive[f"arr_{column}"]
+
+    def _file(self, block: Block) -> Path:
+        return self.folder / f"{block.group}-{block.first}-{block.stop}.npz"
+
+
+def identity(plan: Plan) -> str:
+    """Equal for two plans only if they give the same table, in this process or another."""
+    problem, options = plan.problem, plan.options
+    # The data and its loss stand for their compressed form, whose last bits may depend on the machine.
+    parts: list[Any] = [__version__, repr(table.columns(plan)), table.coordinates(plan), named_leaves(problem.data)]
+    parts += [options.steps, options.tolerance, options.backend, options.flags, problem.kind, plan.space.size]
+    programs: list[Program] = []
+    for group in plan.groups:
+        programs += [*group.kernel.programs, group.objective.with_rows().values.program]
+        parts += [group.values, group.swept, None if isinstance(group.runs, range) else group.runs]
+    for metric in plan.groups[0].metrics.values():
+        programs.append(metric.with_rows().values.program)
+        parts += [metric.numbers, named_leaves(metric.problem.data)]
+    if problem.has_random_start and "seed" in plan.space.axes:
+        programs.append(trace(lambda seed: jax.tree.leaves(problem.start(seed)), [np.uint32(0)], options.context))
+    if not all(program.is_transparent for program in programs):
+        return fingerprint(uuid.uuid4().hex)  # nothing can show that a callback is the same as before
+    return fingerprint(parts, [program.digest for program in programs], list(_starts(plan)))
+
+
+def _starts(plan: Plan) -> Iterator[Any]:
+    yield plan.starts(np.zeros(1, int))
+    # The table only numbers whole starts.
+    for axis in within("init", plan.space.axes).values():
+        if axis.dtype == object:
+            yield [named_leaves(start) for start in axis]

@@ -5,15 +5,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jaxgd._compiler.ir import Block, Op, Var
-from jaxgd._compiler.primitives import DISCONTINUOUS, ELEMENTWISE, REARRANGING, SHORT_SUM
+from jaxgd._compiler.program import DISCONTINUOUS, REARRANGING, SHORT_SUM, Block, Var
 
 _WORTH_A_STORE = 4  # operations
-
-
-def fuses(op: Op) -> bool:
-    """Whether XLA can put this operation in one loop with its neighbours."""
-    return 0 < op.summed_terms <= SHORT_SUM or op.name in ELEMENTWISE or op.name in REARRANGING or op.name == "iota"
 
 
 def feeding_discontinuities(block: Block) -> set[Var]:
@@ -41,7 +35,7 @@ def worth_storing(block: Block, varying: set[Var]) -> set[Var]:
     for op in block.ops:
         if op.body is not None:
             stored |= worth_storing(op.body, varying)
-        elif fuses(op) and (var := op.outputs[0]) in varying and var not in results:
+        elif op.fuses and (var := op.outputs[0]) in varying and var not in results:
             own = op.summed_terms or int(op.name not in REARRANGING)
             work[var] = own + sum(work[operand] for operand in set(op.inputs))
             if work[var] >= _WORTH_A_STORE and len(feeds[var]) > 1:

@@ -1,0 +1,18 @@
+"""A fit's folder, as release 0.1 wrote it. `test_storage` has that release's sweep, and `test_report` its report."""
+
+import shutil
+from pathlib import Path
+
+import chex
+import numpy as np
+from commands import as_json, empty_folder  # noqa: F401
+
+
+def test_a_released_fit_still_predicts_and_repeats():
+    shutil.copytree(Path(__file__).parent / "data" / "fit-0.1", "old")
+    Path("new.csv").write_text("area,town\n60,Chur\n")
+    rows = np.column_stack([np.ones(5), [54, 71, 88, 40, 63], [0, 1, 0, 1, 0]])
+    exact = np.linalg.lstsq(rows, [310, 355, 505, 198, 372])[0]
+    chex.assert_trees_all_close(as_json("predict", "old", "new.csv")["predictions"][0], exact @ [1, 60, 1], rtol=1e-9)
+    run = as_json("run", "old/resolved.toml", "--set", "figures=false")["runs"]["fit"]
+    chex.assert_trees_all_close(np.append(run["params"]["b"], run["params"]["w"]), exact, rtol=1e-9)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -14,6 +14,16 @@ from jaxgd.arrays import as_numbers, lists_as_arrays, usual_promotion
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.names import Layout, Tree, join, named_leaves
+
+
+class Scaling(NamedTuple):
+    """What `Problem.standardised` did to each column of x."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+
+    def apply(self, x: Any) -> Any:
+        return (x - self.mean) / self.spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +39,7 @@ class Problem:
         metrics: measures that a run can ask for by name, called like the loss but without `numbers`.
         predict: a model's outputs, or logits, as `predict(params, x)`.
         window: for figures, the range of each coordinate that is worth showing.
+        scaling: set by `standardised`.
 
     >>> bowl = Problem(lambda p, centre=0.0: (p["x"] - centre) ** 2, {"x": 3.0}, numbers={"centre": 1.0})
     >>> print(bowl({"x": 4.0}))
@@ -43,6 +54,7 @@ class Problem:
     metrics: Mapping[str, Callable[..., chex.Numeric]] = field(default_factory=dict)
     predict: Callable[[Tree, jax.Array], jax.Array] | None = None
     window: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    scaling: Scaling | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
@@ -121,6 +133,34 @@ class Problem:
         if changed.init is self.init:
             vars(changed)["layout"] = self.layout
         return changed
+
+    @property
+    def features(self) -> np.ndarray | None:
+        """x as it was before any standardising, if the data is a pair (x, y)."""
+        if not isinstance(self.data, tuple | list) or len(self.data) != 2 or not getattr(self.data[0], "shape", ()):
+            return None
+        x = np.asarray(self.data[0])
+        return x if self.scaling is None else x * self.scaling.spread + self.scaling.mean
+
+    def standardised(self, scaling: Scaling | None = None) -> "Problem":
+        """The same problem with each column of x at mean 0 and spread 1. A model with no intercept is only scaled.
+
+        A run's held-out problems and figures are given the same scaling.
+
+        Args:
+            scaling: another problem's, in place of this one's own means and spreads.
+
+        Returns:
+            A problem whose parameters are those for the new columns.
+        """
+        if (x := self.features) is None:
+            raise InputError("standardising needs a problem whose data is a pair of arrays, (x, y)")
+        if scaling is None:
+            is_centred = not self.structure.is_linear_model or "b" in self.init
+            mean = np.mean(x, axis=0, dtype=float) if is_centred else np.zeros(x.shape[1:])
+            spread = np.sqrt(np.mean((x - mean) ** 2, axis=0))
+            scaling = Scaling(mean, np.where(spread > 1e-13 * np.abs(mean), spread, 1))  # a constant has none
+        return self.replace(data=(scaling.apply(x), self.data[1]), scaling=scaling)
 
     @property
     def is_built_in(self) -> bool:

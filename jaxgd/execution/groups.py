@@ -164,6 +164,9 @@ def metric_as_problem(problem: Problem, name: str, metric: Any) -> Problem:
             raise InputError(
                 f"the metric {name} has parameters {metric.layout.shapes}; expected {problem.layout.shapes}"
             )
+        is_unscaled = problem.scaling is not None and metric.scaling is not problem.scaling
+        if is_unscaled and metric.features is not None and metric.features.shape[1:] == problem.data[0].shape[1:]:
+            metric = metric.standardised(problem.scaling)
         return snapshot(metric, f"the metric {name}")
     if callable(metric):
         function, data = metric, problem.data if _required_arguments(metric) == 2 else None

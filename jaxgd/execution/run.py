@@ -15,7 +15,7 @@ from jaxgd.execution.execute import Progress, execute, local_workers, on_threads
 from jaxgd.execution.groups import Group
 from jaxgd.execution.options import NO_STEPS, Options
 from jaxgd.execution.plan import Plan, make_plan
-from jaxgd.names import Tree
+from jaxgd.names import Tree, under
 from jaxgd.objective import BatchedObjective, snapshot
 from jaxgd.optimizers.recipe import Recipe
 from jaxgd.status import Reason
@@ -97,7 +97,7 @@ class Run:
         """Runs again from the same start, with changes.
 
         Args:
-            settings: in place of all of `recipe.settings`, and so with an "optimizer".
+            settings: laid over the run's own or, if they name an "optimizer", in place of them all.
             problem: in place of the run's own.
             every: as for `descend`.
             options: any of `descend`'s, such as `steps` or `record`.
@@ -107,7 +107,13 @@ class Run:
         """
         start = jax.tree.map(lambda leaf: leaf[0], self.path)
         options = {"init": start} | options
-        return run_again(self._group, problem or self.problem, settings or self.recipe.settings, every, options)
+        settings = space.flatten(settings)
+        if "optimizer" not in settings:
+            # A schedule replaces a number, as `learning_rate.schedule` does `learning_rate`, and the reverse.
+            own = self.recipe.settings
+            replaced = {old for old in own for new in settings if under(old, new) or under(new, old)}
+            settings = {name: value for name, value in own.items() if name not in replaced} | settings
+        return run_again(self._group, problem or self.problem, settings, every, options)
 
     def __repr__(self) -> str:
         return f"<Run of {self.label}: {self.status} ({self.reason}) after {self.steps:,} steps, loss {self.loss:.6g}>"

@@ -6,6 +6,7 @@ Settings are flat, with dotted names, so that each can be an axis:
     learning_rate.b, learning_rate.layers[0]            a step size for each group of parameters
     chain.clip_by_global_norm.max_norm                  transformations applied to the gradient first, in order
     fast_optimizer.optimizer, fast_optimizer.b1         an optimizer inside another
+    step_scale                                          a factor on every update, even of a built optimizer
 """
 
 import itertools
@@ -70,7 +71,11 @@ class Recipe:
         settings = {name: values[name] if name in self.traced else value for name, value in self.settings.items()}
         # Each transformation that needs a key gets its own.
         keys = (jax.random.fold_in(jax.random.key(values["seed"]), number) for number in itertools.count(1))
-        return adapter.adapt(_build(settings, layout, keys), self.name, is_one_loss=is_one_loss)
+        scale = settings.pop("step_scale", None)
+        optimizer = _build(settings, layout, keys)
+        if scale is not None:
+            optimizer = optax.chain(optimizer, optax.scale(scale))
+        return adapter.adapt(optimizer, self.name, is_one_loss=is_one_loss)
 
 
 def resolve(optimizer: Any, settings: Settings, load: usercode.Load) -> Recipe:
@@ -82,13 +87,15 @@ def resolve(optimizer: Any, settings: Settings, load: usercode.Load) -> Recipe:
     if isinstance(optimizer, Rule):
         optimizer, settings = optimizer.factory, {**optimizer.settings, **settings}
     elif is_built(optimizer):
-        if settings:
+        if refused := [name for name in settings if name != "step_scale"]:
             raise InputError(
-                f"{next(iter(settings))} cannot be set on an optimizer that is already built; "
+                f"{refused[0]} cannot be set on an optimizer that is already built; "
                 "pass the function, as in optax.adam rather than optax.adam(0.1)"
             )
         optimizer = _factory_of(optimizer)
 
+    if not is_number(settings.get("step_scale", 1)):
+        raise InputError(f"step_scale must be a number, not {settings['step_scale']!r:.40}")
     named = {"optimizer": optimizer, **settings}
     loaded = {name: load(value) if usercode.is_reference(value) else value for name, value in named.items()}
     recipe = Recipe(loaded | {"optimizer": catalogue.find("optimizer", loaded["optimizer"], catalogue.optimizers())})

@@ -53,8 +53,9 @@ class Config:
         return dict((x.rpartition(":")[0], True) if usercode.is_reference(x) else (x, False) for x in named)
 
     def resolved(self, kind: str, name: str) -> DottedTable:
-        """One section's settings over the defaults."""
-        return overlaid(self.defaults, self.sections[kind][name], self.overridden)
+        """One section's settings over the defaults. An empty value leaves its key unset."""
+        settings = overlaid(self.defaults, self.sections[kind][name], self.overridden)
+        return {key: value for key, value in settings.items() if value != ""}
 
 
 def bundled() -> dict[str, Path]:
@@ -184,14 +185,23 @@ def _override(config: Config, override: str) -> None:
         elif "x" in changes or "y" in changes:
             stale = list(DataOptions.model_fields)
         config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
-        if changes.keys() & {"kind", "data", "x", "y"}:  # and a window chosen for the old would show nothing
+        if changes.keys() & {
+            "kind",
+            "data",
+            "x",
+            "y",
+            "standardise",
+        }:  # and a window chosen for the old would show nothing
             for name, figure in (figures := config.figures or {}).items():
                 figures[name] = {option: old for option, old in figure.items() if head(option) != "window"}
     elif kind in config.sections or kind == "figures":
         sections = config.sections.get(kind, config.figures or {})
         config.figures = sections if kind == "figures" else config.figures
         name, rest = _section(kind, under(kind, key) or "", sections)
-        sections[name] = overlaid(sections.get(name, {}), dotted_table(_as_table(key, rest, value), Path.cwd()))
+        changes = dotted_table(_as_table(key, rest, value), Path.cwd())
+        sections[name] = overlaid(sections.get(name, {}), changes)
+        # An earlier `--set` of the default is now meant to have no effect here.
+        config.overridden -= {default for default in config.overridden if head(default) == head(rest) != "init"}
     else:
         changes = dotted_table({key: value}, Path.cwd())
         config.defaults = overlaid(config.defaults, changes)

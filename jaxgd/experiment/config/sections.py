@@ -13,7 +13,7 @@ from jaxgd.optimizers import catalogue
 from jaxgd.usercode import Load
 from jaxgd.validation import validate
 
-_SHARED = ("init", "metrics", "problem", "chain")
+_SHARED = ("init", "metrics", "problem", "chain", "step_scale")
 _OPTIONS = [key for schema in SECTIONS.values() for key in schema.model_fields]
 _TOP_LEVEL = [*_SHARED, *_OPTIONS, *SECTIONS, *PRESENTATION, "description", "optimizer", "learning_rate"]
 
@@ -70,6 +70,7 @@ def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
         takes = catalogue.parameters(catalogue.find("optimizer", found, catalogue.optimizers()))
         keys += takes
         takes_any |= any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    keys += [head(key) for key, value in own.items() if value == ""]
     for key in own:
         if takes_any or head(key) in keys:
             continue

@@ -63,7 +63,7 @@ class Setup:
         rows = _held_out(reading.pop("data"), reading, self.design)
         # A penalty belongs to training, not to the score.
         numbers = {} if self.problem.is_built_in else self.problem.numbers
-        held_out = replace(self.problem, data=rows, numbers=numbers)
+        held_out = replace(self.problem, data=rows, numbers=numbers, scaling=None)
         if (measure := str(table.get("measure", "loss"))) == "loss":
             return held_out
         if not usercode.is_reference(measure) and measure not in held_out.metrics:
@@ -86,7 +86,7 @@ def build(table: DottedTable, load: Load) -> Setup:
     if not is_own and kind not in KINDS:
         raise unknown("kind", kind, KINDS)
     takes = {} if is_own else inspect.signature(KINDS[kind]).parameters
-    data_keys = ["x", "y", *DataOptions.model_fields] if is_own or "x" in takes else []
+    data_keys = ["x", "y", "standardise", *DataOptions.model_fields] if is_own or "x" in takes else []
     keys = ["kind", *takes, *data_keys]
     if is_own:
         keys.append("init")
@@ -113,6 +113,9 @@ def build(table: DottedTable, load: Load) -> Setup:
             if parameter.default is parameter.empty and name not in arguments:
                 raise InputError(f"{kind} needs a value for {name}")
         problem = KINDS[kind](**arguments)
+
+    if data_keys and validate("standardise", table.get("standardise", False), Flag):
+        problem = problem.standardised()
 
     keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
     if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):

@@ -34,7 +34,8 @@ class _Model:
         function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
         if function is None:
             raise UnsuitableError("this problem makes no predictions of its own; give predict(params, x)")
-        data = problem.data if data is None else data
+        if data is None:  # shown in the user's units, even if the problem is standardised
+            data = problem.data if problem.scaling is None else (problem.features, problem.data[1])
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise UnsuitableError("this figure needs the rows, as data=(x, y)")
         x, y = as_numbers(data[0], "x"), as_numbers(data[1], "y").ravel()
@@ -52,6 +53,7 @@ class _Model:
 
         def outputs(point: jax.Array, rows: jax.Array) -> jax.Array:
             params, rows = problem.layout.unflatten(point), rows.reshape(len(rows), *x.shape[1:])
+            rows = rows if problem.scaling is None else problem.scaling.apply(rows)
             return call_user_code("predict failed", lambda: function(params, rows))
 
         self._outputs = jax.jit(outputs)

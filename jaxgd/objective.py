@@ -176,7 +176,7 @@ class BatchedObjective:
         offsets, direction = axes[-1].astype(self.dtype), directions[-1].astype(self.dtype)
         example = offsets[0], (np.zeros((band, len(origin)), self.dtype), direction, self.numbers, self.data)
         identity = self.identity and ("grid", at_once, self.identity)
-        batched = Batched(column, example, self.context, identity=identity, turn=cost)
+        batched = Batched(column, example, self.context, identity=identity, cost=cost)
         values = np.empty((rows, columns), self.dtype)
 
         def fill(first: int) -> None:

@@ -62,7 +62,8 @@ class Batched:
         example: those two arguments, for their shapes and types.
         context: the precision and the backend.
         identity: as for `trace`.
-        turn: for a function that is one long loop, the cost of one turn of it.
+        cost: for a function that repeats some work, the cost of that work.
+        is_loop: whether it repeats that work very many times.
     """
 
     def __init__(
@@ -72,13 +73,14 @@ class Batched:
         context: Context,
         *,
         identity: Hashable | None = None,
-        turn: Cost | None = None,
+        cost: Cost | None = None,
+        is_loop: bool = False,
     ) -> None:
-        self._function, self._context, self._is_loop = function, context, turn is not None
+        self._function, self._context, self._is_loop = function, context, is_loop
         self._structure: Any = jax.tree.structure(example)
         self._own, shared = (len(jax.tree.leaves(part)) for part in example)  # how many leaves
         self.program = trace(function, example, context, identity=identity)
-        self.cost = turn or estimate(self.program, [True] * self._own + [False] * shared)
+        self.cost = cost or estimate(self.program, [True] * self._own + [False] * shared)
         self._is_reference = context.backend == "reference" or not self.program.is_transparent
         self._executables: dict[Hashable, Callable[..., list[jax.Array]]] = {}
 
@@ -130,34 +132,39 @@ class Batched:
 
     def _executable(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
         # The reference is traced from the Python itself, so it shares nothing with any other call.
-        key = None if self._is_reference else (self.program.digest, self._own, self.cost, self._context, tiles, device)
+        key = (
+            None
+            if self._is_reference
+            else (self.program.digest, self._own, self.cost, self._is_loop, self._context, tiles, device)
+        )
         with cache_lock:
             if (tiles, device) not in self._executables:
                 self._executables[tiles, device] = cached(key, partial(self._compile, tiles, device))
         return self._executables[tiles, device]
 
     def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
-        inputs, count = self.program.block.inputs, self._own
-        block, tables = (
-            (self.program.block, []) if self._is_reference else rewriting.constants_as_inputs(self.program.block)
-        )
-        options = xla.options(self.cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_loop and tiles.runs == 1)
+        block, cost, on_cpu = self.program.block, self.cost, device.platform == "cpu"
+        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in block.inputs[: self._own]]
+        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in block.inputs[self._own :]]
+        example = (jax.ShapeDtypeStruct((), np.int32), own, shared)
 
-        def function(tables: list[jax.Array], used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> Tree:
-            if self._is_reference:
-                return _over_tiles(lambda own: grid.over_runs(self._on_leaves)(own, shared), own, used, tiles, block)
-            on_cpu = device.platform == "cpu"
-            tile = rewriting.rewritten(
-                block, [*shared, *tables], tiles.width, uses_scalars=self.cost.uses_scalars, on_cpu=on_cpu
-            )
-            return _over_tiles(tile, own, used, tiles, block)
+        def reference(used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> list[jax.Array]:
+            return _over_tiles(lambda own: grid.over_runs(self._on_leaves)(own, shared), own, used, tiles, block)
 
-        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in inputs[:count]]
-        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in inputs[count:]]
+        def faster(tables: list[jax.Array], used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> Tree:
+            return _over_tiles(rewritten.for_tiles([*shared, *tables]), own, used, tiles, block)
+
         with self._context.applied():
-            example = (shapes(tables), shapes(np.int32(0)), own, shared)
-            compiled = xla.executable(function, example, device, {} if self._is_reference else options)
-            return partial(compiled, jax.device_put(tables, device))
+            if self._is_reference:
+                return xla.executable(reference, example, device, {})
+            rewritten = rewriting.Rewritten(
+                block, self._own, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu
+            )
+            options = xla.options(cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_loop and tiles.runs == 1)
+            is_one_kernel = self._is_loop and on_cpu and rewritten.is_elementwise and jax.__version_info__ < (0, 12)
+            compile = xla.one_kernel if is_one_kernel else xla.executable
+            compiled = compile(faster, (shapes(rewritten.tables), *example), device, options)
+            return partial(compiled, jax.device_put(rewritten.tables, device))
 
     def _on_leaves(self, own: Sequence[Any], shared: Sequence[Any]) -> list[jax.Array]:
         return jax.tree.leaves(self._function(*self._structure.unflatten([*own, *shared])))

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxgd._compiler.chunking import Chunked
 from jaxgd._compiler.program import Block, Interpreter, reached
@@ -23,30 +23,38 @@ TileFunction = Callable[[Sequence[jax.Array]], list[jax.Array]]
 _MOST_EMBEDDED = 16  # numbers in a constant
 
 
-def constants_as_inputs(block: Block) -> tuple[Block, list[np.ndarray]]:
-    """A closed-over table then neither slows XLA nor ends up in its cache on disk."""
-    read = dict.fromkeys([*block.outputs, *(var for op in block.ops for var in op.reads())])
-    tables = [var for var in read if isinstance(var.constant, np.ndarray) and var.size > _MOST_EMBEDDED]
-    return block._replace(inputs=(*block.inputs, *tables)), [var.constant for var in tables]
+class Rewritten:
+    """A block, whose first `own` inputs differ between runs, for tiles of this width."""
 
+    def __init__(self, block: Block, own: int, width: int, *, uses_scalars: bool, on_cpu: bool) -> None:
+        # A closed-over table becomes an argument, so that it neither slows XLA nor ends up in its cache on disk.
+        read = dict.fromkeys([*block.outputs, *(var for op in block.ops for var in op.reads())])
+        tables = [var for var in read if isinstance(var.constant, np.ndarray) and var.size > _MOST_EMBEDDED]
+        self.tables = [var.constant for var in tables]
+        block = block._replace(inputs=(*block.inputs, *tables))
 
-def rewritten(block: Block, shared: Sequence[Any], width: int, *, uses_scalars: bool, on_cpu: bool) -> TileFunction:
-    """The block for one tile of runs. Its last inputs are the `shared` values, and its first are each run's own."""
-    count = len(block.inputs) - len(shared)
-    varying = reached(block, block.inputs[:count])
-    if uses_scalars:
-        block = _replayed(block, Scalars(varying))
-    elif on_cpu and (chunked := Chunked(varying, width)).pays(block):
-        block = _replayed(block, chunked)
+        varying = reached(block, block.inputs[:own])
+        if uses_scalars:
+            block = _replayed(block, Scalars(varying))
+        elif on_cpu and (chunked := Chunked(varying, width)).pays(block):
+            block = _replayed(block, chunked)
+        self.block, self.own, self.width, self.on_cpu = block, own, width, on_cpu
 
-    batching = RunLast(block, reached(block, block.inputs[:count]) if width > 1 else set(), width, on_cpu)
-    batching.transpose_data(dict(zip(block.inputs[count:], shared, strict=True)), width)
+    @property
+    def is_elementwise(self) -> bool:
+        return all(op.fuses or op.body for op in self.block.walk()) and all(var.size for var in self.block.inputs)
 
-    def tile(own: Sequence[jax.Array]) -> list[jax.Array]:
-        arguments = own if width > 1 else [lax.squeeze(x, [-1]) for x in own]
-        return list(map(batching.widened, block.outputs, batching.run(block, [*arguments, *shared], {})))
+    def for_tiles(self, shared: Sequence[Any]) -> TileFunction:
+        """Call once, outside the loop over tiles, with the shared arguments and then the `tables`."""
+        block, width = self.block, self.width
+        batching = RunLast(block, reached(block, block.inputs[: self.own]) if width > 1 else set(), width, self.on_cpu)
+        batching.transpose_data(dict(zip(block.inputs[self.own :], shared, strict=True)), width)
 
-    return tile
+        def tile(own: Sequence[jax.Array]) -> list[jax.Array]:
+            arguments = own if width > 1 else [jnp.squeeze(x, -1) for x in own]
+            return list(map(batching.widened, block.outputs, batching.run(block, [*arguments, *shared], {})))
+
+        return tile
 
 
 def _replayed(block: Block, interpreter: Interpreter) -> Block:

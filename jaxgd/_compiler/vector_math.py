@@ -6,7 +6,7 @@ They are right to a few units in the last place.
 
 import math
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import cache, reduce
 
 import jax
 import jax.numpy as jnp
@@ -105,6 +105,5 @@ def rsqrt(x: jax.Array) -> jax.Array:
 
 def replacement(primitive: str) -> Callable[[jax.Array], jax.Array] | None:
     roots = {} if _has_vector_rsqrt() else {"sqrt": sqrt, "rsqrt": rsqrt}
-    alone = {function.__name__: partial(_in_own_loop, function) for function in (lax.exp, lax.log)}
-    own: dict[str, Callable[..., jax.Array]] = {"logistic": sigmoid, "tanh": tanh, "log1p": log1p, **alone, **roots}
+    own: dict[str, Callable[..., jax.Array]] = {"logistic": sigmoid, "tanh": tanh, "log1p": log1p, **roots}
     return own.get(primitive)

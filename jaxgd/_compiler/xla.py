@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxgd._compiler.cost_model import Cost
 from jaxgd._compiler.vector_math import WORTH_A_LOOP
@@ -50,6 +52,25 @@ def executable(
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
             return lowered.compile(dict(cpu_options))
     return lowered.compile()
+
+
+def one_kernel(
+    function: Callable[..., Tree], example: Tree, device: jax.Device, cpu_options: Mapping[str, Any]
+) -> Callable[..., Tree]:
+    """An executable that is one machine-code loop, with no dispatch for each operation of each step.
+
+    JAX 0.12 makes one unasked. Earlier versions abort if such a call ignores an argument, so one result reads all.
+    """
+
+    def reading_all(*args: Tree) -> tuple[Tree, jax.Array]:
+        return function(*args), jnp.stack([leaf.ravel()[0] != 0 for leaf in jax.tree.leaves(args)])
+
+    def tagged(*args: Tree) -> tuple[Tree, jax.Array]:
+        result, mark = jax.jit(reading_all)(*args)
+        return result, set_xla_metadata(mark, xla_cpu_small_call="true", inlineable="false")
+
+    compiled = executable(tagged, example, device, cpu_options)
+    return lambda *args: compiled(*args)[0]
 
 
 def _in_precision(is_x64: bool, callback: Callable[..., Any], *args: Any) -> Any:

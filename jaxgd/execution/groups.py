@@ -96,10 +96,10 @@ class _GroupMaker:
 
     def group(self, free: Sequence[str], runs: np.ndarray | range) -> Group:
         """`free` names the axes along which its runs differ."""
-        settings = {"seed": self.options.seed, "batch_size": self.options.batch_size} | self.space.settings(runs[0])
-        options = self.options.replace(seed=settings["seed"], batch_size=settings["batch_size"])
+        settings = self.space.settings(runs[0])
+        options = self.options.replace(**{name: settings[name] for name in ("seed", "batch_size") if name in settings})
         if options.batch_size and options.batch_size >= self.problem.rows:
-            options.batch_size = None
+            options = options.replace(batch_size=None)
 
         numbers, swept_numbers = within("problem", settings), tuple(within("problem", dict.fromkeys(free)))
         if (key := (identity(tuple(numbers.items())), swept_numbers)) not in self.objectives:

@@ -120,7 +120,8 @@ class Kernel:
             example = (own, self._inputs), (shared, self._shared, self.objective.data, strides)
             is_known = all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
             identity = (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if is_known else None
-            batched = Batched(partial(self._loop, unroll), example, self.context, identity=identity, turn=self.cost)
+            function = partial(self._loop, unroll)
+            batched = Batched(function, example, self.context, identity=identity, cost=self.cost, is_loop=True)
             self._loops.setdefault(key, batched)
         own, shared = self._split(carry)
         shared = {position: np.asarray(leaf)[..., 0] for position, leaf in shared.items()}

@@ -60,6 +60,8 @@ class Options:
 
     def replace(self, **changes: Any) -> "Options":
         """These options with some changed, checked again."""
+        if not changes:
+            return self
         valid = [option.name for option in dataclasses.fields(self)]
         for name in changes:
             if name not in valid:

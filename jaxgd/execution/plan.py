@@ -140,7 +140,8 @@ def make_plan(
     block_size = None if block_size is None else check_int("block_size", block_size, 1)
     _check_settings(problem, space, options)
     metrics = {name: metric_as_problem(problem, name, metric) for name, metric in options.metrics.items()}
-    options = options.replace(metrics=metrics, init=copy.deepcopy(options.init))
+    options = copy.copy(options)
+    options.metrics, options.init = metrics, copy.deepcopy(options.init)
     plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options, is_single))
     for index, group in enumerate(plan.groups):
         plan.blocks.extend(partition(index, group, len(plan.observed_steps), workers, block_size))

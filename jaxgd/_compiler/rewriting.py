@@ -20,6 +20,7 @@ from jaxgd._compiler.tracing import retrace
 
 # From one tile's own arrays to its results, each with the run as its last axis.
 TileFunction = Callable[[Sequence[jax.Array]], list[jax.Array]]
+_TOO_NARROW = range(2, 9)  # runs, which leave a scalar's vector half empty
 _MOST_EMBEDDED = 16  # numbers in a constant
 
 
@@ -34,7 +35,7 @@ class Rewritten:
         block = block._replace(inputs=(*block.inputs, *tables))
 
         varying = reached(block, block.inputs[:own])
-        if uses_scalars:
+        if uses_scalars and width not in _TOO_NARROW:
             block = _replayed(block, Scalars(varying))
         elif on_cpu and (chunked := Chunked(varying, width)).pays(block):
             block = _replayed(block, chunked)

@@ -28,10 +28,9 @@ _WORTH_BALANCING = 2e8
 _LONGEST_BLOCK = 2e9  # what an interruption may lose
 _JUDGING_A_NUMBER = 5
 # Observed numbers.
-_USUAL_IN_CALL = 2**17
 _USUAL_IN_BLOCK = 2**21  # with fewer, threads queue for the interpreter; with more, they leave the shared cache
 _MOST_IN_BLOCK = 2**23
-_FEWEST_STRIDES = 16
+_FEWEST_STRIDES, _MOST_STRIDES = 16, 2**16
 
 
 class Block(NamedTuple):
@@ -71,7 +70,7 @@ def _strides(observations: int, numbers: int, is_cheap: bool) -> int:
     """Each count of strides is another compilation, so a few serve every number of steps. Spare ones take no step."""
     ratio = 8 if is_cheap and numbers < 64 else 2
     strides = _FEWEST_STRIDES
-    while 2 * strides < observations and ratio * strides * numbers <= _USUAL_IN_CALL:
+    while 2 * strides < observations and strides < _MOST_STRIDES and ratio * strides * numbers <= _USUAL_IN_BLOCK:
         strides *= ratio
     return max(1, min(strides, _MOST_IN_BLOCK // numbers))
 

@@ -8,6 +8,7 @@ import chex
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from matplotlib.backend_bases import MouseEvent
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
@@ -212,6 +213,13 @@ assert not {"jax", "xarray", "pandas", "matplotlib.pyplot"} & sys.modules.keys()
     assert all((tmp_path / f"{n}.png").read_bytes() == figures.render(scene) for n, scene in enumerate(scenes))
 
 
+def test_an_animation_with_no_file_plays_in_pyplot():
+    matplotlib.use("agg")
+    page = figures.race(lesson(1), frames=12, resolution=8).to_jshtml()
+    pyplot.close()
+    assert page.count("data:image/png") == 12
+
+
 def test_a_scene_is_made_without_matplotlib():
     script = """
 import sys, jaxgd
@@ -248,6 +256,14 @@ def test_runs_that_never_move_or_overflow_at_once_are_drawn(name):
         (lambda: figures.race.check(["level"]), "did you mean 'levels'"),
         (lambda: figures.contour(lesson(1), window={"b": [1, 0]}), r"\[low, high\]"),
         (lambda: figures.contour([lesson(1), descend(jaxgd.least_squares(X, -Y, "sum"), gd(0), steps=0)]), "different"),
+        (lambda: figures.contour(lesson(1), window=[[0, 1]]), "for each of b, w"),
+        (lambda: figures.profile(lesson(1), window=[[0, 1]]), r"\[low, high\]"),
+        (lambda: figures.contour(lesson(1), plane="hesian"), "did you mean 'hessian'"),
+        (lambda: figures.contour(lesson(1), plane=["b"]), "two names"),
+        (lambda: figures.surface(lesson(1), view=30), "two angles"),
+        (lambda: figures.gap(lesson(1), xscale="lg"), "did you mean 'log'"),
+        (lambda: figures.phase(momentum_map(), select=0.5), "axes to values"),
+        (lambda: figures.fit(lesson(1), predict=lambda params, x: params["c"]), "predict failed: KeyError"),
         (lambda: figures.loss(momentum_map()), "takes a run"),
         (lambda: figures.explore(LESSON, step=9, figure=Figure()), "did you mean 'steps'"),
         (lambda: figures.phase(lesson(1)), "takes the table"),

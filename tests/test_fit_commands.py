@@ -31,6 +31,7 @@ def flat(params):
     return np.append(params.get("b", 0), params["w"])
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")  # where no Chinese font is installed
 def test_choices_come_first_and_names_come_through_as_typed():
     lines = jaxgd("fit", "sales.csv").stdout.splitlines()
     assert lines[0].startswith("The target is '=sold', the last column (set --target for another)")

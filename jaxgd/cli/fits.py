@@ -84,8 +84,7 @@ def fit(
         # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
         designs = [beside.submit(jaxgd.tables.read_design, file, **options)]
         from jaxgd.experiment import fitted
-        from jaxgd.experiment.output import folder
-        from jaxgd.experiment.output.report import PAGE
+        from jaxgd.experiment.output.report import PAGE, RECORD
 
         notes = designs[0].result().notes
         if not as_json:
@@ -108,7 +107,7 @@ def fit(
     page = f", and the report is {home / PAGE}" if report else ""
     terminal.say(
         f"The results are in {home}{page}",
-        f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / folder.RECORD))}",
+        f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / RECORD))}",
         f"  to apply it:        jaxgd predict {shlex.quote(str(home))} FILE",
     )
 
@@ -127,11 +126,10 @@ def predict(
     """Apply a saved fit to the rows of another table."""
     from jaxgd.tables import model
 
+    reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
     with naming_flags():
-        fitted, saved = model.load(folder)
-        found = fitted.predict(
-            file, sheet=sheet, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding
-        )
+        trained, saved = model.load(folder)
+        found = trained.predict(file, **reading)
     target, status = saved["target"], saved["status"]
     notes = list(found.notes)
     if status != "converged":

@@ -18,7 +18,8 @@ from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output import folder, report
 from jaxgd.experiment.output.report import Part, Writer
-from jaxgd.experiment.output.results import json_ready, verdict
+from jaxgd.experiment.output.results import verdict
+from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
@@ -100,7 +101,7 @@ def save(
             writer = Writer(home, _FORMATS)
             _add_figures(fit, writer)
             shown = [Part("The data", notes=fit.design.notes), *parts(fit)]
-            writer.finish(report.Report(name, "", shown, (home / folder.RECORD).read_text("utf-8", "replace")))
+            writer.finish(report.Report(name, "", shown))
     return home
 
 

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from jaxgd.experiment.config.loading import bundled, load
-from jaxgd.experiment.output.results import json_ready
+from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.optimizers import catalogue
 from jaxgd.problems import KINDS
 

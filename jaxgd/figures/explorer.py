@@ -86,18 +86,15 @@ class Explorer:
         self.options: dict[str, Any] = {"steps": 1000} | options
         given = usual_optimizers(problem, options.get("init")) if optimizers is None else optimizers
         self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
-        if not 0 < len(given) <= MOST_OPTIMIZERS or not all(
-            isinstance(each.get("learning_rate"), int | float) and each["learning_rate"] > 0
-            for each in self.settings.values()
-        ):
+        rates = [each.get("learning_rate") for each in self.settings.values()]
+        if not 0 < len(rates) <= MOST_OPTIMIZERS or not all(isinstance(x, int | float) and x > 0 for x in rates):
             raise InputError(f"explore takes 1 to {MOST_OPTIMIZERS} optimizers, each with a positive learning_rate")
         momenta = [each[key] for each in self.settings.values() for key in _MOMENTUM_SETTINGS if key in each]
         # All are run now, so that nothing is compiled later.
         self.runs = {label: self._run(label) for label in self.settings}
         trajectories = [paths.Trajectory(label, run) for label, run in self.runs.items()]
-        self.plane = paths.choose(
-            problem, trajectories, view.get("plane"), paths.centre(problem, trajectories, None), 0
-        )
+        point = paths.centre(problem, trajectories, None)
+        self.plane = paths.choose(problem, trajectories, view.get("plane"), point, seed=0)
         self.limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
 
         self.figure = make_figure()
@@ -105,7 +102,8 @@ class Explorer:
         note = "" if self.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
         axes.label_axes(self.ax, "Click to set the start", note, *self.plane.names)
         runs.contour(self.ax, paths=[], **loss_contours(problem, self.plane, self.limits))
-        self.ax.legend([], []).remove()  # the switches name the paths
+        if legend := self.ax.get_legend():  # the switches take its place
+            legend.remove()
         self.switches: dict[str, Any] = {}
         self.sliders: dict[str, Any] = {}
         self.lines: dict[str, list[Any]] = {}
@@ -113,7 +111,7 @@ class Explorer:
         for index, label in enumerate(self.settings):
             self._add_row(index, label, optimizers is not None or index < _ON_AT_FIRST)
             self._show(label)
-        self.momentum = self._slider(0.05, "momentum", 0, 0.999, [*momenta, 0][0], style.FAINT, "%.3f")
+        self.momentum = self._slider(0.05, "momentum", 0, 0.999, momenta[0] if momenta else 0, style.FAINT, "%.3f")
         self.momentum.ax.set_visible(bool(momenta))
         self.momentum.on_changed(self._set_momentum)
 

@@ -41,19 +41,21 @@ def text_table(columns: Sequence[str], rows: Sequence[Sequence[object]], width: 
         widest = max((n for n, side in enumerate(sides) if side == "left"), key=lambda n: sizes[n])
         sizes[widest] = min(sizes[widest], max(_NARROWEST, sizes[widest] - excess))
 
-    def aligned(text: str, side: str, size: int) -> list[str]:
-        parts = text.split("\n")
-        if cell_len(text) > size:
-            parts = [x for line in textwrap.wrap(text, size, break_on_hyphens=False) for x in chop_cells(line, size)]
-        spaces = [" " * (size - cell_len(part)) for part in parts]
-        return [part + gap if side == "left" else gap + part for part, gap in zip(parts, spaces, strict=True)]
+    def wrapped(text: str, size: int) -> list[str]:
+        if cell_len(text) <= size:
+            return text.split("\n")
+        return [part for line in textwrap.wrap(text, size, break_on_hyphens=False) for part in chop_cells(line, size)]
+
+    def aligned(text: str, side: str, size: int) -> str:
+        gap = " " * (size - cell_len(text))
+        return text + gap if side == "left" else gap + text
 
     def shown(row: list[str]) -> str:
-        pieces = zip_longest(*map(aligned, row, sides, sizes))
-        filled = ([x or " " * size for x, size in zip(line, sizes, strict=True)] for line in pieces)
-        return "\n".join("  ".join(line).rstrip() for line in filled)
+        row_lines = zip_longest(*map(wrapped, row, sizes), fillvalue="")
+        return "\n".join("  ".join(map(aligned, line, sides, sizes)).rstrip() for line in row_lines)
 
-    return "\n".join([shown(lines[0]), "--".join("-" * size for size in sizes), *map(shown, lines[1:])])
+    rule = "--".join("-" * size for size in sizes)
+    return "\n".join([shown(lines[0]), rule, *map(shown, lines[1:])])
 
 
 def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

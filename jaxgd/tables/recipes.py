@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.tables import formulas
-from jaxgd.tables.choices import stray_message
+from jaxgd.tables.cells import looks_numeric
 from jaxgd.tables.table import Column, Table, check_size, counted, fold, listed
 
 Recipe = dict[str, Any]
@@ -29,6 +29,12 @@ class Inputs:
     notes: list[str]
 
 
+def _stray_message(cell: str) -> str:
+    if looks_numeric(cell):
+        return f"{cell!r} is not written like the other numbers; correct it, or set decimal"
+    return f"{cell!r} is not a number; correct it, write NA if it is missing, or list a column of labels in categories"
+
+
 def complete_rows(
     table: Table, names: list[str], labelled: Collection[str], missing: str, notes: list[str], outcome: str
 ) -> Table:
@@ -39,7 +45,7 @@ def complete_rows(
     for name in names:
         column = table.columns[name]
         if column.stray is not None and column.labels and name not in labelled:
-            raise table.error(stray_message(column.labels[int(column.values[column.stray])]), column.stray, name)
+            raise table.error(_stray_message(column.labels[int(column.values[column.stray])]), column.stray, name)
         if np.isfinite(column.values).all():
             continue
         if (infinite := np.isinf(column.values)).any():

@@ -24,13 +24,11 @@ from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
-from jaxgd.experiment.output.report import file_name
+from jaxgd.experiment.output.report import RECORD, file_name
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import join, named_leaves
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
-
-RECORD = "resolved.toml"
 
 
 def files_of(section: Section, config: Config) -> dict[str, Path]:

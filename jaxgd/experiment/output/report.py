@@ -17,7 +17,7 @@ from jaxgd import __version__, figures, storage
 from jaxgd.errors import InputError
 from jaxgd.storage.markup import html_table
 
-PAGE, OUTLINE = "report.html", "report.json"
+PAGE, OUTLINE, RECORD = "report.html", "report.json", "resolved.toml"
 # The formats of each figure, by its name.
 Formats = Mapping[str, Sequence[str]]
 _PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
@@ -108,7 +108,8 @@ class Writer:
             figures.save_scene(self.scenes[name], self.folder / _scene_file(name, self.formats))
 
     def finish(self, report: Report) -> Path:
-        """Store the words, and `publish`."""
+        """Store the words with the folder's config, and `publish`."""
+        report.config = (self.folder / RECORD).read_text("utf-8", "replace")
         outline = {"format": storage.FORMAT_VERSION, **asdict(report), "notes": self.notes}
         outline |= {"formats": self.formats, "dpi": self.dpi, "scenes": list(self.scenes)}
         storage.write_file(self.folder / OUTLINE, json.dumps(outline).encode())

@@ -1,7 +1,5 @@
 """What an experiment found, and its forms for reading and for JSON."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +14,8 @@ from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output.report import Part, Report
-from jaxgd.names import Tree, named_leaves
+from jaxgd.experiment.output.strict_json import json_ready
+from jaxgd.names import Tree
 from jaxgd.problems import Problem
 from jaxgd.status import STATUSES
 
@@ -52,7 +51,7 @@ class Results:
     def _repr_html_(self) -> str:
         return self.overview()._repr_html_()
 
-    def overview(self, config_text: str = "") -> Report:
+    def overview(self) -> Report:
         """The tables and sentences that the terminal, the report and a notebook show."""
         parts = [Part("The data", notes=self.design.notes)] if self.design and self.design.notes else []
         if self.runs:
@@ -67,7 +66,7 @@ class Results:
             parts.append(Part("Findings", points=self.findings))
         if self.notes:
             parts.append(Part("Notes", notes=list(self.notes)))
-        return Report(self.config.name, self.config.description, parts, config_text)
+        return Report(self.config.name, self.config.description, parts)
 
     def summary(self) -> dict[str, Any]:
         """The results as strict JSON holds them."""
@@ -183,27 +182,3 @@ def _sweep_part(name: str, table: "xr.Dataset") -> Part:
 
 def has_best(table: "xr.Dataset") -> bool:
     return bool(np.any((table["status"].values != "diverged") & np.isfinite(table["loss"].values)))
-
-
-def json_ready(value: Tree) -> Any:
-    """`value` in JSON's own types, with None for a number that is not finite.
-
-    >>> json_ready({"w": np.array([1.0, np.nan])})
-    {'w': [1.0, None]}
-    """
-    if isinstance(value, Mapping):
-        return {str(key): json_ready(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(part) for part in value]
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return np.where(np.isfinite(value), value, np.array(None)).tolist()
-    if hasattr(value, "tolist"):
-        return json_ready(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, Path):
-        return str(value.absolute())
-    leaves = named_leaves(value)  # a model of a class of its own
-    return getattr(value, "__name__", str(value)) if "" in leaves else json_ready(leaves)

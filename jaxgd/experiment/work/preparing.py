@@ -78,7 +78,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
             if findings:
                 with report.noting_failure(results.notes, "There are no findings"):
                     results.findings = _findings(findings, results)
-            results.report = writer.finish(results.overview((home / folder.RECORD).read_text("utf-8", "replace")))
+            results.report = writer.finish(results.overview())
         results.figures, results.notes = writer.drawn, results.notes + writer.notes
         return results
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 from pydantic import Field
-from scipy.ndimage import map_coordinates
 
 from jaxgd.figures import style
 from jaxgd.figures.kinds import paths
@@ -117,6 +116,8 @@ def contour(
 @figure(passes_to=[contour.compose, loss_contours])
 def surface(results: Any, *, view: _Angles = (45, -35), **options: Any) -> Content:
     """The loss of `contour` in three dimensions, seen from `view`, an elevation and an azimuth in degrees."""
+    from scipy.ndimage import map_coordinates  # slow to import, and no other figure needs it
+
     content = contour.compose(results, **{"resolution": 97} | options)
     losses, limits = content["losses"], content["limits"]
     if losses["is_log"]:

@@ -128,6 +128,13 @@ class BatchedObjective:
             return self
         return self._once("rows", lambda: BatchedObjective(self.problem, self.context, self.swept, keeps_rows=True))
 
+    def with_data(self, data: Tree) -> "BatchedObjective":
+        """On other data of the same shapes and types."""
+        other = copy.copy(self)
+        other.data = data
+        other._made = {"values": self.values}
+        return other
+
     def in_float64(self) -> "BatchedObjective":
         """In float32 a long valley cannot be told from a flat one. A loss that insists on float32 is left in it."""
 

@@ -1,6 +1,7 @@
 """The status rule, against minima that NumPy and SciPy find."""
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -29,26 +30,31 @@ def cross_entropy(w, data):
     return scale * jnp.sum(jnp.logaddexp(0, (1 - 2 * y) * (x @ w)))
 
 
-def check_converged_is_true(problem, optimum, steepest, dtype="float64"):
-    """From starts at every distance, so that many runs end near the rule's edge."""
-    random = np.random.default_rng(0)
-    starts = optimum * (1 + np.geomspace(1e-6, 1, 24)[:, None] * random.normal(size=(24, len(optimum))))
-    settings = {"learning_rate": np.array([0.1, 1]) / steepest, "momentum": [0.0, 0.99], "init": list(starts)}
-    table = jaxgd.sweep(problem, optax.sgd, settings, steps=200, dtype=dtype)
+def check_converged_is_true(problem, optimum, dtype="float64"):
+    """Runs are steered to the optimum at many speeds, so that some end near the rule's edge."""
+
+    def steer(learning_rate):
+        return optax.stateless(
+            lambda _, params: jax.tree.map(lambda p: learning_rate * (optimum.astype(dtype) - p), params)
+        )
+
+    starts = optimum * (1 + np.random.default_rng(0).choice([-30, -2, 1, 100], size=(4, len(optimum))))
+    settings = {"learning_rate": np.linspace(0.02, 0.09, 24), "init": list(starts)}
+    table = jaxgd.sweep(problem, steer, settings, steps=200, dtype=dtype)
     params = next(table[name] for name in table if name.startswith("params")).values
-    errors = np.max(np.abs(params - optimum) / np.maximum(np.abs(optimum), 1e-3 * np.abs(optimum).max()), axis=-1)
+    errors = np.max(np.abs(params / optimum - 1), axis=-1)
     converged = table["status"].values == "converged"
     assert errors[converged].max() < 1.05e-3
-    assert converged[errors < 1e-5].all()
+    assert converged[errors < 1e-4].all()
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1.0, 1e8])
 @pytest.mark.parametrize("condition", [1.0, 1e4, 1e8])
 def test_converged_is_true_on_quadratics(condition, scale):
     eigenvalues = scale * np.geomspace(1, condition, 3)
-    check_converged_is_true(jaxgd.quadratic(eigenvalues, optimum=CENTRE, rotation_seed=1), CENTRE, eigenvalues[-1])
-    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE, eigenvalues[-1])
-    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE, eigenvalues[-1], "float32")
+    check_converged_is_true(jaxgd.quadratic(eigenvalues, optimum=CENTRE, rotation_seed=1), CENTRE)
+    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE)
+    check_converged_is_true(bowl(eigenvalues, CENTRE), CENTRE, "float32")
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1e8])
@@ -58,9 +64,9 @@ def test_converged_is_true_on_logistic_problems(condition, scale):
     white, mixing = random.normal(size=(80, 3)), np.geomspace(1, condition**0.5, 3)[:, None] * rotation(3)
     x, y = white @ mixing, 1.0 * (white.sum(axis=1) + random.logistic(size=80) > 0)
     fitted = optimize.root(lambda w: white.T @ (special.expit(white @ w) - y), np.zeros(3), tol=1e-13).x
-    optimum, steepest = np.linalg.solve(mixing, fitted), np.linalg.norm(x, 2) ** 2 / 4
-    check_converged_is_true(jaxgd.logistic(x, y, "sum", intercept=False), optimum, steepest)
-    check_converged_is_true(Problem(cross_entropy, np.zeros(3), (x, y, np.float64(scale))), optimum, scale * steepest)
+    optimum = np.linalg.solve(mixing, fitted)
+    check_converged_is_true(jaxgd.logistic(x, y, "sum", intercept=False), optimum)
+    check_converged_is_true(Problem(cross_entropy, np.zeros(3), (x, y, np.float64(scale))), optimum)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +79,7 @@ def test_converged_is_true_on_logistic_problems(condition, scale):
         (lambda p: (p - 0.1) ** 2 + (p - 0.2) ** 2 + (p + 0.3) ** 2, 1.0, 0.1, 200, "at_minimum"),
         (lambda p: (p - 1e-13) ** 2 / 2, 1.0, 0.5, 12, "crawling"),
         (lambda p: (p - 1) ** 4, 1.002, 0.1, 12, "crawling"),
-        (lambda p: (p - 1) ** 4, 1.0002, 0.1, 12, "at_minimum"),
+        (lambda p: (p - 1) ** 4, 2.0, 0.24999, 12, "at_minimum"),
         (lambda p: (p - 1) ** 3, 1.0005, 0.1, 12, "crawling"),
         (lambda p: jnp.exp(2000 - p), 2001.0, 0.1, 12, "crawling"),
         (lambda p: (p[0] * p[1] - 1) ** 2, [2.0, 1.0], 0.05, 300, "flat_minimum"),
@@ -136,7 +142,7 @@ def test_tuned_momentum_survives_its_transient():
         (1, 0, 2000, 30_000, "at_minimum"),
         (1, 0, 2000, 3000, "crawling"),
         (-1, 1, 5, 100, "saddle"),
-        (0, 0, 5, 100, "flat_minimum"),
+        (0, 0, 5, 100, "no_gradient"),
         (1e-24, 0, 1, 20, "crawling"),
     ],
 )

@@ -11,7 +11,7 @@ from jaxgd import status
 from jaxgd.core.step import State
 from jaxgd.execution import schedule
 from jaxgd.execution.history import History
-from jaxgd.execution.kernel import Carry, Inputs, Target
+from jaxgd.execution.kernel import Arrival, Carry, Inputs, Target
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.machine import map_on_threads, reuse_freed_memory
 from jaxgd.names import within
@@ -23,6 +23,7 @@ _WORTH_A_PAUSE = 1e6  # after which an early look for runs that have overflowed 
 _SOONEST_PAUSE = 16  # steps, as a pause copies the state
 _ACCELERATION = 1000  # of a GPU over one core
 _JUDGED_AT_ONCE = 2**15
+_SHORTEST_REST = 4  # steps
 
 
 class Interrupted(Exception):
@@ -44,6 +45,10 @@ class _Live(NamedTuple):
     step: int
     carry: Carry
     inputs: Inputs
+
+
+def _arrival(live: _Live) -> Arrival:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[..., : len(live.runs)], live.carry.arrival)
 
 
 def run_block(
@@ -75,7 +80,7 @@ class _BlockRuns:
         self.objective = self.bound(self.group.objective)
         self.history = History(plan.observed_steps, len(numbers))
         self.extra_evaluations = np.zeros(len(numbers), int)
-        self.arrived = np.full(len(numbers), -1, np.int8)  # the reason, for a run that the tolerance stopped
+        self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
         self.state: State | None = None
         self.step_time = block.tiles.number * self.kernel.cost.of_tile(block.tiles.width)
         self.step_time /= 1 if device.platform == "cpu" else _ACCELERATION
@@ -88,7 +93,9 @@ class _BlockRuns:
         steps, checks = self.options.steps, schedule.check_steps(self.options)
         soonest = max(_SOONEST_PAUSE, _WORTH_A_PAUSE / self.step_time)
         early = [steps // share for share in (64, 16, 4) if steps / share > soonest]
-        target = self.target(status.known_minimum(self.objective, self.start)) if checks.size else None
+        target = None
+        if checks.size:
+            target = self.target(status.known_minimum(self.objective, self.start, self.options.bound))
         inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
         live = checked = _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
         row = 0  # of the next observation
@@ -106,9 +113,9 @@ class _BlockRuns:
         limit = min(until, live.step + max(1, int(_LONGEST_CALL / self.step_time)))
         due = self.history.observed_steps[row:][: self.block.strides] if row is not None else np.zeros(0, int)
         due = due[: np.searchsorted(due, limit, "right")]
-        ends = np.full(self.block.strides + 1, limit, np.int32)
+        ends = np.full(self.block.strides + 1, limit)
         ends[0], ends[1 : len(due) + 1] = live.step, due
-        carry, seen = self.call_kernel(live, np.diff(ends))
+        carry, seen = self.call_kernel(live, np.diff(ends).astype(np.int32))
         if row is not None:
             for name, values in seen.items():
                 observed = np.asarray(values)[: len(due), ..., : len(live.runs)]
@@ -146,7 +153,7 @@ class _BlockRuns:
         return Target(nearest.point.astype(dtype), (self.options.bound * nearest.scale).astype(dtype))
 
     def without_arrived(self, live: _Live, checked: _Live) -> Generator[float, None, _Live]:
-        """Ends each run that is within the tolerance, at the step since which it has been.
+        """Ends each run that is at rest within the tolerance, at the step since which it has been within it.
 
         `checked` holds the runs as they were at the check before.
         """
@@ -158,20 +165,25 @@ class _BlockRuns:
             return live
         arrived = self.select(live, np.flatnonzero(has_arrived))
         runs, count = arrived.runs, len(arrived.runs)
-        target = Target(*(part[:, has_arrived] for part in self.target(nearest)))
+        target = self.target(nearest.select(has_arrived))
         if not all(
             np.array_equal(new, used[:, :count]) for new, used in zip(target, arrived.inputs.target or (), strict=True)
         ):
             # The loop did not know this minimum, so the steps since the last check are taken again.
             arrived = self.select(checked, np.searchsorted(checked.runs, runs))
             arrived = arrived._replace(inputs=arrived.inputs._replace(target=target))
-            while True:
-                arrived = self.call(arrived, live.step)[0]
-                yield live.step / max(self.options.steps, 1)
-                if arrived.step == live.step:
-                    break
+            arrived = yield from self.unobserved(arrived, live.step, live.step)
 
-        arrival = jax.tree.map(lambda leaf: np.asarray(leaf)[..., :count], arrived.carry.arrival)
+        # A run that has only just come within the tolerance may be passing through, so see whether it stays.
+        rest, stays = max(_SHORTEST_REST, live.step // 8), np.ones(count, bool)
+        if (recent := np.flatnonzero(_arrival(arrived).step > live.step - rest)).size:
+            later = yield from self.unobserved(self.select(arrived, recent), live.step + rest, live.step)
+            stays[recent] = _arrival(later).step <= live.step
+        if not stays.any():
+            return live
+        has_arrived[has_arrived] = stays
+        arrived = self.select(arrived, np.flatnonzero(stays))
+        runs, arrival = arrived.runs, _arrival(arrived)
         last = {"params": arrival.params}
         if arrival.state is not None:
             self.state = jax.tree.map(lambda leaf: leaf[..., 0], arrival.state)
@@ -183,6 +195,14 @@ class _BlockRuns:
         if arrival.extra_evaluations is not None:
             self.extra_evaluations[runs] = arrival.extra_evaluations
         return self.select(live, np.flatnonzero(~has_arrived))
+
+    def unobserved(self, live: _Live, until: int, done: int) -> Generator[float, None, _Live]:
+        """Takes steps that the history does not keep, while the progress stays at the step `done`."""
+        while True:
+            live = self.call(live, until)[0]
+            yield done / max(self.options.steps, 1)
+            if live.step == until:
+                return live
 
     def results(self) -> dict[str, np.ndarray]:
         history, saved = self.history, self.options.save_steps
@@ -201,11 +221,9 @@ class _BlockRuns:
         arrays["reason"] = reasons = self.arrived.copy()
 
         def judge(first: int) -> None:
-            runs: np.ndarray | slice = slice(first, first + _JUDGED_AT_ONCE)
-            if (is_open := reasons[runs] < 0).any():
-                runs = runs if is_open.all() else first + np.flatnonzero(is_open)
-                objective = self.objective.select(runs)
-                reasons[runs] = status.judge(objective, samples[..., runs], arrays["loss"][runs], self.options.bound)
+            runs, options = slice(first, first + _JUDGED_AT_ONCE), self.options
+            sampled = self.objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
+            reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, options.batch_size is not None)
 
         map_on_threads(judge, range(0, history.count, _JUDGED_AT_ONCE), self.threads)
         return arrays

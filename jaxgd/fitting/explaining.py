@@ -13,20 +13,20 @@ from jaxgd.fitting.tuning import Tuning
 from jaxgd.status.minimum import exact_minimum
 
 
-def distance(run: Run) -> float:
-    """From the exact optimum, as a tolerance measures it."""
+def distance(run: Run, tolerance: float) -> float:
+    """From the exact optimum, as this tolerance measures it."""
     if run.problem.optimum is None or run.status == "diverged":
         return math.inf
-    end = run.problem.layout.flatten(run.params)[:, None]
+    start, end = run.problem.layout.flatten(run.path)[[0, -1], :, None]
     with np.errstate(all="ignore"):
-        return float(exact_minimum(run.problem, np.zeros_like(end)).distance(end)[0])
+        return float(exact_minimum(run.objective, start, tolerance).distance(end)[0])
 
 
 def explained(run: Run, tuning: Tuning) -> Explanation:
     scaling, (optimum, degeneracy, _) = tuning.scaling, run.problem.solution
     if scaling.units is None:
         return explain(run)
-    numbers = known_numbers(scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run))
+    numbers = known_numbers(scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound))
     if run.status == "converged" and not degeneracy:  # `explain` would pass over the rows again, to say no more
         bound = number(run.options.bound)
         sentences = [f"It converged: after {count(run.steps)} it is within {bound}, relative, of the exact optimum."]

@@ -145,7 +145,7 @@ def fit_design(
     design = replace(design, x=problem.data[0].reshape(design.x.shape))  # one copy is enough to keep
     for tuning in Tuner(problem).tunings(standardise, optimizer, learning_rate, steps):
         run = _descend(problem, tuning, _TOLERANCES[0], progress)
-        if run.status != "converged" and (met := [bound for bound in _TOLERANCES if bound > 2 * distance(run)]):
+        if run.status != "converged" and (met := [tol for tol in _TOLERANCES if tol > 2 * distance(run, tol)]):
             run = _descend(problem, tuning, met[0], progress)
         if run.status == "converged":
             break

@@ -1,13 +1,16 @@
-"""How a run ended: `minimum` finds the minimum that it is near, `rule` decides, and `judging` joins the two."""
+"""How a run ended. `judging` holds the rule, and the other modules what it asks of each run."""
 
-from jaxgd.status.judging import judge
+from jaxgd.status.judging import OPEN, judge
 from jaxgd.status.minimum import known_minimum, nearest_minimum
-from jaxgd.status.rule import DEFAULT_TOLERANCE, STATUSES, Nearest, Reason, sample_steps
+from jaxgd.status.path import Path, sample_steps
+from jaxgd.status.rule import DEFAULT_TOLERANCE, STATUSES, Nearest, Reason
 
 __all__ = [
     "DEFAULT_TOLERANCE",
+    "OPEN",
     "STATUSES",
     "Nearest",
+    "Path",
     "Reason",
     "judge",
     "known_minimum",

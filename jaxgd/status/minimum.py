@@ -18,29 +18,29 @@ _NOISE = 1e-6  # a Newton step this short, relative to the parameters, may be ro
 _REASONS = np.array([Reason.at_minimum, Reason.flat_minimum, Reason.crawling, Reason.saddle])  # by newton.Stationary
 
 
-def exact_minimum(problem: Problem, start: np.ndarray) -> Nearest:
+def exact_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
     """The optimum of a problem that can be solved, for each run; NaN if there is none."""
-    optimum, _, hessian = problem.solution
+    (optimum, _, hessian), layout = objective.problem.solution, objective.layout
     point = scale = np.full((1, 1), np.nan)
     if optimum is not None:
-        point, diagonal = (problem.layout.flatten(tree)[:, None] for tree in (optimum.params, hessian.diagonal))
-        scale = error_scale(point, 0 * point if point.any() else start, diagonal)
+        point, diagonal = (layout.flatten(tree)[:, None] for tree in (optimum.params, hessian.diagonal))
+        scale = error_scale(point, distinct(objective, start), diagonal, tolerance, start.dtype)
     reasons = np.full(start.shape[1], Reason.at_minimum, np.int8)
     return Nearest(np.broadcast_to(point, start.shape), np.broadcast_to(scale, start.shape), reasons)
 
 
-def known_minimum(objective: BatchedObjective, start: np.ndarray) -> Nearest:
+def known_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
     """The minimum that is known before any step; NaN if there is none."""
     if is_small(objective.problem) and _has_one_answer(objective):
-        return exact_minimum(objective.problem, start)
+        return exact_minimum(objective, start, tolerance)
     return Nearest.unknown(start)
 
 
 def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.ndarray, tolerance: float) -> Nearest:
-    """The stationary point within `tolerance` of each run, if there may be one."""
+    """The stationary point within `tolerance` of each run, if there may be one. Runs at NaN are passed over."""
     if is_small(objective.problem) and _has_one_answer(objective):
-        return exact_minimum(objective.problem, start)
-    params, start = params.astype(float, copy=False), start.astype(float, copy=False)
+        return exact_minimum(objective, start, tolerance)
+    params, structure = params.astype(float, copy=False), objective.problem.structure
     objective, found, gradient = objective.in_float64(), Nearest.unknown(params), np.zeros_like(params)
     reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
     runs = np.flatnonzero(np.isfinite(params).all(axis=0))
@@ -50,7 +50,7 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
     if runs.size:
         runs = runs[_may_be_within(reach[runs], objective.select(runs), params[:, runs], gradient[:, runs])]
     if runs.size and _has_one_answer(objective):
-        return exact_minimum(objective.problem, start)
+        return exact_minimum(objective, start, tolerance)
 
     def take_newton_steps(runs: np.ndarray, points: np.ndarray) -> None:
         at_once = max(1, _DENSE_NUMBERS // len(points) ** 2) if len(points) <= DENSE_LIMIT else 1
@@ -58,9 +58,12 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
             some = runs[first : first + at_once]
             here = objective.select(some), points[:, some], gradient[:, some]
             step, diagonal, kind, _ = newton_step(*here, longest=reach[some[0]])
-            scale = error_scale(points[:, some] - step, start[:, some], diagonal)
-            found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= _NOISE * scale, axis=0))
-            found.scale[:, some], found.reason[some] = error_scale(point, start[:, some], diagonal), _REASONS[kind]
+            noise = _NOISE * error_scale(points[:, some] - step, start[:, some], diagonal, _NOISE)
+            found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= noise, axis=0))
+            found.scale[:, some] = error_scale(point, start[:, some], diagonal, tolerance, start.dtype)
+            # With no curvature of its own, a parameter may be on a plateau or at a point of inflection.
+            is_sure = diagonal.all(axis=0) | structure.is_linear_model | structure.is_quadratic
+            found.reason[some] = np.where(is_sure | (kind == newton.Stationary.saddle), _REASONS[kind], Reason.stalled)
 
     take_newton_steps(runs, params)
     # In a narrow valley the first step's error across it spills along it, so a pass needs a second step.
@@ -93,6 +96,11 @@ def is_small(problem: Problem) -> bool:
         return False
     numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(problem.compressed.data))
     return not problem.structure.has_rows or (problem.layout.size <= _SMALL_PARAMETERS and numbers <= _SMALL_DATA)
+
+
+def distinct(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
+    """The runs' starts, or one for all if they share it and their loss, which saves work."""
+    return start if objective.swept or np.any(start != start[:, :1]) else start[:, :1]
 
 
 def _has_one_answer(objective: BatchedObjective) -> bool:

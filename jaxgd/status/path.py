@@ -1,0 +1,115 @@
+"""What the parameters at a few fixed steps say of a run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+_EIGHTHS = (0, 2, 4, 5, 6, 7)
+_STEPS_BACK = (16, 8, 4, 3, 2, 1, 0)
+_EARLY_STEP = 8
+# Positions among the samples.
+START, QUARTER, HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, EARLY, LAST_STEPS = range(8)
+PREVIOUS, END = -2, -1
+LATE = [HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, END]
+
+
+def sample_steps(steps: int) -> np.ndarray:
+    """The steps at which a run is sampled: some eighths of the way, an early step, and the last few steps."""
+    last = [max(steps - back, steps // 2) for back in _STEPS_BACK]
+    return np.array([*(steps * eighth // 8 for eighth in _EIGHTHS), min(_EARLY_STEP, -(-steps // 8)), *last])
+
+
+@dataclass(frozen=True)
+class Path:
+    samples: np.ndarray  # (samples, parameters, runs), at `sample_steps`
+    steps: int
+
+    def select(self, runs: np.ndarray) -> "Path":
+        """The runs at which this mask is true."""
+        return self if runs.all() else Path(np.compress(runs, self.samples, axis=-1), self.steps)
+
+    @cached_property
+    def moves(self) -> np.ndarray:
+        """The samples less the start, with each coordinate as a share of its greatest move, which removes its units."""
+        moves = self.samples - self.samples[START]
+        reach = np.maximum(moves.max(axis=0), -moves.min(axis=0))
+        # A coordinate that moves by the others' rounding alone must not be magnified.
+        rounding = 1e3 * np.finfo(moves.dtype).eps * reach.max(axis=0)
+        return np.divide(moves, np.maximum(reach, rounding + np.finfo(moves.dtype).tiny), out=moves)
+
+    @property
+    def is_still(self) -> np.ndarray:
+        end = self.samples[END]
+        moved = np.maximum(np.abs(end - self.samples[PREVIOUS]), np.abs(end - self.samples[LAST_STEPS]))
+        return np.all(moved <= 8 * np.finfo(end.dtype).eps * np.abs(end), axis=0)
+
+    @cached_property
+    def late_headway(self) -> np.ndarray:
+        """The share of the ground covered in the second half that was kept."""
+        return _headway(self.moves[LATE], 0)
+
+    @cached_property
+    def last_headway(self) -> np.ndarray:
+        """The same for the last few steps."""
+        return _headway(self.moves[LAST_STEPS:], 0, 2)
+
+    @property
+    def bend(self) -> np.ndarray:
+        """How much the second half's move differs from the first's: 0 at a steady pace, and 1 if the run had stopped."""
+        first, second = self.moves[HALF], self.moves[END] - self.moves[HALF]
+        return _length(second - first) / _length(first)
+
+    def is_at_rest(self, errors: np.ndarray, tolerance: float) -> np.ndarray:
+        """Whether a run with these errors at its samples has come within the tolerance, and is not passing through.
+
+        Toward the end, the error may fall at most three times as fast as a steady geometric approach would.
+        """
+        share_left = 1 - sample_steps(self.steps)[:, None] / max(self.steps, 1)
+        is_steady = errors <= tolerance * (np.maximum(errors.max(axis=0), 1) / tolerance) ** (3 * share_left)
+        is_steady = is_steady[SEVEN_EIGHTHS] & is_steady[LAST_STEPS:].all(axis=0)
+        is_steady &= (errors[PREVIOUS] <= tolerance) | (errors[END] <= 1e-6 * tolerance)  # one step may land exactly
+        return is_steady | np.all(errors[PREVIOUS:] <= 0.01 * tolerance, axis=0)
+
+    def may_be_at_rest(self, tolerance: float) -> np.ndarray:
+        """Whether `is_at_rest` could hold of any minimum, which spares most runs the search for one."""
+        end = self.samples[END]
+        errors = _largest(self.samples - end)
+        errors /= (
+            errors.max(axis=0) + 1e3 * np.finfo(end.dtype).eps / tolerance * _largest(end) + np.finfo(end.dtype).tiny
+        )
+        errors[END] = 0
+        return self.is_at_rest(errors, 4 * tolerance)
+
+    def grows_geometrically(self) -> np.ndarray:
+        """Whether the distance from the start keeps multiplying, faster than a transient's power of the step."""
+        quarter, half, three_quarters, end = (_largest(self.moves[at]) for at in (QUARTER, HALF, THREE_QUARTERS, END))
+        early, late = np.log(half / quarter), np.log(end / three_quarters)
+        # Any power of the step has late/early = 0.42; a geometric run has 1.
+        grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
+        # Slow beats, seen only now and then, can look the same. From one step to the next they bend the other way.
+        lengths = _largest(self.moves[..., grows])
+        before, last, end = lengths[-5::2]
+        bends_up = (last > before) & (end - last >= last - before - 16 * np.finfo(end.dtype).eps * end)
+        rises = np.all(np.diff(lengths[[-7, -6, -5]], axis=0) >= 0, axis=0) & (end >= lengths.max(axis=0))
+        grows[grows] = (bends_up & rises) | (end > 100 * lengths[:THREE_QUARTERS].max(axis=0))
+        return grows
+
+    def outruns_its_start(self) -> np.ndarray:
+        """Whether it moves far more at the end than its first steps' pace accounts for, as noisy growth does."""
+        pace = _largest(self.samples[EARLY] - self.samples[START]) / max(sample_steps(self.steps)[EARLY], 1)
+        return _largest(self.samples[END] - self.samples[SEVEN_EIGHTHS]) > 10 * max(self.steps, 100) * pace
+
+
+def _largest(vectors: np.ndarray) -> np.ndarray:
+    return np.abs(vectors).max(axis=-2)
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...ir,...ir->...r", vectors, vectors))
+
+
+def _headway(points: np.ndarray, *since: int) -> np.ndarray:
+    """The distance from one of the points to the last, over the length of the way; the least for any of `since`."""
+    legs = _length(np.diff(points, axis=0))
+    return np.fmin.reduce([_length(points[-1] - points[first]) / legs[first:].sum(axis=0) for first in since])

@@ -14,7 +14,13 @@ INK, FAINT, RULE = "#1a1a1a", "#5f6368", "#e4e6e8"
 # Okabe and Ito's colours, which stay apart under each common colour blindness.
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 DASHES = ("-", "--", "-.", ":")
-STATUS_COLOURS = {"converged": "#2a7ab9", "slow": "#f0d264", "oscillating": "#cc79a7", "diverged": "#3d3d3d"}
+STATUS_COLOURS = {
+    "converged": "#2a7ab9",
+    "settled": "#7fd6c2",
+    "slow": "#f0d264",
+    "oscillating": "#cc79a7",
+    "diverged": "#3d3d3d",
+}
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 

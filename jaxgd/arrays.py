@@ -1,7 +1,7 @@
 """Users' values as NumPy arrays: checked, unchangeable, and placed so that XLA can read them without a copy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -51,6 +51,21 @@ def usual_promotion() -> Iterator[None]:
     """Types and ranks are promoted as in NumPy, which jaxgd and optax rely on, whatever JAX has been told."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
+
+
+def call_in_float64(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Gives a NumPy value. Under a JAX transformation, the call is left in the precision of that."""
+
+    def widened(leaf: Any) -> Any:
+        return leaf.astype(np.float64) if getattr(leaf, "dtype", None) in (np.float16, np.float32) else leaf
+
+    with usual_promotion():
+        # Under `jit` even a new value is traced.
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, keywords, jax.lax.neg(0.0)))):
+            return function(*args, **keywords)
+        with jax.enable_x64():
+            value = function(*jax.tree.map(widened, args), **keywords)
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value)[()]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -37,7 +37,7 @@ def snapshot(problem: Problem, name: str = "the loss") -> Problem:
 
 
 def _frozen_data(name: str, leaf: Any) -> np.ndarray:
-    array = np.asarray(leaf)
+    array = call_user_code(f"{join('data', name)} must be an array of numbers", lambda: np.asarray(leaf))
     if array.dtype.kind == "f" and np.isfinite(array).all():
         return frozen(array)
     return frozen(array if array.dtype.kind in "biu" else as_numbers(leaf, join("data", name)))

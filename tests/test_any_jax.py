@@ -135,7 +135,7 @@ def test_a_products_precision_is_kept(monkeypatch):
 
 
 def test_without_jit_the_loss_sees_its_own_numbers():
-    seen = []
+    seen, earlier = [], descend(jaxgd.beale(), gd(1e-3), steps=3)
 
     def loss(p):
         seen.append(jax.lax.stop_gradient(p))
@@ -145,6 +145,7 @@ def test_without_jit_the_loss_sees_its_own_numbers():
         run = descend(Problem(loss, 0.0), gd(0.25), steps=3)
         table = sweep(jaxgd.logistic(*two_classes()), "adam", {"learning_rate": [0.1, 0.2]}, steps=2, batch_size=9)
         assert jaxgd.surface(jaxgd.saddle(), {"x": [0, 2], "y": [1]}).values.tolist() == [[-1], [3]]
+        assert jaxgd.explain(earlier).status == earlier.status
     assert run.path.tolist() == [0, 0.5, 0.75, 0.875]
     assert [float(p) for p in seen if not isinstance(p, jax.core.Tracer)][:3] == [0, 0.5, 0.75]
     compiled = sweep(jaxgd.logistic(*two_classes()), "adam", {"learning_rate": [0.1, 0.2]}, steps=2, batch_size=9)
@@ -175,3 +176,42 @@ def test_strict_promotion_changes_nothing():
 def test_what_could_never_fit_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_derivative_rule_may_close_over_the_data_and_the_numbers():
+    def loss(p, y, scale):
+        same = jax.custom_gradient(lambda x: (x, lambda g: g * scale * y.sum()))
+        return same(p) ** 2
+
+    run = descend(Problem(loss, 1.0, np.array([0.5, 1.5]), numbers={"scale": 0.25}), gd(0.1), steps=5)
+    chex.assert_trees_all_close(run.params, 0.9**5, rtol=1e-12)
+
+
+def test_a_power_that_is_compared_is_exact():
+    problem = Problem(lambda p: jnp.where(p ** jnp.array(3) >= 8, p**2, -(p**2)), 2.0)
+    table = sweep(problem, "gd", {"learning_rate": EIGHT}, steps=1)
+    chex.assert_trees_all_close(table["params"].values, 2 - 4 * EIGHT, rtol=1e-14)
+
+
+def test_a_column_whose_index_is_the_number_of_rows_is_not_cut_with_them():
+    x = np.random.default_rng(0).normal(size=(1500, 1501))
+    run = descend(Problem(lambda w, x: jnp.mean((w * x[:, 0] - x[:, 1499]) ** 2), 0.0, x), gd(0.5), steps=1)
+    chex.assert_trees_all_close(run.params, np.mean(x[:, 0] * x[:, 1499]), rtol=1e-10)
+
+
+def test_a_setting_that_seeds_a_key_stays_an_integer():
+    def noisy(random_state):
+        return optax.stateless(lambda g, p: jax.random.normal(jax.random.key(random_state)))
+
+    table = sweep(Problem(jnp.sum, np.zeros(2)), noisy, {"random_state": [3, 4]}, steps=1)
+    with jax.enable_x64():  # its one number is the update of both parameters
+        chex.assert_trees_all_close(
+            table["params"].values[1], np.full(2, jax.random.normal(jax.random.key(4))), rtol=1e-12
+        )
+
+
+def test_a_state_or_data_that_is_no_array_of_numbers_is_refused():
+    with pytest.raises(InputError, match="its state must hold arrays"):
+        descend(jaxgd.beale(), optax.GradientTransformation(lambda p: "new", lambda g, s, p: (g, s)), steps=1)
+    with pytest.raises(InputError, match="data must be an array of numbers"):
+        descend(Problem(lambda p, key: p**2, 1.0, jax.random.key(0)), gd(0.1), steps=1)

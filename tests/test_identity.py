@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import xarray as xr
 from plain import optax_loop, two_classes
 
 import jaxgd
@@ -150,3 +151,42 @@ def test_a_filtered_table_can_be_replayed(drop, sample):
     table = sweep(HALF_SQUARE, "gd", {"learning_rate": [0.1, 0.5, 1.0], "init": [1, 2]}, steps=3, sample=sample)
     cell = jaxgd.best(table.where(table["learning_rate"] < 0.9, drop=drop))
     assert jaxgd.replay(cell).loss == cell["loss"] > 0
+
+
+def test_a_start_that_an_axis_partly_hides_still_makes_another_sweep(tmp_path):
+    settings = {"learning_rate": 0.25, "init": [{"a": 2.0}, {"b": 2.0}]}
+    for a in (1.0, 50.0):
+        problem = Problem(lambda p: p["a"] ** 2 + p["b"] ** 2, {"a": a, "b": 1.0})
+        assert sweep(problem, "gd", settings, steps=1, store=tmp_path / "s.nc")["params.a"].values.tolist() == [
+            1,
+            a / 2,
+        ]
+
+
+def test_a_cell_is_not_replayed_from_an_edited_start():
+    spread, start, line = [1.0], np.array(2.0), jaxgd.least_squares([0, 1], [1, 2])
+    scattered = Problem(HALF_SQUARE.loss, lambda key: spread[0] * jax.random.normal(key))
+    listed = sweep(HALF_SQUARE, gd(0.5), {"init": [start, np.ones(1)]}, steps=1).isel(init=0)
+    tables = [sweep(problem, gd(0.1), {"seed": [0, 1]}, steps=1) for problem in (scattered, line)]
+    spread[0], start[...], line.init["w"] = 100.0, 100.0, 100.0
+    assert jaxgd.replay(listed).params == 1
+    for table in tables:
+        with pytest.raises(InputError, match="init has changed"):
+            jaxgd.replay(table.isel(seed=1))
+
+
+def test_a_cell_of_another_sweep_is_not_replayed_as_this_ones():
+    first, second = (sweep(HALF_SQUARE, "gd", {"learning_rate": [0.1, 0.2]}, steps=steps) for steps in (1, 9))
+    both = xr.concat([first, second], "which")
+    assert jaxgd.replay(both.isel(which=0, learning_rate=1)).steps == 1
+    with pytest.raises(InputError, match="joins several"):
+        jaxgd.replay(jaxgd.best(both))
+
+
+def test_a_runs_problem_takes_other_rows_and_numbers():
+    rows = np.linspace(0, 1, 8)
+    run = descend(
+        Problem(lambda p, y, l2: jnp.mean((p - y) ** 2) + l2, 0.0, rows, numbers={"l2": 0.5}), gd(0.1), steps=1
+    )
+    for problem in (run.problem, pickle.loads(pickle.dumps(run)).problem):
+        chex.assert_trees_all_close(problem(1.0, rows[:3], l2=2), np.mean((1 - rows[:3]) ** 2) + 2, rtol=1e-14)

@@ -90,7 +90,7 @@ class Batched:
         if self._context.is_eager:
             return self._one_by_one(own_leaves, shared_leaves, runs, tiles)
         executable = self._executables.get((tiles, device)) or self._executable(tiles, device)
-        with jax.enable_x64(self._context.dtype == np.float64):
+        with jax.enable_x64(self._context.dtype == np.float64), jax.disable_jit(False):
             return self.program.unflatten(executable(np.int32(-(-runs // tiles.width)), own_leaves, shared_leaves))
 
     def map(

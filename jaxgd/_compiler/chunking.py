@@ -19,7 +19,7 @@ from jaxgd._compiler.program import ELEMENTWISE, Block, Interpreter, Op, Values,
 LARGE_VALUE, LARGE_DATA = 2**19, 2**21
 _FEWEST_ROWS = 256
 _KEEP_ROWS = {"broadcast_in_dim", "squeeze", "transpose", "reduce_sum", "reduce_max", "reduce_min"}
-_SHAPE_PARAMS = {"shape", "new_sizes", "limit_indices", "sizes"}
+_SHAPE_PARAMS = {"shape", "new_sizes", "limit_indices"}
 
 
 class Chunked(Interpreter):
@@ -130,6 +130,7 @@ class _Rows:
         return dict(zip(results, lax.fori_loop(0, -(-self.count // length), add_chunk, zeros), strict=True))
 
     def _cut(self, op: Op, length: int) -> Op:
+        """The operation for a chunk of this length."""
+        (axis,) = self.axes(op.outputs[0])
         shapes = {name: op.params[name] for name in _SHAPE_PARAMS & op.params.keys()}
-        cut = {name: tuple(length if size == self.count else size for size in shape) for name, shape in shapes.items()}
-        return op._replace(params=op.params | cut)
+        return op._replace(params=op.params | {key: (*x[:axis], length, *x[axis + 1 :]) for key, x in shapes.items()})

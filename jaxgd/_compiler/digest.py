@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxgd.errors import InputError
 from jaxgd.fingerprint import fingerprint
 
 # Calls that, once derivatives have been taken, mean just their body; and the parameter that holds it.
@@ -39,6 +40,8 @@ class Description:
         parts = [self._value(list(getattr(closed, "consts", ()))), *map(named, [*jaxpr.constvars, *jaxpr.invars])]
         for equation in jaxpr.eqns:
             name = equation.primitive.name
+            if name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":  # JAX would only fail to compile it
+                raise InputError("a random key needs a whole number for its seed")
             self.primitives.add(name)
             self.is_transparent &= not equation.effects
             keys = [CALLS[name]] if name in CALLS else [key for key in equation.params if (name, key) not in _IGNORED]

@@ -74,7 +74,8 @@ class RunLast(Interpreter):
             return op.bind(*operands)
 
         shape = (*result.shape, self.width)
-        if name == "pow" and is_real and self.on_cpu and varies == [True, False] and op.inputs[1].dtype.kind == "i":
+        has_shared_count = name == "pow" and varies == [True, False] and op.inputs[1].dtype.kind == "i"
+        if has_shared_count and is_real and self.on_cpu and result not in self.exact:
             return vector_math.integer_power(*_broadcast(operands, varies, shape))
         if name in ELEMENTWISE:
             return op.bind(*_broadcast(operands, varies, shape))

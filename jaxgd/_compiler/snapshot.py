@@ -30,17 +30,22 @@ class Snapshot:
         self.__wrapped__, self.name = function, name
         self._first: tuple[_Call, str] | None = None  # with its digest
         self._programs: dict[Hashable, tuple[_Call, Program]] = {}
+        # A derivative rule that closes over an argument cannot outlive the trace that it was made in.
+        self._bound_to_trace: set[Program] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": {}}
+        return vars(self) | {"_programs": {}, "_bound_to_trace": set()}
 
     def __call__(self, *args: Tree, **keywords: Any) -> Any:
         if is_jit_disabled():  # so that a debugger stops in the user's own code
             return self.__wrapped__(*args, **keywords)
         traced = {name: value for name, value in keywords.items() if isinstance(value, jax.core.Tracer)}
         fixed = {name: value for name, value in keywords.items() if name not in traced}
-        context = Context.current(jax.dtypes.canonicalize_dtype(float))
-        return self.program(args, traced, fixed, context)(jax.tree.map(jnp.asarray, args), traced)
+        program = self.program(args, traced, fixed, Context.current(jax.dtypes.canonicalize_dtype(float)))
+        if program in self._bound_to_trace:
+            self._check_unchanged()
+            return self.__wrapped__(*args, **keywords)
+        return program(jax.tree.map(jnp.asarray, args), traced)
 
     def program(self, args: Tree, traced: Mapping[str, Any], fixed: Mapping[str, Any], context: Context) -> Program:
         """The function of `args` and the `traced` keywords."""
@@ -48,14 +53,20 @@ class Snapshot:
             call = _Call(shapes(args), shapes(traced), fixed, context)
         key = signature(call[:2]), identity(tuple(sorted(fixed.items()))), context.dtype, context.flags
         if key not in self._programs:
-            if self._first is not None and self._trace(self._first[0]).digest != self._first[1]:
-                raise InputError(
-                    f"{self.name} has changed since the run was made, or a value that it reads has; run it again"
-                )
+            self._check_unchanged()
             program = self._trace(call)
             self._first = self._first or (call, program.digest)
+            if program.has_derivative_rules and not _can_differentiate(program, call):
+                self._bound_to_trace.add(program)
             self._programs[key] = call, program  # the call keeps alive any value that is known by its id
         return self._programs[key][1]
+
+    def _check_unchanged(self) -> None:
+        if self._first is not None and self._trace(self._first[0]).digest != self._first[1]:
+            raise InputError(
+                f"{self.name} has changed since the run began, or a value that it reads has. "
+                "Run it again; if it draws from np.random, draw outside it"
+            )
 
     def _trace(self, call: _Call) -> Program:
         def function(args: Tree, traced: Mapping[str, Any]) -> jax.Array:
@@ -71,3 +82,14 @@ class Snapshot:
             raise InputError(f"{self.name} must return one number (a scalar), but returned {got}")
 
         return trace(function, call[:2], call.context, is_differentiable=True)
+
+
+def _can_differentiate(program: Program, call: _Call) -> bool:
+    def gradient(args: Tree, traced: Mapping[str, Any]) -> Tree:
+        return jax.grad(lambda params: program((params, *args[1:]), traced))(args[0])
+
+    try:
+        trace(gradient, call[:2], call.context)
+    except Exception:  # if the fault is the user's, their own function will show it
+        return False
+    return True

@@ -12,7 +12,10 @@ RunFunction = Callable[[Tree, Tree], Tree]
 
 
 def over_runs(function: RunFunction) -> RunFunction:
-    """`function` for many runs at once. Its `own` values and its results gain a last axis, which is the run."""
+    """`function` for many runs at once. Its `own` values and its results gain a last axis, which is the run.
+
+    With the run last, one parameter's values over all the runs lie side by side, as vector instructions need them.
+    """
     return jax.vmap(function, in_axes=(-1, None), out_axes=-1)
 
 

@@ -1,7 +1,8 @@
 """Which rows a step sees: a function of the seed and the step alone.
 
 Each epoch is a fresh permutation of the rows, and batches are cut from the epochs laid end to end. Every row is
-therefore seen once an epoch, and a batch that the rows do not fill is completed from the next epoch.
+therefore seen once an epoch, and a batch that the rows do not fill is completed from the next epoch. The
+permutation is computed row by row, since `jax.random.permutation` would sort all the rows for every batch.
 """
 
 import math

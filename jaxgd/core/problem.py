@@ -10,7 +10,7 @@ import chex
 import jax
 import numpy as np
 
-from jaxgd.arrays import as_numbers, lists_as_arrays, usual_promotion
+from jaxgd.arrays import as_numbers, call_in_float64, lists_as_arrays
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.names import Layout, Tree, join, named_leaves
@@ -65,12 +65,7 @@ class Problem:
         """The loss at `params`: in float64, or under a JAX transformation in the precision of its inputs."""
         data = self.data if data is None else data
         arguments, numbers = (params,) if data is None else (params, data), {**self.numbers, **numbers}
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arguments, numbers))):
-            with usual_promotion():
-                return self.loss(*arguments, **numbers)
-        with usual_promotion(), jax.enable_x64(), jax.ensure_compile_time_eval():
-            value = self.loss(*jax.tree.map(_in_float64, arguments), **numbers)
-        return value if isinstance(value, jax.core.Tracer) else np.asarray(value)[()]
+        return call_in_float64(self.loss, *arguments, **numbers)
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem of {self.layout.size} parameters: {', '.join(self.layout.shapes):.80}>"
@@ -198,11 +193,6 @@ class Problem:
         if self.minima:
             return Optimum(self.minima[0], float(self(self.minima[0])))
         return self.solution.optimum
-
-
-def _in_float64(leaf: Any) -> Any:
-    is_narrow = getattr(leaf, "dtype", None) in (np.float16, np.float32)
-    return leaf.astype(np.float64) if is_narrow else leaf
 
 
 def _one_number(name: str, value: Any) -> float:

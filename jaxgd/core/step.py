@@ -20,7 +20,7 @@ class State(NamedTuple):
     params: optax.Params
     optimizer_state: optax.OptState
     model_state: Tree
-    finite_steps: jax.Array  # how many were taken from finite parameters
+    finite_steps: jax.Array  # how many were taken from finite parameters, which tells when a run overflowed
 
 
 class StepInfo(NamedTuple):
@@ -54,12 +54,14 @@ class Descent(NamedTuple):
         (value, model_state), gradients = jax.value_and_grad(loss, has_aux=True)(state.params)
         chex.assert_rank(value, 0)
 
-        # Most optimizers ignore the keywords. A line search needs them.
+        # Most optimizers ignore the keywords; a line search needs them. The few that need more are wrapped in
+        # `optimizers/adapter.py`.
         updates, optimizer_state = self.optimizer.update(
             gradients,
             state.optimizer_state,
             state.params,
             value=value,
+            grad=gradients,
             value_fn=lambda *arguments: loss(*arguments)[0],
             batch=batch,
         )

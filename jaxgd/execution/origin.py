@@ -9,7 +9,7 @@ from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution import table
 from jaxgd.execution.options import Options
-from jaxgd.execution.plan import Plan
+from jaxgd.execution.plan import Plan, own_start
 from jaxgd.execution.run import Run, run_again
 from jaxgd.names import under
 from jaxgd.optimizers.recipe import Recipe
@@ -35,8 +35,8 @@ class Cells(NamedTuple):
 class _Origin:
     """The plan behind a table. It follows selections and copies, but is neither stored nor pickled."""
 
-    def __init__(self, plan: Plan | None = None) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan | None = None, loss: Any = None) -> None:
+        self.plan, self.loss = plan, loss
 
     def __deepcopy__(self, memo: Any) -> "_Origin":
         return self
@@ -47,20 +47,20 @@ class _Origin:
 
 def attach(results: "xr.Dataset", plan: Plan) -> "xr.Dataset":
     # xarray's `where` drops the table's own encoding, and keeps that of its coordinates.
-    results.encoding[_KEY] = _Origin(plan)
+    results.encoding[_KEY] = origin = _Origin(plan, results.variables["loss"])
     for name in plan.space.axes:
-        results.variables[name].encoding[_KEY] = _Origin(plan)
+        results.variables[name].encoding[_KEY] = origin
     return results
 
 
 def has_origin(results: "xr.Dataset") -> bool:
     """False for a table that was read from a file, or computed from others."""
-    return _plan_or_none(results) is not None
+    return _origin(results).plan is not None
 
 
 def common_problem(results: "xr.Dataset") -> Problem | None:
     """The problem, if the table still knows it and every cell has the same."""
-    plan = _plan_or_none(results)
+    plan = _origin(results).plan
     if plan is None or any(under("problem", name) for name in plan.space.axes):
         return None
     return plan.groups[0].objective.problem
@@ -94,17 +94,19 @@ def replay_cell(cell: "xr.Dataset", every: int | None, changes: Mapping[str, Any
     # The cell's own `seed`, `batch_size` or `init.b` would win over an option.
     replaced = changes.keys() & {"seed", "batch_size", "init"}
     settings = {name: value for name, value in settings.items() if all(under(key, name) is None for key in replaced)}
+    if not np.array_equal(own_start(plan.problem, plan.groups[0].options), plan.first_start):
+        raise InputError("the problem's init has changed since the sweep was made; run it again")
     return run_again(group, plan.problem, settings, every, changes)
 
 
-def _plan_or_none(results: Any) -> Plan | None:
+def _origin(results: Any) -> _Origin:
     holders = (results, *getattr(results, "coords", {}).values())
     origins = [holder.encoding[_KEY] for holder in holders if _KEY in getattr(holder, "encoding", {})]
-    return origins[0].plan if origins else None
+    return origins[0] if origins else _Origin()
 
 
 def _plan(results: Any) -> Plan:
-    if (plan := _plan_or_none(results)) is None:
+    if (plan := _origin(results).plan) is None:
         raise InputError("this table no longer knows its problem; use one as `sweep` returned it, or a part of that")
     return plan
 
@@ -126,4 +128,7 @@ def _run_numbers(plan: Plan, results: "xr.Dataset") -> np.ndarray:
             raise InputError(f"this table holds a value of {dim} that its sweep did not have")
         along = results[names[0]]
         numbers = numbers * size + xr.DataArray(first[found].reshape(along.shape), dims=along.dims)
-    return numbers.variable.set_dims(results["loss"].sizes).values
+    runs, loss = numbers.variable.set_dims(results["loss"].sizes).values, results["loss"].values
+    if np.any((_origin(results).loss.values.ravel()[runs] != loss) & ~np.isnan(loss)):
+        raise InputError("this table holds losses that its sweep did not give; if it joins several, use each by itself")
+    return runs

@@ -82,6 +82,7 @@ class Plan:
     space: Space
     options: Options
     groups: list[Group]
+    first_start: np.ndarray  # the problem's own, for the first run's seed
     blocks: list[Block] = field(default_factory=list)
 
     @cached_property
@@ -102,12 +103,12 @@ class Plan:
     def starts(self, runs: np.ndarray) -> np.ndarray:
         """The first parameters, as (parameters, runs): the problem's, then `init`, then any `init.…` setting."""
         problem, space, layout = self.problem, self.space, self.problem.layout
-        with self.options.context.applied() if problem.has_random_start else nullcontext():
-            if problem.has_random_start and "seed" in space.axes:
-                seeds, back = np.unique(space.values("seed", runs), return_inverse=True)
+        if problem.has_random_start and "seed" in space.axes:
+            seeds, back = np.unique(space.values("seed", runs), return_inverse=True)
+            with self.options.context.applied():
                 flat = layout.flatten(jax.vmap(problem.start)(seeds.astype(np.uint32)))[back].astype(float)
-            else:
-                flat = np.tile(layout.flatten(problem.start(self.groups[0].options.seed)).astype(float), (len(runs), 1))
+        else:
+            flat = np.tile(self.first_start, (len(runs), 1))
         if self.options.init is not None:
             layout.assign(flat, "", self.options.init)
         # The more particular name wins, as `init.b` over `init`.
@@ -141,10 +142,17 @@ def make_plan(
     metrics = {name: metric_as_problem(problem, name, metric) for name, metric in options.metrics.items()}
     options = copy.copy(options)
     options.metrics, options.init = metrics, copy.deepcopy(options.init)
-    plan = Plan(problem, optimizer, space, options, make_groups(problem, optimizer, space, options, is_single))
+    groups = make_groups(problem, optimizer, space, options, is_single)
+    plan = Plan(problem, optimizer, space.with_own_starts(), options, groups, own_start(problem, groups[0].options))
     for index, group in enumerate(plan.groups):
         plan.blocks.extend(partition(index, group, len(plan.observed_steps), workers, block_size))
     return plan
+
+
+def own_start(problem: Problem, options: Options) -> np.ndarray:
+    """The problem's start for the options' seed, flat."""
+    with options.context.applied() if problem.has_random_start else nullcontext():
+        return problem.layout.flatten(problem.start(options.seed)).astype(float)
 
 
 def _check_settings(problem: Problem, space: Space, options: Options) -> None:

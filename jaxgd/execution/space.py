@@ -1,5 +1,6 @@
 """The settings of a sweep: which are fixed, and the value that each run has on each axis."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.names import join
+from jaxgd.names import join, under
 from jaxgd.validation import check_int, is_number
 
 MOST_RUNS = 10**10
@@ -43,6 +44,14 @@ class Space:
     def values(self, name: str, runs: np.ndarray) -> np.ndarray:
         """The value of each of the numbered runs on one axis."""
         return self.axes[name][self.positions(name, runs)]
+
+    def with_own_starts(self) -> "Space":
+        """With copies of the starts, which the user may edit later."""
+
+        def copied(named: dict[str, Any]) -> dict[str, Any]:
+            return {name: x if under("init", name) is None else copy.deepcopy(x) for name, x in named.items()}
+
+        return Space(copied(self.fixed), copied(self.axes), self.is_list)
 
     def settings(self, run: int) -> dict[str, Any]:
         """All the settings of one run."""

@@ -232,7 +232,8 @@ def identity(plan: Plan) -> str:
 
 
 def _starts(plan: Plan) -> Iterator[Any]:
-    yield plan.starts(np.zeros(1, int))
+    yield plan.first_start, named_leaves(plan.options.init)
+    yield {name: named_leaves(start) for name, start in within("init", plan.space.fixed).items()}
     # The table only numbers whole starts.
     for axis in within("init", plan.space.axes).values():
         if axis.dtype == object:

@@ -26,7 +26,9 @@ def explained(run: Run, tuning: Tuning) -> Explanation:
     scaling, (optimum, degeneracy, _) = tuning.scaling, run.problem.solution
     if scaling.units is None:
         return explain(run)
-    numbers = known_numbers(scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound))
+    numbers = known_numbers(
+        scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound)
+    )
     if run.status == "converged" and not degeneracy:  # `explain` would pass over the rows again, to say no more
         bound = number(run.options.bound)
         sentences = [f"It converged: after {count(run.steps)} it is within {bound}, relative, of the exact optimum."]

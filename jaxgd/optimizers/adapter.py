@@ -57,6 +57,7 @@ def adapt(
         inner = call_user_code(failure, lambda: optimizer.init(_joined(params, slow)))
         if _find(inner, optax.ScaleBySM3State):
             inner = call_user_code(failure, lambda: optimizer.init(_at_least_1d(params)))
+        inner = call_user_code(f"{failure}, as its state must hold arrays", lambda: jax.tree.map(jnp.asarray, inner))
         probes_loss = _find(inner, *_LINE_SEARCHES, contrib.HutchinsonState, contrib.SAMState)
         return AdaptedState(_keys_as_data(inner), slow, jnp.zeros((), int) if probes_loss else None)
 
@@ -66,6 +67,7 @@ def adapt(
         params: optax.Params,
         *,
         value: jax.Array,
+        grad: optax.Updates,
         value_fn: Callable[..., jax.Array],
         batch: Tree,
     ) -> tuple[optax.Updates, AdaptedState]:
@@ -86,8 +88,9 @@ def adapt(
 
         call = optax.with_extra_args_support(optimizer).update
         updates, inner = call_user_code(failure, lambda: call(gradients, before, given, **keywords))
-        if jax.tree.map(jnp.shape, (updates, inner)) != jax.tree.map(jnp.shape, (given, before)):
-            raise InputError(f"{failure}: a step changes the shape of the parameters or of its state")
+        updates = call_user_code(failure, lambda: jax.tree.map(_as_update_of, given, updates))
+        if jax.tree.map(jnp.shape, inner) != jax.tree.map(jnp.shape, before):
+            raise InputError(f"{failure}: a step changes the shape of its state")
 
         if slow is not None:
             updates, slow = updates.fast, optax.apply_updates(slow, updates.slow)
@@ -168,6 +171,10 @@ def _schedule_free_average(params: optax.Params, state: contrib.ScheduleFreeStat
 def _find(state: optax.OptState, *kinds: type) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [node for node in nodes if isinstance(node, kinds)]
+
+
+def _as_update_of(leaf: jax.Array, update: chex.Numeric) -> jax.Array:
+    return jnp.broadcast_to(update, leaf.shape)
 
 
 def _keys_as_data(state: optax.OptState) -> optax.OptState:

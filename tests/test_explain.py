@@ -33,11 +33,12 @@ def followed(run, most_steps=2e6):
     assert json.loads(json.dumps(explanation.as_dict(), allow_nan=False))["text"] == str(explanation)
     for advice in (advice for advice in explanation.advice if advice.steps <= most_steps):
         after = follow(run, advice)
+        np.testing.assert_array_equal(eval(advice.paste, {"run": run}).losses, after.losses)
         if advice.expects == "converged":
             assert after.status == "converged", advice
         elif advice.expects == "lower_loss":
             assert after.loss < np.nan_to_num(run.loss, nan=np.inf), advice
-        else:
+        elif advice.expects == "single_minimum":
             assert after.problem.solution.degeneracy is None, advice
     return {advice.action for advice in explanation.advice}
 
@@ -45,7 +46,7 @@ def followed(run, most_steps=2e6):
 @pytest.mark.parametrize(
     ("rate", "phrases"),
     [
-        (1e-7, ["condition number is 3.1e5", "about 1.1e7 more steps", "b at -123.7"]),
+        (1e-7, ["condition number is 3.1e5", "about 1.2e7 more steps", "b at -123.69"]),
         (1e-6, ["zig-zags across the valley", "w goes from -4 to 7.31"]),
         (1e-5, ["1e-5 is 8.7 times the limit of 1.145e-6"]),
     ],
@@ -54,6 +55,7 @@ def test_lesson_one(rate, phrases):
     run = descend(LESSON, gd(rate), steps=100_000, init=START)
     assert [phrase for phrase in phrases if phrase not in str(explain(run))] == []
     assert followed(run) >= {"standardise", "momentum", "adagrad"}
+    assert explain(run).advice[0].steps < run.steps and explain(run).advice[0].expects == "converged"
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -90,30 +92,36 @@ def test_no_single_answer_is_named(problem, degeneracy, phrase):
     ("problem", "optimizer", "options", "phrase", "action"),
     [
         (jaxgd.saddle(), gd(0.1), {"init": {"y": 0}}, "at a saddle", "nudge"),
-        (jaxgd.saddle(), gd(0.1), {}, "curvature is -2", None),
+        (jaxgd.saddle(), gd(0.1), {}, "without bound", None),
         (LESSON, gd(1e-9), {"init": {"b": -120, "w": 2.4724}, "dtype": "float32"}, "float32 rounding", "float64"),
-        (LESSON, gd(1e-6), {"batch_size": 2}, "minibatch of 2", "decay"),
-        (LESSON, gd(1e-4), {"batch_size": 2}, "its own curvature", "safe_step"),
-        (LESSON, gd(-1e-7), {}, "of this sign", "safe_step"),
+        (jaxgd.least_squares(X[:, 0], X[:, 1]), gd(0.1), {"batch_size": 2, "init": 9}, "minibatch of 2 pulls", "decay"),
+        (LESSON, gd(1e-4), {"batch_size": 2}, "its own curvature", "lower_step"),
+        (LESSON, gd(-1e-7), {}, "goes uphill", "reverse_step"),
         (jaxgd.quadratic([1, 2]), optax.adamw(0.01), {"init": 9}, "shrinks the parameters", "gd"),
         (jaxgd.rosenbrock(), gd(0.01), {}, "5 times the limit", "lower_step"),
         (jaxgd.quadratic([1, 2]), optax.sign_sgd, {"settings": {"learning_rate": 0.3}}, "no prediction", "decay"),
         (Problem(lambda p: p**4, 1.0), gd(0.1), {}, "curvature vanishes", "carry_on"),
         (Problem(lambda p: jnp.maximum(p, 0), -1.0), gd(0.1), {}, "plateau", None),
         (Problem(jnp.log, -1.0), gd(0.1), {}, "at the start", None),
-        (Problem(jnp.sqrt, 1.0), gd(0.1), {}, "not defined", None),
+        (Problem(jnp.sqrt, 1.0), gd(0.1), {}, "takes sqrt of -0.332", "lower_step"),
         (Problem(jnp.linalg.norm, np.zeros(2)), gd(0.1), {}, "gradient there is not finite", None),
         (LASSO, gd(0.01), {}, "has a kink", "decay"),
         (BOWL, "adam", {"settings": {"learning_rate": 1e-5}}, "because the step size is now only", "raise_step"),
         (BOWL, "sgd", {"settings": {"learning_rate": 1e-3, "momentum": 1}}, "never die down", "momentum"),
         (BOWL, optax.chain(optax.clip(1e-3), optax.sgd(0.01)), {}, "clips its step", "momentum"),
-        (jaxgd.rosenbrock(), optax.sgd(optax.cosine_decay_schedule(1e-3, 400)), {}, "would change nothing", None),
-        (LESSON, gd(1e-10), {"batch_size": 5}, "not yet what holds it back", "raise_step"),
+        (
+            jaxgd.rosenbrock(),
+            optax.sgd(optax.cosine_decay_schedule(1e-3, 400)),
+            {},
+            "would change nothing",
+            "raise_step",
+        ),
+        (LESSON, gd(1e-10), {"batch_size": 5}, "too cold", "raise_step"),
         (
             Problem(lambda p: (p[0] * p[1] - 1) ** 2 + p @ p / 9, np.full(2, 1e-9)),
             gd(0.01),
             {},
-            "not yet in",
+            "leaving a saddle",
             "carry_on",
         ),
         (jaxgd.himmelblau(), gd(0.01), {}, "local", None),
@@ -162,12 +170,6 @@ def test_a_run_that_rounding_stopped_is_promised_no_further_progress():
     run = descend(jaxgd.quadratic([1, 100], optimum=3), gd(0.01), steps=1500, tolerance=1e-7, dtype="float32")
     assert run.reason == "stalled" and "more steps" not in str(explain(run))
     assert "float64" in followed(run)
-
-
-def test_only_a_built_optimizer_is_told_how_to_get_advice_on_its_step_size():
-    ways = [(optax.sgd(1e-5), None), (optax.sgd, {"learning_rate": 1e-5}), (gd(1e-5), None)]
-    texts = [str(explain(descend(LESSON, *way, steps=10))) for way in ways]
-    assert ["pass them apart" in text for text in texts] == [True, False, False]
 
 
 def test_a_run_whose_optimizer_was_edited_is_explained_without_a_prediction():

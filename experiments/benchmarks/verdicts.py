@@ -1,4 +1,4 @@
-"""How true the statuses are on generated runs of networks, as measured by their accuracy or R² alone.
+"""The statuses and the advice on generated runs of networks, as measured by their accuracy or R² alone.
 
 python experiments/benchmarks/verdicts.py --seed 7
 """
@@ -12,6 +12,7 @@ import numpy as np
 from sklearn import datasets, linear_model, preprocessing
 
 import jaxgd
+from jaxgd.analysis import follow
 
 DATA_SETS = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 HIDDEN = ([8], [16], [32], [16, 16])
@@ -21,6 +22,7 @@ OPTIMIZERS = {"sgd": ({}, 1e-5, 1e2), "momentum": ({"momentum": 0.9}, 1e-6, 1e1)
 RATES, MOST_ROWS = 12, 600
 # A run's skill is 0 for the best constant and 1 for no error. These are shares of the best skill on its data.
 AT_CHANCE, WELL_TRAINED = 0.05, 0.95
+BAD = 0.9  # of the best skill in its family
 
 
 class Family(NamedTuple):
@@ -79,6 +81,17 @@ def swept(family: Family) -> Any:
     return table
 
 
+def gaps_closed(table: Any) -> Iterator[tuple[float, str]]:
+    """For each bad run, the share of the gap in skill to its family's best that its first advice closes."""
+    best = float(table["skill"].max())
+    for index in np.flatnonzero(table["skill"] < BAD * best):
+        run = jaxgd.replay(table.isel(learning_rate=index))
+        before, advice = max(float(table["skill"][index]), 0), jaxgd.explain(run).advice
+        after = follow(run, advice[0]) if advice else run
+        reached = skill(run.problem, after.metrics.get("accuracy", after.loss))
+        yield (reached - before) / (best - before), advice[0].action if advice else "none"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
@@ -86,6 +99,7 @@ def main() -> None:
     arguments = parser.parse_args()
     at_chance: Counter[str] = Counter()
     well_trained: Counter[str] = Counter()
+    closed: list[float] = []
     for family in families(arguments.seed, arguments.families):
         table = swept(family)
         status = table["status"].values
@@ -93,11 +107,15 @@ def main() -> None:
         well_trained.update(status[table["well_trained"].values])
         runs = zip(table["skill"].values, table["reason"].values, strict=True)
         print(f"{family.name}\n  " + ", ".join(f"{score:.2g} {reason}" for score, reason in runs), flush=True)
+        gaps = list(gaps_closed(table))
+        closed += [share for share, _ in gaps]
+        print("  advice: " + ", ".join(f"{share:.2f} {action}" for share, action in gaps), flush=True)
     print(f"\n{arguments.families * RATES} runs")
     print(
         f"at chance, yet converged or settled: {at_chance['converged'] + at_chance['settled']} of {at_chance.total()}"
     )
     print(f"well trained and settled: {well_trained['settled']} of {well_trained.total()}")
+    print(f"bad, and the first advice closes over half of the gap: {sum(x > 0.5 for x in closed)} of {len(closed)}")
 
 
 if __name__ == "__main__":

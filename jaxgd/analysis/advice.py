@@ -18,16 +18,20 @@ class Advice:
 
     action: str
     text: str
-    # "converged", "lower_loss" (than the run that was explained) or "single_minimum".
+    # "converged", "lower_loss" (than the run that was explained), "better_metric" or "single_minimum".
     expects: str
     steps: int
     optimizer: str | None = None  # None keeps the run's own, with `settings` laid over its own
     settings: Mapping[str, Any] = field(default_factory=dict)
     batch_size: int | None = None
+    paste: str = ""  # the same change as Python or, from a config, as `--set` flags
+
+    def __str__(self) -> str:
+        return f"{self.text}\n    {self.paste}" if self.paste else self.text
 
 
 def follow(run: Run, advice: Advice) -> Run:
-    """Runs again from the same start as the advice says, in float64.
+    """Runs again from the same start as the advice says.
 
     Args:
         run: the one that was explained.
@@ -36,20 +40,31 @@ def follow(run: Run, advice: Advice) -> Run:
     Returns:
         The new run.
     """
-    settings = dict(run.recipe.settings if advice.optimizer is None else {"optimizer": advice.optimizer})
-    if "learning_rate.schedule" in advice.settings:
-        settings.pop("learning_rate", None)
-    changes: dict[str, Any] = {"steps": advice.steps, "batch_size": advice.batch_size, "dtype": "float64"}
+    settings, options = changes(run, advice)
+    return run.rerun(
+        settings, problem=run.problem.standardised() if advice.action == "standardise" else None, **options
+    )
+
+
+def changes(run: Run, advice: Advice) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that the advice gives, and the options in which it differs from the run."""
+    options: dict[str, Any] = {"steps": advice.steps, "batch_size": advice.batch_size}
+    if advice.expects == "converged" or advice.action == "float64":  # theory takes no account of rounding
+        options["dtype"] = "float64"
+    options = {name: value for name, value in options.items() if getattr(run.options, name) != value}
+    if advice.action == "standardise" and run.problem.structure.is_linear_model:
+        options["init"] = 0
+    return ({"optimizer": advice.optimizer} if advice.optimizer else {}) | dict(advice.settings), options
+
+
+def as_python(run: Run, advice: Advice) -> str:
+    """The call that `follow` makes."""
+    settings, options = changes(run, advice)
+    arguments = [repr(settings)] if settings else []
     if advice.action == "standardise":
-        x, y = run.problem.data
-        mean, spread = moments(x)
-        changes |= {"problem": run.problem.replace(data=((x - mean) / spread, y)), "init": 0}
-    return run.rerun(settings | dict(advice.settings), metrics=(), record=(), **changes)
-
-
-def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and spread."""
-    return x.mean(axis=0), np.where((spread := x.std(axis=0)) > 0, spread, 1)
+        arguments.append("problem=run.problem.standardised()")
+    arguments += [f"{name}={value!r}" for name, value in options.items()]
+    return f"run.rerun({', '.join(arguments)})".replace("'", '"')
 
 
 def penalty_advice(run: Run) -> Advice:

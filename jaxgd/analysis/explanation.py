@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from jaxgd.analysis.advice import Advice
-from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.messages import Messages
-from jaxgd.analysis.prediction import Prediction, predict_in
+from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.remedies import Remedies
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.errors import InputError
@@ -30,7 +29,7 @@ class Explanation:
     prediction: Prediction
 
     def __str__(self) -> str:
-        return " ".join([*self.sentences, *(advice.text for advice in self.advice)])
+        return "\n- ".join([" ".join(self.sentences), *map(str, self.advice)])
 
     def as_dict(self) -> dict[str, Tree]:
         """Plain values, fit for strict JSON."""
@@ -58,15 +57,17 @@ def explain(run: Run) -> Explanation:
     if not isinstance(run, Run):
         raise InputError(f"explain needs a run, from descend or replay, not {run!r:.60}")
     with np.errstate(all="ignore"):
-        model = LocalModel.of(run)
-        is_at_rest = run.status == "converged" or run.reason == "saddle"
-        prediction = Prediction("none", "the run has come to rest") if is_at_rest else predict_in(model, run)
-        symptoms = Symptoms(run, model, prediction)
+        symptoms = Symptoms.of(run)
+        model, found = symptoms.model, symptoms.model.curvature
         distance = math.nan if model.minimum is None else model.distance(symptoms.end)
-        found = model.curvature
         numbers = known_numbers(found.largest, found.smallest, found.condition, distance)
-        sentences, advice = tuple(Messages(symptoms)), tuple(Remedies(symptoms))
-        return Explanation(run.status, run.reason, sentences, advice, symptoms.degeneracy, numbers, prediction)
+        remedies = Remedies(symptoms)
+        sentences, advice = list(Messages(symptoms)), remedies.ranked()
+        if symptoms.overshoots and run.status != "diverged" and remedies.is_worse_at_ten_times():
+            sentences.append("In a trial, ten times the step size was worse.")
+    return Explanation(
+        run.status, run.reason, tuple(sentences), advice, symptoms.degeneracy, numbers, symptoms.prediction
+    )
 
 
 def known_numbers(largest: float, smallest: float, condition: float, distance: float) -> dict[str, float | None]:

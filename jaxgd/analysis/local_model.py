@@ -1,12 +1,14 @@
 """The minimum that a run is heading for, and the shape of the loss there."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxgd.analysis.inspection import TracedLoss
 from jaxgd.analysis.spectrum import SMALL_BUDGET, Curvature, affordable_products, hessian_at, is_dense, spectrum
 from jaxgd.execution.run import Run
 from jaxgd.objective import BatchedObjective
@@ -19,6 +21,7 @@ from jaxgd.status.rule import distance, error_scale
 
 _AFFORDABLE_SOLUTION = 2e9  # multiplications
 _FEWEST_NEWTON_STEPS, _MOST_NEWTON_STEPS = 6, 60
+_FAR_LENGTHS = 2.0 ** np.arange(-8, 90)
 
 
 class _Search(NamedTuple):
@@ -36,12 +39,18 @@ class LocalModel:
     budget: float = SMALL_BUDGET
 
     @classmethod
-    def of(cls, run: Run, budget: float = SMALL_BUDGET) -> "LocalModel":
+    def of(cls, run: Run) -> "LocalModel":
         # A run that blew up says most about the place where it did best.
         losses = np.where(np.isfinite(run.losses), run.losses, np.inf)
         rows = [0, int(np.argmin(losses)) if run.status == "diverged" else -1]
         start, here = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], run.path)).astype(float)
-        return cls(run.objective, start, here, budget)
+        return cls(run.objective, start, here)
+
+    def with_budget(self, budget: float) -> "LocalModel":
+        """About the same minimum."""
+        model = replace(self, budget=budget)
+        vars(model)["minimum"] = self.minimum
+        return model
 
     @property
     def problem(self) -> Problem:
@@ -58,11 +67,50 @@ class LocalModel:
     def degeneracy(self) -> str | None:
         if self.is_solved:
             return self.problem.solution.degeneracy
-        return "endless" if self._search.is_endless else None
+        if self.is_unbounded:
+            return "unbounded"
+        return "endless" if self._search.is_endless and not self.is_on_plateau else None
+
+    @cached_property
+    def traced(self) -> TracedLoss:
+        return TracedLoss(self.objective)
+
+    @cached_property
+    def is_network(self) -> bool:
+        """A network's minima, which are many and far apart, say nothing about a run."""
+        return not self.problem.structure.solve and self.traced.has_hidden_layer
+
+    @cached_property
+    def is_unbounded(self) -> bool:
+        """Whether the loss falls all the way along the line that the run is on, and never levels off."""
+        way = self.here - self.start
+        if self.problem.structure.solve or self.is_network or not way.any():
+            return False
+        way /= np.abs(way).max()
+        # Coordinates that have come to rest would spoil the line, so it is also tried without them.
+        for direction in (way, np.where(np.abs(way) == 1, way, 0)):
+            lengths = np.abs(self.start).max().clip(1) * _FAR_LENGTHS
+            losses = self.objective.loss(self.start[:, None] + direction[:, None] * lengths)
+            falls = -np.diff(losses[np.logical_and.accumulate(np.isfinite(losses))])
+            overflows = len(falls) + 1 < len(losses) and losses[len(falls) + 1] == -np.inf
+            # Each length is double the last, so even the falls of −log x stay the same size.
+            has_no_floor = overflows or (len(falls) + 1 == len(losses) and falls[-1] > 0.5 * falls[-20] > 0)
+            if has_no_floor and np.all(falls >= 0):
+                return True
+        return False
+
+    @cached_property
+    def is_on_plateau(self) -> bool:
+        """Whether neither the way here, nor a step as long as the parameters, changes the loss."""
+        first, last = self.objective.loss(np.column_stack([self.start, self.here]))
+        reach = np.abs(self.gradient(self.here)) @ np.abs(self.here).clip(1)
+        return not self.is_solved and bool(max(reach, abs(first - last)) <= 1e-12 * abs(last))
 
     @cached_property
     def _search(self) -> _Search:
         """By Newton's method, from here."""
+        if self.is_network or self.is_unbounded:
+            return _Search()
         size, products = len(self.here), affordable_products(self.objective, self.budget)
         dense = is_dense(self.objective, self.budget)
 
@@ -92,7 +140,7 @@ class LocalModel:
         # The status rule knows a flat minimum from a slope that has rounded to nothing.
         column = point[:, None]
         if dense and not np.isfinite(newton_step(self.objective, column, self.objective.gradient(column)).step).all():
-            return _Search(is_endless=True)
+            return _Search(is_endless=math.isfinite(self.loss(2 * point - self.start)))  # not the edge of its domain
         return _Search(point)
 
     @cached_property
@@ -145,6 +193,8 @@ class LocalModel:
         """Whether the centre's Hessian holds at the start, on the way and beyond it, with no kink between."""
         if self.problem.structure.is_quadratic:
             return True
+        if self.is_network or self.is_unbounded:
+            return False
         direction = np.random.default_rng(0).normal(size=self.here.shape)
         gradient, product = self.derivatives(self.centre, direction)
 
@@ -166,8 +216,8 @@ class LocalModel:
     def scale(self) -> np.ndarray:
         """What each coordinate's error is measured against, as in the status rule."""
         diagonal = np.ones_like(self.here) if self.hessian is None else np.diag(self.hessian)
-        columns = (vector[:, None] for vector in (self.centre, self.start, diagonal))
-        return np.maximum(error_scale(*columns)[:, 0], np.finfo(float).tiny)
+        scale = error_scale(self.centre[:, None], self.start[:, None], diagonal[:, None])
+        return np.maximum(scale[:, 0], np.finfo(float).tiny)
 
     def farthest(self, point: np.ndarray) -> int:
         """The coordinate with the largest relative error or, of several that are off by half, the most to go."""

@@ -62,7 +62,9 @@ def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
     """
     with np.errstate(all="ignore"):
         if isinstance(result, Run):
-            return predict_in(LocalModel.of(result, LARGE_BUDGET), result)
+            model = LocalModel.of(result)  # as for `explain`, so that the two agree
+            is_cut_short = np.isnan(model.curvature.largest if model.is_network else model.curvature.smallest)
+            return predict_in(model.with_budget(LARGE_BUDGET) if is_cut_short else model, result)
         if hasattr(result, "data_vars"):
             return radius_map(result)
     raise InputError(f"predict needs a run or a sweep's table, not {result!r:.60}")

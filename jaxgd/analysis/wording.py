@@ -1,6 +1,7 @@
 """Numbers and names as they stand in a sentence."""
 
 import math
+from collections.abc import Iterable
 from itertools import islice
 
 from jaxgd.names import Layout
@@ -13,6 +14,15 @@ def number(value: float, digits: int = 3) -> str:
     """
     mantissa, _, exponent = f"{float(f'{value:.{digits}g}'):.{max(digits, 4)}g}".partition("e")
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def vector(values: Iterable[float], digits: int) -> str:
+    """
+    >>> vector([1.26], 2), vector([1, 2.5], 2)
+    ('1.3', '(1, 2.5)')
+    """
+    numbers = [number(value, digits) for value in values]
+    return numbers[0] if len(numbers) == 1 else f"({', '.join(numbers)})"
 
 
 def count(steps: float) -> str:
@@ -37,3 +47,11 @@ def rounded(value: float, up: bool = False) -> float:
 
 def coordinate(layout: Layout, index: int) -> str:
     return next(islice(layout.coordinates(), int(index), None))
+
+
+def parameter(name: str) -> str:
+    """
+    >>> parameter("w[0]"), parameter("[0]"), parameter("")
+    ('w[0]', 'params[0]', 'params')
+    """
+    return name if name[:1].isalpha() else f"params{name}"

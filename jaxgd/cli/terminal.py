@@ -109,6 +109,9 @@ def show(parts: Iterable["Part"], reword: Callable[[str], str] = str) -> None:
         if part.rows:
             show_table(part.columns, part.rows)
         for heading, text, *items in part.points:
-            say(heading, wrapped(text, "  "), *(wrapped(item, "  - ") for item in items), "")
+            say(heading, wrapped(text, "  "))
+            for words, _, paste in (item.partition("\n") for item in items):
+                say(wrapped(words, "  - "), *([f"      {paste}"] if paste else []))  # whole, so that it can be copied
+            say("")
         if part.notes:
             say(*map(wrapped, part.notes), "")

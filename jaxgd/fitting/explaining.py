@@ -1,12 +1,16 @@
 """A fit's explanation. The curvature that decides a run's fate is the one in its optimizer's units."""
 
 import math
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from jaxgd.analysis import Explanation, Prediction, explain
 from jaxgd.analysis.advice import penalty_advice
 from jaxgd.analysis.explanation import known_numbers
+from jaxgd.analysis.messages import Messages
+from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.wording import count, number
 from jaxgd.execution.run import Run
 from jaxgd.fitting.tuning import Tuning
@@ -25,7 +29,8 @@ def distance(run: Run, tolerance: float) -> float:
 def explained(run: Run, tuning: Tuning) -> Explanation:
     scaling, (optimum, degeneracy, _) = tuning.scaling, run.problem.solution
     if scaling.units is None:
-        return explain(run)
+        found = explain(run)  # whose calls to paste would repeat the run, and not the fit
+        return replace(found, advice=tuple(replace(advice, paste="") for advice in found.advice))
     numbers = known_numbers(
         scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound)
     )
@@ -33,7 +38,8 @@ def explained(run: Run, tuning: Tuning) -> Explanation:
         bound = number(run.options.bound)
         sentences = [f"It converged: after {count(run.steps)} it is within {bound}, relative, of the exact optimum."]
     else:
-        sentences = list(explain(run).sentences[: 2 if degeneracy else 1])
+        with np.errstate(all="ignore"):
+            sentences = list(islice(Messages(Symptoms.of(run)), 2 if degeneracy else 1))
     if run.status != "converged" and not tuning.is_computed:
         sentences += [f"In these units, plain descent is stable with step sizes below {number(2 / scaling.steepest)}."]
         if optimum:

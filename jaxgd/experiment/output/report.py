@@ -30,7 +30,8 @@ class Part:
     heading: str = ""
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[str | int | float | None]] = ()
-    points: Sequence[Sequence[str]] = ()  # each a heading, its sentences, and any items of a list
+    # Each a heading, its sentences, and any items of a list. An item's second line is something to paste.
+    points: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
 
 

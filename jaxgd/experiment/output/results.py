@@ -143,7 +143,7 @@ def _verdicts(results: Results) -> list[list[str]]:
 
 def verdict(name: str, why: Explanation) -> list[str]:
     """An explanation as one of a part's `points`."""
-    return [name, " ".join(why.sentences), *(advice.text for advice in why.advice)]
+    return [name, " ".join(why.sentences), *(f"{advice.text}\n{advice.paste}".strip() for advice in why.advice)]
 
 
 def _chunks(table: "xr.Dataset") -> "list[xr.Dataset]":

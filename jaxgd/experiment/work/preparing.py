@@ -16,7 +16,7 @@ from jaxgd.experiment.config.dotted import located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import folder, report
 from jaxgd.experiment.output.results import Results
-from jaxgd.experiment.work import calls, figure_plan, problem
+from jaxgd.experiment.work import advising, calls, figure_plan, problem
 
 # Hears the name of what is running, and the share of it that is done.
 NamedProgress = Callable[[str, float], None]
@@ -88,7 +88,7 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
 def _explain(results: Results) -> None:
     for name, run in list(results.runs.items())[:MOST_EXPLAINED]:
         with report.noting_failure(results.notes, f"There is no explanation of {name}"):
-            results.explanations[name] = explain(run)
+            results.explanations[name] = advising.with_flags(explain(run), run, results.config, name)
     if len(results.runs) > MOST_EXPLAINED:
         results.notes.append(f"Only the first {MOST_EXPLAINED} runs are explained; jaxgd.explain takes any other.")
 

@@ -1,8 +1,10 @@
 import chex
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxgd
+from jaxgd import storage
 
 BOWL = jaxgd.quadratic([1, 25])
 
@@ -61,3 +63,47 @@ def test_the_tuned_runs_have_the_median_scores():
     for one in found.standings:
         chex.assert_trees_all_close(float(found.runs[one.name].loss), one.median, rtol=1e-9)
         assert found.runs[one.name].settings["learning_rate"] == one.settings["learning_rate"]
+
+
+def classes():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 2)) * [1, 10] + [3, 0]
+    return jaxgd.logistic(x, x[:, 0] + 0.3 * random.normal(size=200) > 3.2)
+
+
+def hits(params, data):
+    return jnp.mean((params["b"] + data[0] @ params["w"] > 0) == data[1])
+
+
+def test_a_built_in_metric_knows_its_direction(tmp_path):
+    problem, rates = classes(), np.geomspace(1e-4, 1, 8)
+    metrics = {"score": "accuracy", "held_out": problem.replace(data=tuple(part[:50] for part in problem.data))}
+    table = jaxgd.sweep(problem, "adam", {"learning_rate": rates}, steps=99, metrics=metrics, store=tmp_path / "a.nc")
+    assert table["score"].max() > 0.9 > 0.7 > table["score"].min()
+    with storage.open(tmp_path / "a.nc") as stored:
+        for each in (table, stored, table.isel(learning_rate=slice(1, None))):
+            assert jaxgd.best(each, by="score")["score"] == table["score"].max()
+            assert jaxgd.best(each, by="held_out")["held_out"] == table["held_out"].min()
+    assert jaxgd.best(table, by="score", highest=False)["score"] == table["score"].min()
+    optimizers = {"cold": {"optimizer": "gd", "learning_rate": 1e-6}, "adam": {"learning_rate": list(rates)}}
+    found = jaxgd.compare(problem, optimizers, steps=99, seeds=1, metrics="accuracy", by="accuracy").winner
+    assert (found.name, found.median) == ("adam", table["score"].max())
+
+
+def test_a_metric_that_runs_against_the_loss_needs_its_direction():
+    metrics, rates = {"hits": hits, "misses": lambda p, data: 1 - hits(p, data)}, np.geomspace(1e-4, 1, 8)
+    table = jaxgd.sweep(classes(), "adam", {"learning_rate": rates}, steps=99, metrics=metrics)
+    with pytest.raises(jaxgd.InputError, match="with `highest`"):
+        jaxgd.best(table, by="hits")
+    assert jaxgd.best(table, by="hits", highest=True)["hits"] == jaxgd.best(table, by="misses")["hits"] > 0.9
+    optimizers = {"cold": {"optimizer": "gd", "learning_rate": 1e-6}, "adam": {"learning_rate": 1.0}}
+    with pytest.raises(jaxgd.InputError, match="with `highest`"):
+        jaxgd.compare(classes(), optimizers, steps=99, seeds=1, metrics=metrics, by="hits")
+
+
+def test_a_settled_run_has_no_effort_to_rank():
+    kink = jaxgd.Problem(lambda p: jnp.abs(p - 0.123), 1.0)
+    table = jaxgd.sweep(kink, "gd", {"learning_rate": [0.01, 0.02]}, steps=400, tolerance=1e-6)
+    assert set(table["status"].values) == {"settled"}
+    with pytest.raises(jaxgd.InputError, match="none converged"):
+        jaxgd.best(table, by="steps")

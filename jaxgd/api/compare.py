@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgd.api.best import replay
+from jaxgd.api.best import EFFORTS, costs, highest_is_best, replay
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution import space
 from jaxgd.execution.execute import Progress
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_RUNS = 100_000
-_EFFORTS = ("steps", "evaluations")
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +159,7 @@ def prepare_comparison(
     budget: int = 32,
     seeds: int = 5,
     by: str = "loss",
-    highest: bool = False,
+    highest: bool | None = None,
     seed: int = 0,
     stores: Mapping[str, Any] | None = None,
     **options: Any,
@@ -174,9 +173,9 @@ def prepare_comparison(
     seeds, seed = check_int("seeds", seeds, 1, 1000), check_int("seed", seed)
     budget = check_int("budget", budget, 1, _MOST_RUNS // seeds)
     metrics = options.get("metrics", ())
-    if by not in (results := ["loss", *_EFFORTS, *([metrics] if isinstance(metrics, str) else metrics)]):
+    if by not in (results := ["loss", *EFFORTS, *([metrics] if isinstance(metrics, str) else metrics)]):
         raise InputError(f"by: {unknown('result', by, results)}")
-    if by in _EFFORTS and options.get("tolerance") is None:
+    if by in EFFORTS and options.get("tolerance") is None:
         raise InputError(f"to rank by {by}, give a tolerance at which runs stop")
 
     entries = []
@@ -195,8 +194,10 @@ def prepare_comparison(
         def part(done: int) -> Progress | None:
             return progress and (lambda share: progress((done + share) / len(entries)))
 
-        ranked = [_result(name, trials, work(part(n)), by, highest) for n, (name, trials, work) in enumerate(entries)]
-        ranked.sort(key=lambda one: (one.failures, -one.median if highest else one.median))
+        tables = [work(part(n)) for n, (_, _, work) in enumerate(entries)]
+        upward = highest_is_best(tables, by, highest)
+        ranked = [_result(name, trials, tables[n], by, upward) for n, (name, trials, _) in enumerate(entries)]
+        ranked.sort(key=lambda one: (one.failures, -one.median if upward else one.median))
         return Comparison(ranked, by, int(steps))
 
     return run
@@ -222,20 +223,18 @@ def _trial(trials: space.Space, number: int) -> dict[str, Any]:
 
 
 def _result(name: str, trials: space.Space, table: "xr.Dataset", by: str, highest: bool) -> OptimizerResult:
-    status, values, evaluations = (table[key].values.reshape(trials.size, -1) for key in ("status", by, "evaluations"))
-    failed = (status != "converged" if by in _EFFORTS else status == "diverged") | ~np.isfinite(values)
-    sign = -1 if highest else 1
-    costs = np.where(failed, math.inf, sign * values)
-    merits = list(zip(failed.sum(axis=1).tolist(), np.median(costs, axis=1).tolist(), strict=True))
+    scores, evaluations = (x.reshape(trials.size, -1) for x in (costs(table, by, highest), table["evaluations"].values))
+    failed, sign = np.isinf(scores), -1 if highest else 1
+    merits = list(zip(failed.sum(axis=1).tolist(), np.median(scores, axis=1).tolist(), strict=True))
     best = min(merits)
     tied = [number for number, merit in enumerate(merits) if merit == best]
     chosen = tied[len(tied) // 2]  # the middle of a plateau, which is no edge
     settings = _trial(trials, chosen)
     edges = {} if failed[chosen].all() else _edges(trials, settings)
     spent = float(np.median(evaluations[chosen])), int(evaluations.sum())
-    seeds = costs.shape[1]
-    point = chosen * seeds + int(np.argsort(costs[chosen])[seeds // 2])
-    return OptimizerResult(name, settings, sign * costs[chosen], best[0], *spent, trials.size, edges, table, point)
+    seeds = scores.shape[1]
+    point = chosen * seeds + int(np.argsort(scores[chosen])[seeds // 2])
+    return OptimizerResult(name, settings, sign * scores[chosen], best[0], *spent, trials.size, edges, table, point)
 
 
 def _edges(trials: space.Space, settings: Mapping[str, Any]) -> dict[str, str]:

@@ -41,6 +41,7 @@ class BuiltIn:
     has_rows = True  # whether its data is rows, which minibatches can draw from
     is_linear_model = False  # a convex loss of b + x·w
     is_quadratic = False
+    better = "lower"  # or "higher", for a metric such as accuracy
     minima: tuple[Tree, ...] = ()  # with the default values of its numbers
     # From a problem to its exact solution.
     solve: Callable[..., Solution] | None = None

@@ -111,7 +111,7 @@ class Store:
             name: storage.Stream(dims, self.columns[column].dtype, partial(read, column), words)
             for name, (column, dims, words) in variables.items()
         }
-        storage.write(table.frame(plan).assign_attrs({_IDENTITY: self.identity}), finished, streams)
+        storage.write(table.frame(plan).assign_attrs({_IDENTITY: self.identity}), finished, streams, table.notes(plan))
         if self._occupant() is not None:
             names = (self.path.with_stem(f"{self.path.stem}.earlier-{number}") for number in count(1))
             self.path.rename(next(name for name in names if not os.path.lexists(name)))

@@ -83,6 +83,12 @@ def variables(plan: Plan) -> dict[str, tuple[str, dict[str, int], Any]]:
     return found
 
 
+def notes(plan: Plan) -> dict[str, dict[str, str]]:
+    """The attributes of variables: which way each built-in metric is better."""
+    metrics = plan.options.metrics
+    return {name: {"better": metric.structure.better} for name, metric in metrics.items() if metric.is_built_in}
+
+
 def frame(plan: Plan, results: Mapping[str, "xr.Variable"] | None = None) -> "xr.Dataset":
     """The table's labels and attributes, around any results."""
     import xarray as xr
@@ -111,5 +117,5 @@ def as_dataset(plan: Plan, values: Mapping[str, np.ndarray]) -> "xr.Dataset":
     results = {}
     for name, (column, dims, words) in variables(plan).items():
         flat = values[column] if words is None else words[values[column]]
-        results[name] = xr.Variable(dims, flat.reshape(tuple(dims.values())), fastpath=True)
+        results[name] = xr.Variable(dims, flat.reshape(tuple(dims.values())), notes(plan).get(name), fastpath=True)
     return frame(plan, results)

@@ -48,6 +48,8 @@ class Softmax(Logistic):
 
 @dataclass(frozen=True)
 class Accuracy(BuiltIn):
+    better = "higher"
+
     def __call__(self, params: Tree, data: Tree) -> jax.Array:
         x, y = data
         return accuracy(losses.linear(params, x), y)

@@ -61,6 +61,8 @@ class Network(BuiltIn):
 class NetworkAccuracy(BuiltIn):
     activation: str
 
+    better = "higher"
+
     def __call__(self, params: Tree, data: Tree) -> jax.Array:
         x, y = data
         return accuracy(forward(params, x, self.activation), y)

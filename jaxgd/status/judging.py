@@ -49,14 +49,14 @@ def judge(
         decide((reasons == OPEN) & path.is_still | (reasons == Reason.stalled), _why_still)
 
         if is_noisy or network.may_be_network(problem):
-            decide((reasons == OPEN) & (path.bend < _STEADY_BEND) & trend.drifts(path), _why_steady)
+            decide((reasons == OPEN) & (path.bend < _STEADY_BEND) & path.drifts, _why_steady)
         if network.may_be_network(problem):
             is_stationary = np.isin(reasons, (Reason.at_minimum, Reason.flat_minimum, Reason.saddle))
             decide(is_stationary, _collapsed)
             has_stopped = np.isin(reasons, (Reason.stalled, Reason.no_gradient)) & path.moves[END].any(axis=0)
             decide((reasons == OPEN) | has_stopped, lambda *runs: _as_network(*runs, is_noisy))
 
-        bounces = ~trend.drifts(path) if is_noisy else np.fmin(path.last_headway, path.late_headway) < 0.5
+        bounces = ~path.drifts if is_noisy else path.bounces
         if is_noisy or problem.structure.solve is None:
             decide((reasons == OPEN) & bounces, lambda *runs: trend.judge_bouncing(*runs, is_noisy))
         reasons[(reasons == OPEN) & bounces] = Reason.bouncing

@@ -49,7 +49,8 @@ def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarra
     inputs = max(leaves, key=np.size, default=np.zeros(()))
     is_target = [leaf is not inputs and leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1] for leaf in leaves]
     if not any(is_target):
-        return np.full(end.shape[1], np.inf), _has_dead_layer(objective, start, end)
+        is_dead = _has_dead_layer(objective, start, end)
+        return np.where(is_dead, 0, np.inf), is_dead
 
     def shuffled(order: np.ndarray) -> BatchedObjective:
         data = [leaf[order] if moves else leaf for leaf, moves in zip(leaves, is_target, strict=True)]

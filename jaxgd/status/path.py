@@ -55,8 +55,18 @@ class Path:
         return _headway(self.moves[LAST_STEPS:], 0, 2)
 
     @property
+    def bounces(self) -> np.ndarray:
+        """Whether it gives up more than half of the ground that it covers."""
+        return (np.fmin(self.late_headway, self.last_headway) < 0.5) & ~self.is_still
+
+    @property
+    def drifts(self) -> np.ndarray:
+        """Whether it is still going somewhere, whatever its single steps do."""
+        return self.late_headway > 0.7
+
+    @property
     def bend(self) -> np.ndarray:
-        """How much the second half's move differs from the first's: 0 at a steady pace, and 1 if the run had stopped."""
+        """How much the second half's move differs from the first's: 0 at a steady pace, 1 if the run had stopped."""
         first, second = self.moves[HALF], self.moves[END] - self.moves[HALF]
         return _length(second - first) / _length(first)
 

@@ -92,4 +92,5 @@ def error_scale(
     size = np.where(size <= np.maximum(rounding, 4 * np.finfo(float).eps * gap.max(axis=0)), np.inf, size)
     scale = np.where(gap <= rounding, np.nan, np.minimum(size, gap))
     scale = np.where(np.isnan(scale), np.minimum(size, np.fmin.reduce(scale)), scale)
-    return np.fmax(scale, np.minimum(rounding / tolerance, _MOST_FLOOR * largest)) / units
+    most_floor = _MOST_FLOOR * np.fmin(largest / units, np.abs(minimum).max(axis=0))
+    return np.fmax(scale / units, np.fmin(rounding / tolerance / units, most_floor))

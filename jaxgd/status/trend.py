@@ -10,6 +10,7 @@ from jaxgd.status.minimum import distinct, known_minimum
 from jaxgd.status.path import (
     END,
     FIVE_EIGHTHS,
+    HALF,
     LAST_STEPS,
     LATE,
     PREVIOUS,
@@ -23,8 +24,9 @@ from jaxgd.status.rule import DEFAULT_TOLERANCE, Reason
 
 # Shares of the loss's fall.
 _LITTLE_LEFT = 0.1  # in the last quarter of the steps
-_MOST_NOISE = 0.15
-_DRIFTS = 0.7  # the headway of a run that is still going somewhere
+_MOST_NOISE = 0.2
+_STEADY = 0.2  # in the last quarter, of a loss that falls about as fast as it began
+_NOTHING = 1e-3  # of the loss's late changes
 _FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]
 
 
@@ -54,53 +56,42 @@ def first_loss(objective: BatchedObjective, path: Path) -> np.ndarray:
 def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_noisy: bool) -> np.ndarray:
     """A network's parameters drift for ever, so only its loss counts."""
     fall, late_fall, noise = Trend.of(objective, path, loss)
-    use, is_at_chance = network.use_of_inputs(objective, path.samples[START], path.samples[END])
-    # Fitting the targets' mean can be most of the fall, and is no training.
-    gain = np.minimum(fall, use)
-    bounces = (np.fmin(path.last_headway, path.late_headway) < 0.5) & ~path.is_still
+    learnt, is_at_chance = network.use_of_inputs(objective, path.samples[START], path.samples[END])
+    gain = np.minimum(fall, learnt)  # fitting the targets' mean can be most of the fall, and is no training
+    is_constant = is_at_chance & (path.is_still | (learnt <= _NOTHING * (noise + np.abs(late_fall))))
+    # In rising order of precedence.
+    reasons = np.full(loss.shape, Reason.levelled_off)
+    if is_noisy:
+        reasons[late_fall <= noise] = Reason.noise_floor
+    else:
+        reasons[(path.last_headway < 0.5) & ~path.is_still] = Reason.edge_of_stability
     is_falling = late_fall > _LITTLE_LEFT * gain + noise
-    return np.select(
-        [
-            is_at_chance & (path.is_still | (np.abs(use) < 1e-3 * noise)) & (noise <= _MOST_NOISE * np.abs(fall)),
-            (fall <= 0) & (late_fall <= noise) | bounces & (noise > _MOST_NOISE * gain) & ~is_falling,
-            is_at_chance & is_falling & (np.abs(use) > 1e-3 * late_fall) & ~bounces,
-            is_at_chance,
-            is_falling,
-            is_noisy & (late_fall <= noise),
-            (path.last_headway < 0.5) & ~path.is_still & (not is_noisy),
-        ],
-        [
-            Reason.collapsed,
-            Reason.too_hot,
-            Reason.too_cold,
-            Reason.collapsed,
-            Reason.improving,
-            Reason.noise_floor,
-            Reason.edge_of_stability,
-        ],
-        Reason.levelled_off,
-    )
+    reasons[is_at_chance] = Reason.collapsed
+    reasons[is_falling] = np.where(is_at_chance, Reason.too_cold, Reason.improving)[is_falling]
+    reasons[path.bounces & (noise > _MOST_NOISE * gain) | (fall < 0)] = Reason.too_hot
+    reasons[is_constant & ((noise < _MOST_NOISE * fall) | (not is_noisy))] = Reason.collapsed
+    return reasons
 
 
 def judge_bouncing(objective: BatchedObjective, path: Path, loss: np.ndarray, is_noisy: bool) -> np.ndarray:
     """Any other run has settled only if it scatters closely about one point, from noise or across a kink."""
     late = path.samples[LATE]
-    centre = late.mean(axis=0)
+    centre, width = late.mean(axis=0), np.ptp(late, axis=0)
     fall, late_fall, noise = Trend.of(objective, path, loss)
     # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
     is_calm = np.maximum(noise, loss - objective.loss(centre)) < _MOST_NOISE * fall
+    is_falling = late_fall > _LITTLE_LEFT * fall + noise
     minimum = known_minimum(objective, path.samples[START], DEFAULT_TOLERANCE)
-    is_far = np.any(
-        np.abs(centre - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale, axis=0
-    )
-    is_there = ~is_far & ~drifts(path) & (late_fall <= _LITTLE_LEFT * fall + noise)
+    is_far = np.any(np.abs(centre - minimum.point) > 4 * width + DEFAULT_TOLERANCE * minimum.scale, axis=0)
     if is_noisy:
-        return np.select([~is_calm, is_there], [Reason.bouncing, Reason.noise_floor], Reason.crawling)
-    return np.where(is_calm & is_there & _spans_kink(objective, path), Reason.kink, Reason.bouncing)
-
-
-def drifts(path: Path) -> np.ndarray:
-    return path.late_headway > _DRIFTS
+        return np.select(
+            [is_falling & (late_fall > _STEADY * fall), is_falling, ~is_calm, is_far],
+            [Reason.too_cold, Reason.improving, Reason.bouncing, Reason.crawling],
+            Reason.noise_floor,
+        )
+    is_leaving = path.drifts & (np.abs(path.moves[END] - path.moves[HALF]).max(axis=0) > 0.01)
+    is_at_kink = is_calm & ~is_falling & ~is_leaving & _spans_kink(objective, path)
+    return np.where(is_at_kink, Reason.kink, Reason.bouncing)
 
 
 def _spans_kink(objective: BatchedObjective, path: Path) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxgd.errors import InputError
 
-FORMAT_VERSION = 1  # of results, reports, saved fits and resolved configs
+FORMAT_VERSION = 2  # of results, reports, saved fits and resolved configs
 PathLike = str | os.PathLike[str]
 
 

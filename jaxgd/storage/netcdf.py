@@ -61,12 +61,17 @@ class _DeferredErrorFile(io.FileIO):
             raise self.failure
 
 
-def write(dataset: "xr.Dataset", path: PathLike, streams: Mapping[str, Stream] | None = None) -> None:
-    """Store a dataset of numbers, booleans and text, with `streams` as further variables."""
+def write(
+    dataset: "xr.Dataset",
+    path: PathLike,
+    streams: Mapping[str, Stream] | None = None,
+    attrs_of: Mapping[str, Any] | None = None,
+) -> None:
+    """Store a dataset of numbers, booleans and text, with `streams` as further variables that have `attrs_of`."""
     variables = {str(name): stream_of(each.dims, each.values) for name, each in dataset.variables.items()}
     notes = {str(name): each.attrs for name, each in dataset.variables.items()}
     coordinates = [str(name) for name in dataset.coords if name not in dataset.dims]
-    write_streams(variables | dict(streams or {}), path, dataset.attrs, coordinates, notes)
+    write_streams(variables | dict(streams or {}), path, dataset.attrs, coordinates, notes | dict(attrs_of or {}))
 
 
 def write_streams(

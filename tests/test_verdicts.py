@@ -1,0 +1,206 @@
+"""Statuses that must hold in any units, with minibatches and on networks."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from sklearn import datasets
+
+import jaxgd
+from jaxgd import Problem, descend, gd
+
+NORMAL = np.random.default_rng(0).normal(size=(2000, 51))
+YEARS = np.arange(2000.0, 2025)
+WAVE = np.linspace(-2, 2, 64), np.sin(2 * np.linspace(-2, 2, 64))
+DIGITS = datasets.load_digits(return_X_y=True)
+
+
+def reasons(problem, optimizer, rates, **options):
+    return jaxgd.sweep(problem, optimizer, {"learning_rate": rates}, **options)["reason"].values.tolist()
+
+
+def users(problem):
+    """The same loss, of which jaxgd knows nothing."""
+    return Problem(lambda params, data: problem.loss(params, data, **problem.numbers), problem.init, problem.data)
+
+
+def closed(problem):
+    """The same again, with its data out of sight."""
+    return Problem(lambda params: problem.loss(params, problem.data, **problem.numbers), problem.init)
+
+
+def peak(p):
+    return jnp.mean((p[0] + p[1] * jnp.exp(-((YEARS - p[2]) ** 2) / 8) - np.exp(-((YEARS - 2012) ** 2) / 8)) ** 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda problem: problem, users])
+@pytest.mark.parametrize("offset", [1e6, 1e9])
+def test_a_large_intercept_does_not_excuse_the_slopes(offset, wrap):
+    x = NORMAL[:200, :2]
+    problem = wrap(jaxgd.least_squares(x, offset + x @ [0.5, -0.3]))
+    assert descend(problem, gd(0.1), steps=70).status == "slow"
+    run = descend(problem, gd(0.1), steps=1000, tolerance=1e-3)
+    assert run.status == "converged" and np.abs(run.params["w"] - [0.5, -0.3]).max() < 1.1e-3
+
+
+@pytest.mark.parametrize(
+    ("loss", "start", "rate", "steps", "reason"),
+    [
+        (peak, [0, 1, 2011], 1e-4, 100, "crawling"),
+        (peak, [0, 1, 1000], 0.1, 400, "no_gradient"),
+        (lambda p: (p - 1e6) ** 2, 1e6 + 1, 0.0, 50, "stalled"),
+        (lambda p: (p - 1e6) ** 2, 1e6 + 1, 1.0, 50, "bouncing"),
+        (lambda p: (p - 1e6) ** 2, 1e6, 0.1, 50, "at_minimum"),
+        (lambda p: (p - 1) ** 2, 1e6, 0.25, 15, "crawling"),
+        (lambda p: (p - 1) ** 2, 3.0, 0.5, 1, "at_minimum"),
+        (lambda p: p[0] ** 3 + (p[1] - 5) ** 2, [0, 0], 0.1, 200, "no_gradient"),
+        (lambda p: (p[1] - 5) ** 2 - p[0] ** 4, [0, 0], 0.1, 50, "no_gradient"),
+        (lambda p: (p - 1) ** 2 + 1e9, 0.0, 1.1, 50, "growing"),
+        (lambda p: -(p**2) + 1e9, 1.0, 0.1, 50, "growing"),
+        (lambda p: jnp.cos(p) - 1, 0.001, 0.01, 400, "crawling"),
+        (lambda p: jnp.abs(p - 0.123), 1.0, 0.01, 400, "kink"),
+        (lambda p: jnp.abs(p - 0.123), 1.0, 1.0, 400, "bouncing"),
+        (lambda p: jnp.abs(p[0] - 0.1) + 0.01 * (p[1] - 5) ** 2, [1, 0], 0.007, 400, "bouncing"),
+        (lambda p: jnp.sum((p - np.array([2, 0.1])) ** 2 + jnp.abs(p)), [0, 0], 0.02, 400, "kink"),
+    ],
+)
+def test_reasons(loss, start, rate, steps, reason):
+    assert descend(Problem(loss, np.array(start, float)), gd(rate), steps=steps).reason == reason
+
+
+@pytest.mark.parametrize("options", [{"steps": 2}, {"steps": 10}, {"steps": 1000}, {"steps": 300, "tolerance": 1e-3}])
+def test_landing_near_an_unstable_minimum_is_not_converging(options):
+    assert "at_minimum" not in reasons(Problem(jnp.cos, 1.0), gd, np.geomspace(3, 1e4, 400), **options)
+
+
+@pytest.mark.parametrize("tolerance", [None, 1e-3])
+@pytest.mark.parametrize("problem", [jaxgd.quadratic([1]), Problem(lambda p: p**2 / 2, 1.0)])
+def test_a_swing_through_the_minimum_is_not_converging(problem, tolerance):
+    # Undamped heavy ball has x = cos(ω(t + ½))/cos(ω/2), which these step sizes make 0 at the last step.
+    rates = 2 - 2 * np.cos((np.arange(40) + 0.5) * np.pi / 256.5)
+    table = jaxgd.sweep(problem, "sgd", {"learning_rate": rates, "momentum": 1.0}, steps=256, tolerance=tolerance)
+    assert table["loss"].max() < 1e-20 and "converged" not in table["status"]
+
+
+@pytest.mark.parametrize("wrap", [lambda problem: problem, users])
+def test_steps_is_the_first_that_meets_the_tolerance(wrap):
+    x = NORMAL[:50, :2]
+    problem, rates = wrap(jaxgd.least_squares(x, x @ [2, -1], "half_mean", intercept=False)), np.geomspace(0.02, 1, 40)
+    expected = []
+    for rate in rates:
+        errors, steps = np.array([-2.0, 1.0]), 0
+        while np.any(np.abs(errors / [2, 1]) > 1e-5):
+            errors, steps = errors - rate * x.T @ x @ errors / len(x), steps + 1
+        expected.append(steps)
+    table = jaxgd.sweep(problem, gd, {"learning_rate": rates}, steps=max(expected), tolerance=1e-5)
+    assert table["steps"].values.tolist() == expected and set(table["status"].values) == {"converged"}
+    assert descend(problem, gd(rates[10]), steps=5000, tolerance=1e-5).steps == expected[10]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_coefficient_of_zero_can_converge(dtype):
+    x = NORMAL[:50, :2] + 1
+    for problem in (line := jaxgd.least_squares(x, 2 * x[:, 0]), users(line)):
+        assert descend(problem, gd(0.1), steps=300, dtype=dtype).status == "converged"
+
+
+@pytest.mark.parametrize("wrap", [lambda problem: problem, users])
+def test_sgd_on_least_squares(wrap):
+    x = NORMAL[:, :5]
+    problem = wrap(jaxgd.least_squares(x, x.sum(axis=1) + NORMAL[:, 5]))
+    found = reasons(problem, gd, [1e-6, 2e-4, 5e-3, 0.15, 0.25, 0.3], steps=2000, batch_size=1)
+    assert found == ["too_cold", "improving", "noise_floor", "bouncing", "growing", "growing"]
+    at_minimum = {"b": 0.0, "w": np.ones(5)}
+    assert descend(problem, gd(0.005), steps=2000, batch_size=1, init=at_minimum).status == "oscillating"
+
+
+@pytest.mark.parametrize("wrap", [lambda problem: problem, users])
+def test_sgd_that_is_still_on_its_way_is_slow(wrap):
+    x = NORMAL[:1024, :50]
+    noiseless = wrap(jaxgd.least_squares(x, x @ NORMAL[-1, :50], "half_mean"))
+    assert descend(noiseless, gd(0.004), steps=2000, batch_size=1).status == "slow"
+    x = np.array([[0.0, 0], [9, 81], [10, 100]])
+    valley = wrap(jaxgd.least_squares((x - x.mean(axis=0)) / x.std(axis=0), [0, 1, -1], "half_mean"))
+    assert descend(valley, gd(0.01), steps=3000, batch_size=1).status == "slow"
+
+
+def digits(wrap=lambda problem: problem):
+    return wrap(jaxgd.network(DIGITS[0][:600] / 16, DIGITS[1][:600], hidden=[32], activation="relu", classify=True))
+
+
+@pytest.mark.parametrize(("wrap", "dtype"), [(lambda problem: problem, "float64"), (users, "float32")])
+def test_a_classifier_from_too_cold_to_too_hot(wrap, dtype):
+    cold, good, hot = reasons(digits(wrap), "adam", [1e-6, 1e-2, 1], steps=1000, batch_size=64, dtype=dtype)
+    assert (cold, hot) == ("too_cold", "too_hot") and good in ("noise_floor", "levelled_off")
+
+
+@pytest.mark.parametrize("tolerance", [None, 1e-3])
+@pytest.mark.parametrize("wrap", [lambda problem: problem, closed])
+def test_a_network_that_predicts_a_constant_has_collapsed(wrap, tolerance):
+    problem = wrap(jaxgd.network(*WAVE, hidden=[8], activation="relu"))
+    table = jaxgd.sweep(problem, "adam", {"learning_rate": [0.03, 10]}, steps=2000, tolerance=tolerance)
+    assert table["loss"][0] < 0.1 * WAVE[1].var() and table["loss"][1] > 0.999 * WAVE[1].var()
+    assert (table["status"][0], table["reason"][1]) == ("settled", "collapsed")
+
+
+def test_dead_units_and_a_strong_penalty_both_collapse():
+    assert reasons(digits(), "sgd", [10], steps=200) == ["collapsed"]
+    assert reasons(jaxgd.network(*WAVE, hidden=[8], l2=2), "sgd", [0.1], steps=500) == ["collapsed"]
+
+
+def test_fitting_the_mean_of_the_targets_is_no_training():
+    problem = jaxgd.network(WAVE[0], 100 + WAVE[1], "sum", hidden=[8, 8], activation="sigmoid")
+    assert descend(problem, gd(1e-4), steps=500).status == "slow"
+
+
+def test_a_large_convex_loss_that_crawls_has_not_settled():
+    curvatures = np.geomspace(1e-5, 1, 30)
+    assert reasons(Problem(lambda p: curvatures @ (p - 1) ** 2, np.zeros(30)), gd, [0.4], steps=2000) == ["crawling"]
+
+
+def changed(problem, make, shift, units, offset, factor):
+    """The problem over q = shift + units·p, with the loss offset + factor·loss, and its optimizer changed to match."""
+
+    def optimizer(learning_rate):
+        inward = optax.stateless(lambda gradients, _: gradients * units / factor)
+        return optax.chain(inward, make(learning_rate), optax.stateless(lambda updates, _: updates * units))
+
+    def loss(q, data):
+        return offset + factor * problem.loss((q - shift) / units, data)
+
+    return Problem(loss, shift + units * problem.init, problem.data), optimizer
+
+
+def regression(p, data):
+    return jnp.mean((data[0] @ p - data[1]) ** 2)
+
+
+def layers(p, data):
+    return jnp.mean((jnp.tanh(data[0] @ p[:12].reshape(3, 4)) @ p[12:] - data[1]) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("loss", "size", "make", "batch_size"),
+    [
+        (regression, 3, optax.sgd, None),
+        (regression, 3, lambda rate: optax.sgd(rate, 0.9), None),
+        (regression, 3, optax.sgd, 4),
+        (lambda p, data: jnp.mean(jnp.abs(data[0] @ p - data[1])), 3, optax.sgd, None),
+        (layers, 16, optax.sgd, None),
+    ],
+)
+def test_statuses_depend_on_no_origin_and_no_units(loss, size, make, batch_size):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(64, 3))
+    problem = Problem(
+        loss, 0.1 * np.ones(size) * np.arange(1, size + 1) / size, (x, x @ [1, 2, -1] + NORMAL[:64, 0] / 4)
+    )
+    # Larger steps would be chaotic on the network, where rounding decides how a run ends.
+    rates, found = np.geomspace(1e-5, 0.1 if loss is layers else 3, 32), []
+    for trial in range(5):
+        shift, units = 10 ** random.uniform(2, 5, size), 10 ** random.uniform(-3, 3, size)
+        changes = (shift * units, units, random.normal() * 1e4, 1.0), (0, units, 0, 10 ** random.uniform(-9, 9))
+        other, optimizer = changed(problem, make, *(changes[trial % 2] if trial else (0, 1, 0, 1)))
+        table = jaxgd.sweep(other, optimizer, {"learning_rate": rates}, steps=300, batch_size=batch_size)
+        found.append(table["status"].values.tolist())
+    assert len(set(found[0])) > 1 and all(statuses == found[0] for statuses in found)

@@ -108,7 +108,7 @@ def test_a_coefficient_of_zero_can_converge(dtype):
 def test_sgd_on_least_squares(wrap):
     x = NORMAL[:, :5]
     problem = wrap(jaxgd.least_squares(x, x.sum(axis=1) + NORMAL[:, 5]))
-    found = reasons(problem, gd, [1e-6, 2e-4, 5e-3, 0.15, 0.25, 0.3], steps=2000, batch_size=1)
+    found = reasons(problem, gd, [1e-6, 2e-4, 5e-3, 0.13, 0.18, 0.22], steps=2000, batch_size=1)
     assert found == ["too_cold", "improving", "noise_floor", "bouncing", "growing", "growing"]
     at_minimum = {"b": 0.0, "w": np.ones(5)}
     assert descend(problem, gd(0.005), steps=2000, batch_size=1, init=at_minimum).status == "oscillating"

@@ -14,7 +14,8 @@ from jaxgd.status.rule import Reason
 OPEN = -1  # in place of a reason
 _BLOW_UP = 10
 _STEADY_BEND = 0.6  # of a path that is nowhere near its end
-_COLD = 0.7  # of its first half's fall, which a loss that has hardly moved falls again in the second
+# Shares of the first half's fall that the loss falls again in the second.
+_COLD, _CRAWL = 0.7, 0.05
 # From some runs' objective, path and last loss to their reasons.
 Test = Callable[[BatchedObjective, Path, np.ndarray], np.ndarray]
 
@@ -48,18 +49,17 @@ def judge(
         decide(reasons == OPEN, lambda objective, path, _: _at_stationary_point(objective, path, tolerance))
         decide((reasons == OPEN) & path.is_still | (reasons == Reason.stalled), _why_still)
 
-        if is_noisy or network.may_be_network(problem):
-            decide((reasons == OPEN) & (path.bend < _STEADY_BEND) & path.drifts, _why_steady)
         if network.may_be_network(problem):
-            is_stationary = np.isin(reasons, (Reason.at_minimum, Reason.flat_minimum, Reason.saddle))
-            decide(is_stationary, _collapsed)
+            decide(np.isin(reasons, (Reason.at_minimum, Reason.flat_minimum, Reason.saddle)), _collapsed)
+            decide((reasons == OPEN) & path.drifts & (path.bend < _STEADY_BEND), _why_drifting)
             has_stopped = np.isin(reasons, (Reason.stalled, Reason.no_gradient)) & path.moves[END].any(axis=0)
             decide((reasons == OPEN) | has_stopped, lambda *runs: _as_network(*runs, is_noisy))
-
-        bounces = ~path.drifts if is_noisy else path.bounces
-        if is_noisy or problem.structure.solve is None:
-            decide((reasons == OPEN) & bounces, lambda *runs: trend.judge_bouncing(*runs, is_noisy))
-        reasons[(reasons == OPEN) & bounces] = Reason.bouncing
+        if is_noisy:
+            decide((reasons == OPEN) & path.drifts, _why_drifting)
+            decide(reasons == OPEN, trend.judge_noisy)
+        elif problem.structure.solve is None:  # the losses that can be solved are smooth
+            decide((reasons == OPEN) & path.bounces, trend.judge_bouncing)
+        reasons[(reasons == OPEN) & path.bounces] = Reason.bouncing
         reasons[reasons == OPEN] = Reason.crawling
         is_slow = np.isin(reasons, (Reason.crawling, Reason.stalled, Reason.improving, Reason.too_cold))
         if is_slow.any() and not objective.swept and _lacks_minimum(problem):
@@ -105,17 +105,24 @@ def _why_still(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.
     return np.where(gets_none.any(axis=0), Reason.no_gradient, Reason.stalled)
 
 
-def _why_steady(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
-    """Of runs that end at about the pace and the heading with which they began."""
+def _why_drifting(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
     first, half = trend.first_loss(objective, path), objective.loss(path.samples[HALF])
-    is_cold = half - loss >= _COLD * (first - half)
-    return np.select([loss > first, is_cold], [Reason.crawling, Reason.too_cold], Reason.improving)
+    return np.select(
+        [
+            (loss > first) & path.bounces,
+            loss > first,
+            half - loss >= _COLD * (first - half),
+            half - loss > _CRAWL * (first - half),
+        ],
+        [Reason.bouncing, Reason.crawling, Reason.too_cold, Reason.improving],
+        Reason.crawling,
+    )
 
 
 def _collapsed(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
     """A network that predicts a constant is at a stationary point too."""
-    start = path.samples[START]
-    if (collapsed := network.use_of_inputs(objective, start, path.samples[END])[1]).any():
+    start, fall = path.samples[START], np.abs(trend.first_loss(objective, path) - loss)
+    if (collapsed := network.use_of_inputs(objective, start, path.samples[END], fall)[1]).any():
         collapsed[collapsed] = network.is_network(objective.select(collapsed), start[:, collapsed])
     return np.where(collapsed, Reason.collapsed, OPEN)
 

@@ -1,5 +1,7 @@
 """Tells a network from its loss alone, and whether it still makes use of its inputs."""
 
+from collections.abc import Iterable
+
 import jax
 import numpy as np
 
@@ -10,7 +12,8 @@ from jaxgd.status.minimum import distinct
 
 _FEWEST_PARAMETERS = 10
 _ITERATIONS = 30  # of conjugate gradients
-_SHUFFLES = 6
+_TRIALS = 8
+_FEW_ROWS = 0.2  # the most of its fall that a network which is dead on most rows may owe to the others
 _DEAD = 1e-6  # of its curvature at the start, beside the parameter that has kept the most of its own
 
 
@@ -38,32 +41,35 @@ def is_network(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
     return np.broadcast_to(endings == Ending.curves_down, start.shape[1:])
 
 
-def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How much each run has learnt from its inputs, and whether it ends no better than chance.
+def use_of_inputs(
+    objective: BatchedObjective, start: np.ndarray, end: np.ndarray, fall: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How much of each run's `fall` it owes to its inputs, and whether it ends no better than chance.
 
-    This is a permutation test: what a model knows is the rise in its loss when the targets are shuffled. The
-    largest array of the data is taken for the inputs. Where there are no targets, what was learnt has no bound,
-    and a run is at chance if one of its layers is dead.
+    The largest array of the data is taken for the inputs. Where there are no targets beside it, a run is at
+    chance if one of its layers is dead.
     """
     leaves, tree = jax.tree.flatten(objective.data)
     inputs = max(leaves, key=np.size, default=np.zeros(()))
-    is_target = [leaf is not inputs and leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1] for leaf in leaves]
-    if not any(is_target):
+    if sum(leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1] for leaf in leaves) < 2:
         is_dead = _has_dead_layer(objective, start, end)
-        return np.where(is_dead, 0, np.inf), is_dead
+        return np.where(is_dead, 0, fall), is_dead
 
-    def shuffled(order: np.ndarray) -> BatchedObjective:
-        data = [leaf[order] if moves else leaf for leaf, moves in zip(leaves, is_target, strict=True)]
-        return objective.with_data(jax.tree.unflatten(tree, data))
+    def rises(points: np.ndarray, orders: Iterable[np.ndarray]) -> np.ndarray:
+        """Of the loss, with the inputs' rows taken in each order."""
+        data = (jax.tree.unflatten(tree, [x[order] if x is inputs else x for x in leaves]) for order in orders)
+        return np.array([objective.with_data(each).loss(points) for each in data]) - objective.loss(points)
 
-    random, start = np.random.default_rng(0), distinct(objective, start)
-    objectives = [objective, *(shuffled(random.permutation(len(inputs))) for _ in range(_SHUFFLES))]
-    first, last = (np.array([each.loss(points) for each in objectives]) for points in (start, end))
-    knew, knows = (np.mean(losses[1:] - losses[0], axis=0) for losses in (first, last))
-    # The rise is about √rows standard deviations, times the correlation of the outputs with the targets.
-    chance = min(4, 0.3 * np.sqrt(len(inputs))) * np.std(last[1:], axis=0, ddof=1)
-    is_at_chance = knows <= chance + 16 * np.finfo(last.dtype).eps * np.abs(last[0])
-    return np.where(is_at_chance, np.minimum(np.abs(knows - knew), np.abs(knows)), np.abs(knows - knew)), is_at_chance
+    # With one row's inputs in every row, the model predicts a constant.
+    random, rows = np.random.default_rng(0), len(inputs)
+    constants = [np.full(rows, row) for row in random.integers(rows, size=_TRIALS)]
+    before, after = rises(distinct(objective, start), constants), rises(end, constants)
+    learnt = np.minimum(np.abs(after.min(axis=0)), np.abs(after.min(axis=0) - before.min(axis=0)))
+    is_dead = (np.mean(after == np.median(after, axis=0), axis=0) > 0.7) & (learnt <= _FEW_ROWS * np.abs(fall))
+    # A permutation test. The rise is about √rows standard deviations, times the outputs' correlation with the targets.
+    shuffled = rises(end, (random.permutation(rows) for _ in range(_TRIALS)))
+    is_luck = shuffled.mean(axis=0) <= min(4, 0.3 * np.sqrt(rows)) * shuffled.std(axis=0, ddof=1)
+    return np.minimum(learnt, fall), is_dead | is_luck | (after.min(axis=0) <= 0)
 
 
 def _has_dead_layer(objective: BatchedObjective, start: np.ndarray, end: np.ndarray) -> np.ndarray:

@@ -59,10 +59,11 @@ class Path:
         """Whether it gives up more than half of the ground that it covers."""
         return (np.fmin(self.late_headway, self.last_headway) < 0.5) & ~self.is_still
 
-    @property
+    @cached_property
     def drifts(self) -> np.ndarray:
-        """Whether it is still going somewhere, whatever its single steps do."""
-        return self.late_headway > 0.7
+        """Whether it is still going somewhere, and further than its last steps scatter."""
+        away = _length(self.moves[[HALF, *range(-5, -1)]] - self.moves[END])
+        return (self.late_headway > 0.7) & (away[0] > 2 * away[1:].max(axis=0))
 
     @property
     def bend(self) -> np.ndarray:

@@ -10,7 +10,6 @@ from jaxgd.status.minimum import distinct, known_minimum
 from jaxgd.status.path import (
     END,
     FIVE_EIGHTHS,
-    HALF,
     LAST_STEPS,
     LATE,
     PREVIOUS,
@@ -56,9 +55,8 @@ def first_loss(objective: BatchedObjective, path: Path) -> np.ndarray:
 def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_noisy: bool) -> np.ndarray:
     """A network's parameters drift for ever, so only its loss counts."""
     fall, late_fall, noise = Trend.of(objective, path, loss)
-    learnt, is_at_chance = network.use_of_inputs(objective, path.samples[START], path.samples[END])
-    gain = np.minimum(fall, learnt)  # fitting the targets' mean can be most of the fall, and is no training
-    is_constant = is_at_chance & (path.is_still | (learnt <= _NOTHING * (noise + np.abs(late_fall))))
+    # Fitting the targets' mean can be most of the fall, and is no training.
+    gain, is_at_chance = network.use_of_inputs(objective, path.samples[START], path.samples[END], np.abs(fall))
     # In rising order of precedence.
     reasons = np.full(loss.shape, Reason.levelled_off)
     if is_noisy:
@@ -69,29 +67,35 @@ def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_
     reasons[is_at_chance] = Reason.collapsed
     reasons[is_falling] = np.where(is_at_chance, Reason.too_cold, Reason.improving)[is_falling]
     reasons[path.bounces & (noise > _MOST_NOISE * gain) | (fall < 0)] = Reason.too_hot
-    reasons[is_constant & ((noise < _MOST_NOISE * fall) | (not is_noisy))] = Reason.collapsed
+    if not is_noisy:
+        reasons[is_at_chance & (path.is_still | (gain <= _NOTHING * (noise + np.abs(late_fall))))] = Reason.collapsed
     return reasons
 
 
-def judge_bouncing(objective: BatchedObjective, path: Path, loss: np.ndarray, is_noisy: bool) -> np.ndarray:
-    """Any other run has settled only if it scatters closely about one point, from noise or across a kink."""
-    late = path.samples[LATE]
-    centre, width = late.mean(axis=0), np.ptp(late, axis=0)
+def judge_noisy(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+    """Of runs on any other loss whose steps are random, and that do not drift."""
     fall, late_fall, noise = Trend.of(objective, path, loss)
-    # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
-    is_calm = np.maximum(noise, loss - objective.loss(centre)) < _MOST_NOISE * fall
-    is_falling = late_fall > _LITTLE_LEFT * fall + noise
-    minimum = known_minimum(objective, path.samples[START], DEFAULT_TOLERANCE)
-    is_far = np.any(np.abs(centre - minimum.point) > 4 * width + DEFAULT_TOLERANCE * minimum.scale, axis=0)
-    if is_noisy:
-        return np.select(
-            [is_falling & (late_fall > _STEADY * fall), is_falling, ~is_calm, is_far],
-            [Reason.too_cold, Reason.improving, Reason.bouncing, Reason.crawling],
-            Reason.noise_floor,
-        )
-    is_leaving = path.drifts & (np.abs(path.moves[END] - path.moves[HALF]).max(axis=0) > 0.01)
-    is_at_kink = is_calm & ~is_falling & ~is_leaving & _spans_kink(objective, path)
-    return np.where(is_at_kink, Reason.kink, Reason.bouncing)
+    is_falling = late_fall > _LITTLE_LEFT * np.abs(fall) + noise
+    late, minimum = path.samples[LATE], known_minimum(objective, path.samples[START], DEFAULT_TOLERANCE)
+    is_far = np.abs(late.mean(axis=0) - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale
+    return np.select(
+        [noise >= _MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],
+        [Reason.bouncing, Reason.too_cold, Reason.improving, Reason.crawling],
+        Reason.noise_floor,
+    )
+
+
+def judge_bouncing(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+    """A run that bounces with exact gradients has settled only if it stays close about a kink."""
+    reasons = np.full(loss.shape, Reason.bouncing)
+    if (runs := ~path.drifts & _spans_kink(objective, path)).any():
+        objective, path, loss = objective.select(runs), path.select(runs), loss[runs]
+        fall, late_fall, noise = Trend.of(objective, path, loss)
+        # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
+        cost = np.maximum(noise, loss - objective.loss(path.samples[LAST_STEPS:].mean(axis=0)))
+        is_level = (cost < _MOST_NOISE * fall) & (late_fall <= _LITTLE_LEFT * fall + noise)
+        reasons[runs] = np.where(is_level, Reason.kink, Reason.bouncing)
+    return reasons
 
 
 def _spans_kink(objective: BatchedObjective, path: Path) -> np.ndarray:

@@ -122,7 +122,7 @@ def _why_drifting(objective: BatchedObjective, path: Path, loss: np.ndarray) -> 
 def _collapsed(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
     """A network that predicts a constant is at a stationary point too."""
     start, fall = path.samples[START], np.abs(trend.first_loss(objective, path) - loss)
-    if (collapsed := network.use_of_inputs(objective, start, path.samples[END], fall)[1]).any():
+    if (collapsed := network.use_of_inputs(objective, start, path.samples[END], fall).is_at_chance).any():
         collapsed[collapsed] = network.is_network(objective.select(collapsed), start[:, collapsed])
     return np.where(collapsed, Reason.collapsed, OPEN)
 

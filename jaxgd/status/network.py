@@ -1,6 +1,7 @@
 """Tells a network from its loss alone, and whether it still makes use of its inputs."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,8 +14,15 @@ from jaxgd.status.minimum import distinct
 _FEWEST_PARAMETERS = 10
 _ITERATIONS = 30  # of conjugate gradients
 _TRIALS = 8
+_WEAK = 0.35  # a correlation
 _FEW_ROWS = 0.2  # the most of its fall that a network which is dead on most rows may owe to the others
 _DEAD = 1e-6  # of its curvature at the start, beside the parameter that has kept the most of its own
+
+
+class InputUse(NamedTuple):
+    gain: np.ndarray  # the part of the loss's fall that a constant prediction would not have had
+    is_at_chance: np.ndarray
+    is_weak: np.ndarray  # its outputs go with the targets too loosely to call it trained
 
 
 def may_be_network(problem: Problem) -> bool:
@@ -41,10 +49,8 @@ def is_network(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
     return np.broadcast_to(endings == Ending.curves_down, start.shape[1:])
 
 
-def use_of_inputs(
-    objective: BatchedObjective, start: np.ndarray, end: np.ndarray, fall: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """How much of each run's `fall` it owes to its inputs, and whether it ends no better than chance.
+def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarray, fall: np.ndarray) -> InputUse:
+    """What each run, whose loss has changed by `fall`, has learnt from its inputs.
 
     The largest array of the data is taken for the inputs. Where there are no targets beside it, a run is at
     chance if one of its layers is dead.
@@ -53,7 +59,7 @@ def use_of_inputs(
     inputs = max(leaves, key=np.size, default=np.zeros(()))
     if sum(leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1] for leaf in leaves) < 2:
         is_dead = _has_dead_layer(objective, start, end)
-        return np.where(is_dead, 0, fall), is_dead
+        return InputUse(np.where(is_dead, 0, fall), is_dead, is_dead)
 
     def rises(points: np.ndarray, orders: Iterable[np.ndarray]) -> np.ndarray:
         """Of the loss, with the inputs' rows taken in each order."""
@@ -68,8 +74,10 @@ def use_of_inputs(
     is_dead = (np.mean(after == np.median(after, axis=0), axis=0) > 0.7) & (learnt <= _FEW_ROWS * np.abs(fall))
     # A permutation test. The rise is about √rows standard deviations, times the outputs' correlation with the targets.
     shuffled = rises(end, (random.permutation(rows) for _ in range(_TRIALS)))
-    is_luck = shuffled.mean(axis=0) <= min(4, 0.3 * np.sqrt(rows)) * shuffled.std(axis=0, ddof=1)
-    return np.minimum(learnt, fall), is_dead | is_luck | (after.min(axis=0) <= 0)
+    deviations = shuffled.mean(axis=0) / shuffled.std(axis=0, ddof=1)
+    is_weak = deviations <= _WEAK * np.sqrt(rows)
+    is_at_chance = is_dead | (after.min(axis=0) <= 0) | (is_weak & (deviations <= 4))
+    return InputUse(np.minimum(learnt, fall), is_at_chance, is_weak)
 
 
 def _has_dead_layer(objective: BatchedObjective, start: np.ndarray, end: np.ndarray) -> np.ndarray:

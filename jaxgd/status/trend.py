@@ -56,7 +56,7 @@ def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_
     """A network's parameters drift for ever, so only its loss counts."""
     fall, late_fall, noise = Trend.of(objective, path, loss)
     # Fitting the targets' mean can be most of the fall, and is no training.
-    gain, is_at_chance = network.use_of_inputs(objective, path.samples[START], path.samples[END], np.abs(fall))
+    gain, is_at_chance, is_weak = network.use_of_inputs(objective, path.samples[START], path.samples[END], np.abs(fall))
     # In rising order of precedence.
     reasons = np.full(loss.shape, Reason.levelled_off)
     if is_noisy:
@@ -64,6 +64,7 @@ def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_
     else:
         reasons[(path.last_headway < 0.5) & ~path.is_still] = Reason.edge_of_stability
     is_falling = late_fall > _LITTLE_LEFT * gain + noise
+    reasons[is_weak] = Reason.crawling
     reasons[is_at_chance] = Reason.collapsed
     reasons[is_falling] = np.where(is_at_chance, Reason.too_cold, Reason.improving)[is_falling]
     reasons[path.bounces & (noise > _MOST_NOISE * gain) | (fall < 0)] = Reason.too_hot

@@ -1,6 +1,7 @@
 """The rule that gives each run its `Reason`. Each test is made only of the runs that the earlier ones left open."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -13,9 +14,7 @@ from jaxgd.status.rule import Reason
 
 OPEN = -1  # in place of a reason
 _BLOW_UP = 10
-_STEADY_BEND = 0.6  # of a path that is nowhere near its end
-# Shares of the first half's fall that the loss falls again in the second.
-_COLD, _CRAWL = 0.7, 0.05
+_COLD, _STEADY, _CRAWL = 0.7, 0.45, 0.05  # values of `_pace`
 # From some runs' objective, path and last loss to their reasons.
 Test = Callable[[BatchedObjective, Path, np.ndarray], np.ndarray]
 
@@ -51,9 +50,9 @@ def judge(
 
         if network.may_be_network(problem):
             decide(np.isin(reasons, (Reason.at_minimum, Reason.flat_minimum, Reason.saddle)), _collapsed)
-            decide((reasons == OPEN) & path.drifts & (path.bend < _STEADY_BEND), _why_drifting)
+            decide((reasons == OPEN) & path.drifts, _under_way)
             has_stopped = np.isin(reasons, (Reason.stalled, Reason.no_gradient)) & path.moves[END].any(axis=0)
-            decide((reasons == OPEN) | has_stopped, lambda *runs: _as_network(*runs, is_noisy))
+            decide((reasons == OPEN) | has_stopped, partial(_as_network, is_noisy=is_noisy))
         if is_noisy:
             decide((reasons == OPEN) & path.drifts, _why_drifting)
             decide(reasons == OPEN, trend.judge_noisy)
@@ -105,16 +104,25 @@ def _why_still(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.
     return np.where(gets_none.any(axis=0), Reason.no_gradient, Reason.stalled)
 
 
-def _why_drifting(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+def _pace(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+    """The loss's fall in the second half of the steps over that in the first; NaN if it rose in the first."""
     first, half = trend.first_loss(objective, path), objective.loss(path.samples[HALF])
+    return np.where(half < first, (half - loss) / (first - half), np.nan)
+
+
+def _under_way(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+    """A loss that falls about as it began needs no closer look."""
+    pace = _pace(objective, path, loss)
     return np.select(
-        [
-            (loss > first) & path.bounces,
-            loss > first,
-            half - loss >= _COLD * (first - half),
-            half - loss > _CRAWL * (first - half),
-        ],
-        [Reason.bouncing, Reason.crawling, Reason.too_cold, Reason.improving],
+        [pace > 1 / _STEADY, pace > _COLD, pace > _STEADY], [OPEN, Reason.too_cold, Reason.improving], OPEN
+    )
+
+
+def _why_drifting(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+    pace = _pace(objective, path, loss)
+    return np.select(
+        [np.isnan(pace) & path.bounces, pace > _COLD, pace > _CRAWL],
+        [Reason.bouncing, Reason.too_cold, Reason.improving],
         Reason.crawling,
     )
 

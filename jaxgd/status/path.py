@@ -38,7 +38,7 @@ class Path:
         rounding = 1e3 * np.finfo(moves.dtype).eps * reach.max(axis=0)
         return np.divide(moves, np.maximum(reach, rounding + np.finfo(moves.dtype).tiny), out=moves)
 
-    @property
+    @cached_property
     def is_still(self) -> np.ndarray:
         end = self.samples[END]
         moved = np.maximum(np.abs(end - self.samples[PREVIOUS]), np.abs(end - self.samples[LAST_STEPS]))
@@ -54,7 +54,7 @@ class Path:
         """The same for the last few steps."""
         return _headway(self.moves[LAST_STEPS:], 0, 2)
 
-    @property
+    @cached_property
     def bounces(self) -> np.ndarray:
         """Whether it gives up more than half of the ground that it covers."""
         return (np.fmin(self.late_headway, self.last_headway) < 0.5) & ~self.is_still
@@ -64,12 +64,6 @@ class Path:
         """Whether it is still going somewhere, and further than its last steps scatter."""
         away = _length(self.moves[[HALF, *range(-5, -1)]] - self.moves[END])
         return (self.late_headway > 0.7) & (away[0] > 2 * away[1:].max(axis=0))
-
-    @property
-    def bend(self) -> np.ndarray:
-        """How much the second half's move differs from the first's: 0 at a steady pace, 1 if the run had stopped."""
-        first, second = self.moves[HALF], self.moves[END] - self.moves[HALF]
-        return _length(second - first) / _length(first)
 
     def is_at_rest(self, errors: np.ndarray, tolerance: float) -> np.ndarray:
         """Whether a run with these errors at its samples has come within the tolerance, and is not passing through.
@@ -83,28 +77,28 @@ class Path:
         return is_steady | np.all(errors[PREVIOUS:] <= 0.01 * tolerance, axis=0)
 
     def may_be_at_rest(self, tolerance: float) -> np.ndarray:
-        """Whether `is_at_rest` could hold of any minimum, which spares most runs the search for one."""
+        """A looser `is_at_rest` that needs no minimum, which spares most runs the search for one."""
         end = self.samples[END]
-        errors = _largest(self.samples - end)
-        errors /= (
-            errors.max(axis=0) + 1e3 * np.finfo(end.dtype).eps / tolerance * _largest(end) + np.finfo(end.dtype).tiny
-        )
-        errors[END] = 0
-        return self.is_at_rest(errors, 4 * tolerance)
+        whole, late, last = (_largest(self.samples[at] - end) for at in (START, SEVEN_EIGHTHS, PREVIOUS))
+        whole += 1e3 * np.finfo(end.dtype).eps / tolerance * _largest(end)
+        is_steady = (last <= 4 * tolerance * whole) & (late <= 4 * tolerance ** (5 / 8) * whole)
+        return is_steady | (last <= 0.04 * tolerance * whole) | (self.steps < 32)
 
     def grows_geometrically(self) -> np.ndarray:
         """Whether the distance from the start keeps multiplying, faster than a transient's power of the step."""
-        quarter, half, three_quarters, end = (_largest(self.moves[at]) for at in (QUARTER, HALF, THREE_QUARTERS, END))
+        moves = np.abs(self.samples[[QUARTER, HALF, THREE_QUARTERS, END]] - self.samples[START])
+        quarter, half, three_quarters, end = moves.max(axis=1)
         early, late = np.log(half / quarter), np.log(end / three_quarters)
         # Any power of the step has late/early = 0.42; a geometric run has 1.
         grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
         # Slow beats, seen only now and then, can look the same. From one step to the next they bend the other way.
-        lengths = _largest(self.moves[..., grows])
+        lengths = _largest(self.samples[..., grows] - self.samples[START][:, grows])
         before, last, end = lengths[-5::2]
         bends_up = (last > before) & (end - last >= last - before - 16 * np.finfo(end.dtype).eps * end)
         rises = np.all(np.diff(lengths[[-7, -6, -5]], axis=0) >= 0, axis=0) & (end >= lengths.max(axis=0))
         grows[grows] = (bends_up & rises) | (end > 100 * lengths[:THREE_QUARTERS].max(axis=0))
-        return grows
+        # In its own units, one coordinate may grow unseen beside a larger one that has arrived.
+        return grows | np.any((moves[3] > 10 * moves[2]) & (moves[2] > 10 * (moves[0] + moves[1])), axis=0)
 
     def outruns_its_start(self) -> np.ndarray:
         """Whether it moves far more at the end than its first steps' pace accounts for, as noisy growth does."""

@@ -66,7 +66,8 @@ def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_
     is_falling = late_fall > _LITTLE_LEFT * gain + noise
     reasons[is_weak] = Reason.crawling
     reasons[is_at_chance] = Reason.collapsed
-    reasons[is_falling] = np.where(is_at_chance, Reason.too_cold, Reason.improving)[is_falling]
+    reasons[is_falling] = Reason.improving
+    reasons[is_falling & is_at_chance] = Reason.too_cold
     reasons[path.bounces & (noise > _MOST_NOISE * gain) | (fall < 0)] = Reason.too_hot
     if not is_noisy:
         reasons[is_at_chance & (path.is_still | (gain <= _NOTHING * (noise + np.abs(late_fall))))] = Reason.collapsed

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
@@ -35,7 +34,8 @@ def spike_of(run: Run) -> Spike | None:
     losses, width = run.losses.astype(float), max(8, len(run.losses) // 100)
     if len(losses) < 3 * width or not np.isfinite(losses).all():
         return None
-    level = np.minimum.accumulate(maximum_filter1d(losses, width, mode="nearest", origin=(width - 1) // 2))
+    highest = np.maximum.reduceat(losses, np.arange(0, len(losses), width))  # in each stretch of the path
+    level = np.repeat(np.minimum.accumulate(np.append(losses[0], highest[:-1])), width)[: len(losses)]
     rise, fall = losses - level, losses[0] - level
     # The smaller the rise is beside the whole fall, the more times over the loss must have grown.
     is_manyfold = (losses > 10 * level) & (rise > 1e-2 * fall) | (losses > 1e4 * level) & (rise > 1e-9 * fall)

@@ -175,10 +175,12 @@ class Messages:
         else:
             units = f"In hidden layer {layer.number}, {share:.0%} of the {layer.activation} outputs are"
         state = "dead: 0 on every row, so that no" if is_relu else "saturated, so that almost no"
-        if at_start < 0.5 * share:
+        is_new = at_start < 0.9 * share
+        if unscaled and unscaled > 1:
+            origin = "The steps drove it there" if is_new else "That began at the start"
+            cause = f"{origin}, and x is unscaled: a column's typical size is {number(unscaled, 2)}."
+        elif is_new:
             cause = "The steps drove it there."
-        elif unscaled and unscaled > 1:
-            cause = f"That began at the start, as x is unscaled: a column's typical size is {number(unscaled, 2)}."
         elif is_relu and layer.number is None:
             cause = "That began at the start; leave the ReLU off the output, or start its bias higher."
         else:

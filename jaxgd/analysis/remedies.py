@@ -137,6 +137,10 @@ class Remedies:
         if first and self.trials.is_affordable:
             trials = self.trials.search(advice, self.size_name, size, first)
             size, trial = min(trials.items(), key=lambda item: (not item[1].has_converged, item[1].score))
+            if self.model.is_network:  # of steps that train about equally well, the smallest is the safest
+                enough = trial.score + 1e-3 * abs(trial.first - trial.score)
+                size = min((each for each in trials if trials[each].score <= enough), key=abs)
+                trial = trials[size]
         elif not is_changed and (start.is_hot or self.run.reason == "too_cold"):
             size = math.copysign(rounded(abs(size) * (0.1 if start.is_hot else 10)), size)
         what = "the step size" if self.size_name == "learning_rate" else "step_scale (a factor on every update)"

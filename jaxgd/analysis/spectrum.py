@@ -112,6 +112,8 @@ def spectrum(
     root = np.broadcast_to(np.sqrt(gains), point.shape)
     if is_dense(objective, budget):
         return Curvature(*decompose(root[:, None] * hessian_at(objective, point) * root))
+    if budget <= SMALL_BUDGET and affordable_products(objective, 2 * budget) < 2 * _LANCZOS_VECTORS:
+        return Curvature(np.full(count + 1, np.nan), None)  # Lanczos would overspend on its first vectors alone
     solve = partial(
         lanczos,
         lambda vector: root * hessian_product(objective, point, root * vector),

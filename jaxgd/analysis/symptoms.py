@@ -204,9 +204,10 @@ class Symptoms:
 
     @cached_property
     def spike(self) -> Spike | None:
-        # Momentum's swings on a convex loss are no spikes.
+        # Swings at the edge of stability, or from momentum near a minimum, are no spikes.
         is_steady = self.run.status in ("converged", "diverged") or self.prediction.kind == "linear"
-        return None if is_steady and not self.model.is_network else spike_of(self.run)
+        is_usual = self.run.reason == "edge_of_stability" or (is_steady and not self.model.is_network)
+        return None if is_usual else spike_of(self.run)
 
     @property
     def has_second_moment(self) -> bool:

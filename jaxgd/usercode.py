@@ -1,8 +1,12 @@
 """Loads a function that the user names as `file.py:function`. Loading runs the file."""
 
+import site
 import sys
-from collections.abc import Callable, Iterable
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +16,7 @@ import jax
 from jaxgd.errors import InputError, unknown
 
 Load = Callable[[str], Callable[..., Any]]
+_imported_by_last_config: set[str] = set()  # top-level packages
 
 
 def is_reference(name: object) -> bool:
@@ -35,6 +40,54 @@ def loader(files: Iterable[str] = ()) -> Load:
         return functions[name]
 
     return load
+
+
+def own_modules() -> dict[str, ModuleType]:
+    """The imported modules that are neither installed nor jaxgd's, by name."""
+    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if (file := getattr(module, "__dict__", {}).get("__file__"))
+        and not file.startswith(installed)
+        and "site-packages" not in file
+        and name.partition(".")[0] != "jaxgd"
+        and module.__name__ == name
+    }
+
+
+@contextmanager
+def importing(files: Iterable[str]) -> Iterator[Callable[[], set[str]]]:
+    """Has the user's modules imported afresh, as a new process would, in case they were edited.
+
+    Args:
+        files: The user's files that the block runs.
+
+    Yields:
+        A function that lists the files of the user's modules: those imported in the block, or below one of `files`.
+    """
+    folders = [Path(file).resolve().parent for file in files]
+    if not folders:
+        yield set
+        return
+    own = own_modules()
+    for name in [name for name in sys.modules if name.partition(".")[0] in _imported_by_last_config]:
+        del sys.modules[name]
+        with suppress(KeyError, OSError):  # bytecode would miss an edit made within the same second
+            Path(cache_from_source(own[name].__file__ or "")).unlink()
+    before = set(sys.modules)
+
+    def imported() -> set[str]:
+        found = {name: Path(str(module.__file__)).resolve() for name, module in own_modules().items()}
+        return {
+            str(file) for name, file in found.items() if name not in before or any(map(file.is_relative_to, folders))
+        }
+
+    try:
+        yield imported
+    finally:
+        _imported_by_last_config.clear()
+        _imported_by_last_config.update({name.partition(".")[0] for name in own_modules()} - before)
 
 
 def _functions_in(file: str) -> dict[str, Callable[..., Any]]:

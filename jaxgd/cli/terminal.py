@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxgd.cli import STOPPED
 from jaxgd.errors import InputError
 from jaxgd.storage.markup import text_table
 
@@ -38,7 +39,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             print(f"jaxgd: {escape_controls(str(error))}", file=sys.stderr)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
-            print("jaxgd: stopped; the same command carries on any unfinished sweep", file=sys.stderr)
+            print(STOPPED, file=sys.stderr)
             raise typer.Exit(130) from None
 
     return run

@@ -2,15 +2,14 @@
 
 import io
 import pickle
-import site
-import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
 import jax
+
+from jaxgd.usercode import own_modules
 
 
 def pack(value: Any) -> bytes:
@@ -35,15 +34,11 @@ class _Pickler(cloudpickle.Pickler):
 @contextmanager
 def _own_modules_by_value() -> Iterator[None]:
     """Have code from modules that are not installed travel whole: a worker may lack them, or hold an older copy."""
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    skipped = {"jaxgd", *cloudpickle.list_registry_pickle_by_value()}
+    skipped = cloudpickle.list_registry_pickle_by_value()
     own = [
         module
-        for name, module in list(sys.modules.items())
-        if skipped.isdisjoint((name, name.partition(".")[0]))
-        and (file := getattr(module, "__dict__", {}).get("__file__") or "").endswith(".py")
-        and not file.startswith(installed)
-        and module.__name__ == name
+        for name, module in own_modules().items()
+        if skipped.isdisjoint((name, name.partition(".")[0])) and str(module.__file__).endswith(".py")
     ]
     for module in own:
         cloudpickle.register_pickle_by_value(module)

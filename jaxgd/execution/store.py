@@ -7,7 +7,7 @@ import shutil
 import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
@@ -25,12 +25,11 @@ from jaxgd.execution.execute import Map, Progress, execute
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import named_leaves, within
-from jaxgd.storage.files import require_disk
+from jaxgd.storage.files import locked, require_disk
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_IDENTITY = "jaxgd_sweep"
 _BLOCKS_KEPT_OPEN = 8
 _HELD_IN_MEMORY = 2**24  # bytes; a larger result is returned lazily
 
@@ -72,19 +71,23 @@ class Store:
         try:
             if not self.path.exists():
                 return None
-            if (occupant := storage.attributes(self.path).get(_IDENTITY)) is None:
+            if (occupant := storage.attributes(self.path).get(storage.IDENTITY)) is None:
                 raise InputError(f"{self.path} was not written by a sweep")
             return occupant
         except InputError as error:
             raise InputError(f"{error}. It was left as it is; move it, or store the sweep elsewhere") from error
 
     def _finished(self) -> "xr.Dataset | None":
-        if self._occupant() != self.identity:
-            return None
+        """The table at the path, if it is this sweep's and every value matches its checksum."""
+        return self._opened() if self._occupant() == self.identity and storage.is_intact(self.path) else None
+
+    def _opened(self) -> "xr.Dataset | None":
         results = storage.open(self.path)
         expected = {name: dims for name, (_, dims, _) in table.variables(self.plan).items()}
         # The table is given without its identity, or a changed copy could pass for the sweep.
-        if results.attrs.pop(_IDENTITY, None) != self.identity or expected != {n: v.sizes for n, v in results.items()}:
+        if results.attrs.pop(storage.IDENTITY, None) != self.identity or expected != {
+            n: v.sizes for n, v in results.items()
+        }:
             results.close()
             return None
         if self.size <= _HELD_IN_MEMORY:
@@ -111,12 +114,13 @@ class Store:
             name: storage.Stream(dims, self.columns[column].dtype, partial(read, column), words)
             for name, (column, dims, words) in variables.items()
         }
-        storage.write(table.frame(plan).assign_attrs({_IDENTITY: self.identity}), finished, streams, table.notes(plan))
+        frame = table.frame(plan).assign_attrs({storage.IDENTITY: self.identity})
+        storage.write(frame, finished, streams, table.notes(plan))
         if self._occupant() is not None:
             names = (self.path.with_stem(f"{self.path.stem}.earlier-{number}") for number in count(1))
             self.path.rename(next(name for name in names if not os.path.lexists(name)))
         finished.rename(self.path)
-        if self.size > _HELD_IN_MEMORY and (results := self._finished()) is not None:
+        if self.size > _HELD_IN_MEMORY and (results := self._opened()) is not None:
             return results
         values = {column: read(column, slice(0, math.prod(dims.values()))) for column, dims, _ in variables.values()}
         return table.as_dataset(plan, values)
@@ -142,23 +146,15 @@ class Store:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=0)
-        with self._writing():
-            try:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                lock.acquire()
-            except Timeout:
-                raise InputError(
-                    f"another sweep is writing {self.path}; wait for it, or store this one elsewhere"
-                ) from None
-        try:
+        with ExitStack() as held:
+            with self._writing():
+                try:
+                    held.enter_context(locked(self.path, timeout=0))
+                except TimeoutError:
+                    raise InputError(
+                        f"another sweep is writing {self.path}; wait for it, or store this one elsewhere"
+                    ) from None
             yield
-        finally:
-            with suppress(OSError):  # filelock starts again if the file that it has just locked is gone
-                os.unlink(lock.lock_file)
-            lock.release()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -85,9 +85,8 @@ def save(
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
     record = _record(fit, optimizer, source or {})
     files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(_FORMATS)
-    home = folder.choose(name, out, record, files)
+    home = folder.claim(name, out, record, files)
     with report.writing(home):
-        folder.claim(home, record, files)
         if record["problem"]["data"] == _ROWS:
             _write_rows(fit, home / _ROWS)
         if (units := fit.tuning.scaling.units) is not None:

@@ -1,8 +1,10 @@
 from .files import FORMAT_VERSION as FORMAT_VERSION
 from .files import atomic as atomic
 from .files import write_file as write_file
+from .netcdf import IDENTITY as IDENTITY
 from .netcdf import Stream as Stream
 from .netcdf import attributes as attributes
+from .netcdf import is_intact as is_intact
 from .netcdf import stream_of as stream_of
 from .netcdf import write as write
 from .netcdf import write_streams as write_streams

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jaxgd.errors import InputError
@@ -25,6 +25,24 @@ def atomic(path: PathLike) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, timeout: float) -> Iterator[None]:
+    """Hold the operating system's lock for `path`, which ends with the process. Makes missing folders.
+
+    Raises:
+        TimeoutError: If another process holds it for `timeout` seconds.
+    """
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=timeout) as lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock starts again if the file that it has just locked is gone
+                os.unlink(lock.lock_file)
 
 
 def require_disk(needed: float, path: Path, what: str, fix: str) -> None:

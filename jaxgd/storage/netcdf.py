@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import h5netcdf
+import h5py
 import numpy as np
 
 from jaxgd.errors import InputError
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
 VERSION_ATTRIBUTE = "jaxgd_format"
+IDENTITY = "jaxgd_sweep"
+UNREADABLE = (OSError, ValueError, KeyError, RuntimeError)  # what h5py makes of HDF5's errors
 _PIECE = 2**18  # values
-_WORTH_COMPRESSING = 2**10
+_CHECKSUMMED_METADATA = ("v110", "v110")
 _FORBIDDEN = r"^\W|[/%\x00-\x1f\x7f]|\s$"
 
 
@@ -87,7 +90,7 @@ def write_streams(
     labels = {name: _escaped(name, r"|\s") for name in coordinates}
 
     def fill(target: _DeferredErrorFile) -> None:
-        with h5netcdf.File(target, "w") as file:
+        with h5netcdf.File(target, "w", libver=_CHECKSUMMED_METADATA) as file:
             file.attrs.update({**attrs, VERSION_ATTRIBUTE: FORMAT_VERSION})
             if labels:
                 file.attrs["coordinates"] = " ".join(labels.values())
@@ -113,15 +116,27 @@ def attributes(path: PathLike) -> dict[str, Any]:
     if not Path(path).is_file():
         raise InputError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
     try:
-        with h5netcdf.File(Path(path), "r") as file:
-            found = dict(file.attrs)
-    except (OSError, ValueError) as error:
+        with h5py.File(path) as file:
+            found = {key: np.asarray(value).squeeze().tolist() for key, value in file.attrs.items()}
+    except UNREADABLE as error:
         raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
-    if not isinstance(version := found.pop(VERSION_ATTRIBUTE, None), np.integer | int):
+    if not isinstance(version := found.pop(VERSION_ATTRIBUTE, None), int):
         raise InputError(f"{path} is not a jaxgd result")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, and this jaxgd reads up to {FORMAT_VERSION}; upgrade jaxgd")
     return found
+
+
+def is_intact(path: PathLike) -> bool:
+    """Whether all of a result can be read, which has HDF5 confirm its checksums."""
+    try:
+        with h5py.File(path) as file:
+            for name in file:
+                for chunk in file[name].iter_chunks() if file[name].chunks else ():
+                    file[name][chunk]
+    except UNREADABLE:
+        return False
+    return True
 
 
 def _escaped(name: str, also: str = "") -> str:
@@ -145,27 +160,36 @@ def _store(file: h5netcdf.File, name: str, stream: Stream, check: Callable[[], N
     dims, shape = tuple(map(_escaped, stream.dims)), tuple(stream.dims.values())
     dtype: Any = np.int8 if stream.dtype == bool else stream.dtype
     attrs = {"dtype": "bool"} if stream.dtype == bool else {}  # xarray's convention
-    packing, letters, size = {}, None, math.prod(shape)
+    letters, size = None, math.prod(shape)
     if stream.words is not None:
         # Rows of letters compress to almost nothing, which netCDF's own strings cannot.
         spelled = np.array([word.encode() for word in stream.words], bytes)
         letters = spelled.view("S1").reshape(-1, spelled.itemsize)
         dims, dtype, attrs = (*dims, f"{name}.letters"), letters.dtype, {"_Encoding": "utf-8"}
         file.dimensions[dims[-1]] = spelled.itemsize
-        if size > _WORTH_COMPRESSING:
-            packing = {"chunks": (*_piece(shape), spelled.itemsize), "compression": "gzip", "compression_opts": 1}
 
     def box(span: slice, sides: Sequence[int]) -> np.ndarray:
         values = stream.read(span).reshape(sides)
         return values.astype(dtype, copy=False) if letters is None else letters[values]
 
     whole = box(slice(0, size), shape) if 0 < size <= _PIECE else None  # quicker than writing it afterwards
-    stored = file.create_variable(name, dims, dtype, whole, **packing)
+    stored = file.create_variable(name, dims, dtype, whole, **_layout(shape, letters))
     stored.attrs.update(attrs)
     for where, span in _pieces(shape) if whole is None else ():
         stored[(*where, ...)] = box(span, [part.stop - part.start for part in where])
         check()
     return stored
+
+
+def _layout(shape: Sequence[int], letters: np.ndarray | None) -> dict[str, Any]:
+    """How a variable lies in the file so that a checksum covers it."""
+    chunk = (*_piece(shape), *(() if letters is None else letters.shape[1:]))
+    if not chunk:  # a single number cannot be a chunk, but can be part of the metadata
+        compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        compact.set_layout(h5py.h5d.COMPACT)
+        return {"dcpl": compact}
+    # gzip at level 0 only adds its header and checksum. A chunk that is wiped to zeros would pass Fletcher-32.
+    return {"chunks": chunk, "compression": "gzip", "compression_opts": int(letters is not None)} if all(chunk) else {}
 
 
 def _piece(shape: Sequence[int]) -> list[int]:

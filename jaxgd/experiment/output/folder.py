@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import shutil
-import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -24,11 +23,14 @@ from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
-from jaxgd.experiment.output.report import RECORD, file_name
+from jaxgd.experiment.output.report import RECORD, file_name, writing
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import join, named_leaves
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
+from jaxgd.storage.files import locked
+
+_LONGEST_WAIT = 60  # seconds, for another process to write one small file
 
 
 def files_of(section: Section, config: Config) -> dict[str, Path]:
@@ -39,8 +41,13 @@ def files_of(section: Section, config: Config) -> dict[str, Path]:
     return {name: stem / f"{file_name(name, section.optimizer_names)}.nc" for name in section.optimizer_names}
 
 
-def record(config: Config, sections: Iterable[Section], problem: Problem) -> dict[str, Any]:
-    """A config that repeats the experiment, with what its numbers depend on under `provenance`."""
+def record(
+    config: Config, sections: Iterable[Section], problem: Problem, imported: Collection[str] = ()
+) -> dict[str, Any]:
+    """A config that repeats the experiment, with what its numbers depend on under `provenance`.
+
+    `imported` are the files of the user's modules.
+    """
     tables: dict[str, Any] = config.presentation | {"problem": config.problem}
     for section in sections:
         own = dict(section.settings)
@@ -48,7 +55,7 @@ def record(config: Config, sections: Iterable[Section], problem: Problem) -> dic
             vectors = [key for key in sorted(section.inherited) if head(key) == "init" and type(own[key]) is list]
             tables |= {key: own.pop(key) for key in vectors}
         tables.setdefault(section.kind, {})[section.name] = own
-    hashes = {file: _file_hash(file) for file in _with_imported_neighbours(config.files)}
+    hashes = {file: _file_hash(file) for file in sorted({*config.files, *imported})}
     leaves = jax.tree.leaves(problem.data)
     facts = {
         "format_version": storage.FORMAT_VERSION,
@@ -72,12 +79,6 @@ def _identity(tables: list[Any], hashes: dict[str, str]) -> str:
     for file, digest in hashes.items():  # so that moving a project changes nothing
         identity = identity.replace(json.dumps(file)[1:-1], digest)
     return fingerprint(identity)
-
-
-def _with_imported_neighbours(files: dict[str, bool]) -> list[str]:
-    folders = {os.path.dirname(os.path.realpath(file)) for file, is_code in files.items() if is_code}
-    imported = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()) if folders)
-    return sorted({*files, *(file for file in imported if file and os.path.dirname(file) in folders)})
 
 
 def _file_hash(file: str) -> str:
@@ -111,7 +112,7 @@ def _provenance(folder: Path, key: str) -> str | None:
 def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> str | None:
     if os.path.lexists(folder) and not folder.is_dir():
         return "is not a folder"
-    if not os.path.lexists(folder / RECORD):
+    if not os.path.lexists(folder / RECORD) or _is_empty(folder / RECORD):
         return next((f"already holds a file {file}" for file in files if os.path.lexists(folder / file)), None)
     if (earlier := _provenance(folder, "fingerprint")) is None:
         return f"already holds a file {RECORD}"
@@ -119,19 +120,20 @@ def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> 
     return None if is_same else "holds the results of other settings, data, code or library versions"
 
 
-def claim(folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
-    """Mark the folder as this experiment's, before any result goes into it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        (folder / RECORD).touch(exist_ok=False)  # of two processes, only one gets to create it
-    except FileExistsError:
-        choose("", folder, record, files)
-    else:
-        try:
-            storage.write_file(folder / RECORD, tomli_w.dumps(record).encode("utf-8", "surrogateescape"))
-        except BaseException:
-            (folder / RECORD).unlink()
-            raise
+def _is_empty(file: Path) -> bool:
+    return file.is_file() and not file.stat().st_size
+
+
+def claim(name: str, out: str | Path | None, record: dict[str, Any], files: Collection[Path]) -> Path:
+    """`choose` a folder and mark it as this experiment's, before any result goes into it."""
+    while True:
+        folder = choose(name, out, record, files)
+        with writing(folder), locked(folder / RECORD, _LONGEST_WAIT):
+            if _obstacle(folder, record, files):  # another process came first
+                continue
+            if _provenance(folder, "fingerprint") is None:
+                storage.write_file(folder / RECORD, tomli_w.dumps(record).encode("utf-8", "surrogateescape"))
+            return folder
 
 
 def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:

@@ -1,7 +1,7 @@
 """From a config to its results: everything is checked first, and only then is anything run or written."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,13 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     Returns:
         A function that runs the experiment, stores it and gives its `Results`. It may be given a `NamedProgress`.
     """
-    with located(config.source):
-        # All the code runs first, so that the record has whatever it imports.
-        load = usercode.loader(file for file, is_code in config.files.items() if is_code)
+    code = [file for file, is_code in config.files.items() if is_code]
+    with located(config.source), usercode.importing(code) as imported:
+        load = usercode.loader(code)
         parts = sections.resolve(config, load)
         with located("problem"):
             setup = problem.build(config.problem, load)
-            record = folder.record(config, parts, setup.problem)
+            record = folder.record(config, parts, setup.problem, recorded := imported())
         with located("findings"):
             findings = load(config.findings) if config.findings else None
         planned = figure_plan.plan(config, parts, setup)
@@ -48,24 +48,31 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         files = [folder.files_of(part, config) for part in parts]
         every_file = [file for own in files for file in own.values()] + report.files(formats)
         stores = [file for part, own in zip(parts, files, strict=True) if part.kind != "runs" for file in own.values()]
+
+        @cache
+        def works_in(home: Path) -> list[tuple[sections.Section, dict[str, Path], Callable[..., Any]]]:
+            works = []
+            for part, relative in zip(parts, files, strict=True):
+                own = {name: home / file for name, file in relative.items()}
+                with located(f"{part.kind}.{part.name}"):
+                    works.append((part, own, calls.prepare(part, setup, own, client)))
+            return works
+
         try:
-            home, refusal = folder.choose(config.name, out, record, every_file), None
-        except InputError as error:  # a mistake in the config is the one to hear of first
-            home, refusal = folder.choose(config.name, None, record, every_file), error
-        files = [{name: home / file for name, file in own.items()} for own in files]
-        works = []
-        for part, own in zip(parts, files, strict=True):
-            with located(f"{part.kind}.{part.name}"):
-                works.append(calls.prepare(part, setup, own, client))
-    if refusal:
-        raise refusal
+            likely = folder.choose(config.name, out, record, every_file)
+        except InputError:  # a mistake in the config is the one to hear of first
+            likely = folder.choose(config.name, None, record, every_file)
+        works_in(likely)
+        if imported() != recorded:  # by a function of the user's, when it was first called
+            record = folder.record(config, parts, setup.problem, imported())
+    folder.choose(config.name, out, record, every_file)
 
     def run(progress: NamedProgress | None = None) -> Results:
+        home = folder.claim(config.name, out, record, every_file)
         results = Results(config, setup.problem, setup.design, home)
         with report.writing(home):
-            folder.claim(home, record, every_file)
             folder.inherit(config.name, home, record, stores)
-            for part, own, work in zip(parts, files, works, strict=True):
+            for part, own, work in works_in(home):
                 result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
                 results.files[part.kind, part.name] = own
                 if part.kind == "runs":

@@ -1,0 +1,21 @@
+"""The commands. Each imports what it needs when it runs, so `--help` is quick."""
+
+import typer
+
+from jaxgd.cli import experiments, fits
+from jaxgd.cli.terminal import guarded
+
+app = typer.Typer(
+    help="A gradient-descent laboratory. Start with: jaxgd run linear_regression",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(guarded(experiments.run))
+app.command("report")(guarded(experiments.report))
+app.command("fit")(guarded(fits.fit))
+app.command("predict")(guarded(fits.predict))
+app.command("explore")(guarded(experiments.explore))
+app.command("list")(guarded(experiments.list_all))

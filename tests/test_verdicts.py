@@ -56,7 +56,7 @@ def test_a_large_intercept_does_not_excuse_the_slopes(offset, wrap):
         (lambda p: p[0] ** 3 + (p[1] - 5) ** 2, [0, 0], 0.1, 200, "no_gradient"),
         (lambda p: (p[1] - 5) ** 2 - p[0] ** 4, [0, 0], 0.1, 50, "no_gradient"),
         (lambda p: (p - 1) ** 2 + 1e9, 0.0, 1.1, 50, "growing"),
-        (lambda p: (p[0] - 1e9) ** 2 / 10 + (p[1] - 1) ** 2, [0, 0], 1.2, 50, "growing"),
+        (lambda p: (p[0] - 1e9) ** 2 / 10 + (p[1] - 1) ** 2, [0, 0], 1.2, 64, "growing"),
         (lambda p: -(p**2) + 1e9, 1.0, 0.1, 50, "growing"),
         (lambda p: jnp.cos(p) - 1, 0.001, 0.01, 400, "crawling"),
         (lambda p: jnp.abs(p - 0.123), 1.0, 0.01, 400, "kink"),

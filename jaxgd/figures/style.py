@@ -16,7 +16,7 @@ COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 DASHES = ("-", "--", "-.", ":")
 STATUS_COLOURS = {
     "converged": "#2a7ab9",
-    "settled": "#7fd6c2",
+    "settled": "#009e73",
     "slow": "#f0d264",
     "oscillating": "#cc79a7",
     "diverged": "#3d3d3d",

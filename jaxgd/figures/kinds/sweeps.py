@@ -27,7 +27,7 @@ _Selection = Annotated[Mapping[Any, Any], expected("a mapping of axes to values,
 Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 _MOST_TICKS = 9
 _MOST_LINES = 12
-_BASIN_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#d55e00", "#6f6496", "#8c6d31", "#a6d8b9", "#bbbbbb")
+_BASIN_COLOURS = ("#0072b2", "#e69f00", "#332288", "#56b4e9", "#d55e00", "#6f6496", "#8c6d31", "#a6d8b9", "#bbbbbb")
 _SAME_END = 0.02  # of the spread of the starts, or of the ends if that is wider
 
 

@@ -375,3 +375,9 @@ def test_every_figure_and_problem_is_a_public_name():
     assert all(getattr(figures, name) is kind and name in figures.__all__ for name, kind in figures.available().items())
     assert figures.available().keys() == output._PAINTERS.keys()
     assert all(getattr(jaxgd, name) is make for name, make in jaxgd.problems.KINDS.items())
+
+
+def test_a_confusion_matrix_counts_every_row():
+    x, y = np.random.default_rng(0).normal(size=(10_000, 3)), np.arange(10_000) % 4 == 0
+    run = jaxgd.descend(jaxgd.logistic(x, y), "gd", {"learning_rate": 1.0}, steps=20)
+    assert figures.scene("fit", run).content["table"]["counts"].tolist() == [[7500, 2500], [0, 0]]

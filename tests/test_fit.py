@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import jaxgd
 from jaxgd.analysis import follow
@@ -150,6 +150,25 @@ def test_softmax_equals_statsmodels(rows):
     assert np.mean(predicted.values == labels) == fit.scores["accuracy"]
 
 
+def test_a_column_that_gives_the_target_away_is_named():
+    a, b = np.random.default_rng(0).normal(size=(2, 60))
+    cases = [
+        ({"tax": 0.2 * b, "y": b}, "'tax' alone gives 'y'"),
+        ({"score": b, "y": b > 0}, "'score' alone separates the rows"),
+        ({"flag": b > 1, "y": b > 0}, "'flag[True]' alone separates some rows"),
+        ({"size": b, "y": np.where(b > 0.5, "big", np.resize(["red", "blue"], 60))}, "whether 'y' is 'big'"),
+    ]
+    for columns, said in cases:
+        assert said in jaxgd.fit({"a": a, **columns}, steps=5000).warnings[0]
+    assert jaxgd.fit({"a": a, "b": b, "y": a + b}).warnings == []
+
+
+def test_a_categorical_beside_an_array_and_rows_to_test_on():
+    x, labels = np.random.default_rng(0).normal(size=(40, 2)), pd.Categorical([3, 1, 2, 1] * 10, [3, 2, 1])
+    fit = jaxgd.fit(x, labels, test=(x, labels))
+    assert (fit.design.classes, fit.test_scores["accuracy"]) == (["3", "2", "1"], fit.scores["accuracy"])
+
+
 def test_a_penalty_is_in_the_users_units(rows):
     fit, theirs = jaxgd.fit(*rows, l2=0.5), Ridge(0.5 * len(rows[1])).fit(*rows)
     close(flat(fit.params), np.append(theirs.intercept_, theirs.coef_))
@@ -180,6 +199,15 @@ def test_the_stated_limit_of_the_step_size_holds(rows):
     assert statuses == ["converged", "diverged"]
     with pytest.raises(jaxgd.InputError, match="diverged"):
         wild.predict(rows[0])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_scikit_learns_c_converts_as_documented(classes):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(50, 2)), random.integers(classes, size=50)
+    theirs = LogisticRegression(C=0.3, tol=1e-12, solver="newton-cholesky").fit(x, y)
+    fit = jaxgd.fit(x, y, model="logistic" if classes == 2 else "softmax", l2=1 / (2 * 0.3 * 50))
+    close(np.transpose(list(fit.predict(x).probabilities.values())), theirs.predict_proba(x), 1e-6)
 
 
 def test_collinear_columns_get_the_answer_of_least_norm_and_no_standard_error(rows):

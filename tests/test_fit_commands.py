@@ -1,5 +1,6 @@
 import csv
 import html
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,9 @@ import openpyxl
 import pandas as pd
 import pytest
 from commands import as_json, jaxgd
+from sklearn import metrics
+
+from jaxgd import figures
 
 AREA, SOLD = '面积 $m^2$ <b>"x"', "=sold"
 
@@ -47,6 +51,8 @@ def test_choices_come_first_and_names_come_through_as_typed():
     [
         ["sales.csv", "--l2", "0.01"],
         ["gaps.csv", "--formula", "log(abs(price)) ~ . - 1"],
+        ["gaps.csv", "--degree", "2", "--test", "0.25", "--na", "-999", "--skip-rows", "0"],
+        ["flats.csv", "--test", "gaps.csv"],
         ["flats.csv", "--features", "1", "--no-standardise", "--optimizer", "adagrad", "--steps", "30"],
     ],
 )
@@ -92,6 +98,78 @@ def test_predicting_needs_no_jax():
     assert {"pyarrow", "jax", "pandas"} & set(done.stderr.split()) == {"pyarrow"}
 
 
+def test_held_out_scores_are_scikit_learns(frame):
+    frame[:60].to_csv("train.csv", index=False)
+    frame[60:].to_csv("test.csv", index=False)
+    for target in "price", SOLD:
+        options = ["--target", target, "--features", "1,2", "--l2", "0.1", "--no-report", "--out", target]
+        fit, truth = as_json("fit", "train.csv", "--test", "test.csv", *options), frame[target][60:]
+        found = as_json("predict", target, "test.csv")
+        values = found["predictions"]
+        if target == "price":
+            theirs = {"loss": metrics.mean_squared_error(truth, values), "r_squared": metrics.r2_score(truth, values)}
+        else:
+            loss = metrics.log_loss(truth, found["probabilities"]["=1+1"])
+            theirs = {"loss": loss, "accuracy": metrics.accuracy_score(truth, values)}
+        chex.assert_trees_all_close(fit["test"], found["scores"], theirs | {"rows": 20}, rtol=1e-9)
+    assert "On the 20 rows that have 'price', the mean loss is" in jaxgd("predict", "price", "test.csv").stderr
+    frame.assign(price="unknown").to_csv("test.csv", index=False)
+    found = as_json("predict", "price", "test.csv")
+    assert (len(found["predictions"]), found["scores"], found["notes"][-1][:8]) == (80, None, "No score")
+
+
+def test_a_share_that_is_held_out_takes_no_part_in_the_fit():
+    fit = as_json("fit", "flats.csv", "--test", "0.25", "--no-report")
+    whole = as_json("predict", "results/flats", "flats.csv")["scores"]
+    assert (fit["rows"], fit["test"]["rows"]) == (60, 20)
+    chex.assert_trees_all_close(80 * whole["loss"], 60 * fit["loss"] + 20 * fit["test"]["loss"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("terms", [["--degree", "2"], ["--formula", "y ~ a + b + I(a^2) + I(b^2) + a:b"]])
+def test_a_curved_boundary_is_drawn_in_the_tables_own_columns(terms):
+    random = np.random.default_rng(0)
+    a, b = random.uniform(-2, 2, (2, 1000))
+    is_inside = np.hypot(a, b) + random.normal(0, 0.1, 1000) < 1
+    pd.DataFrame({"a": a, "b": b, "y": is_inside}).to_csv("disc.csv", index=False)
+    as_json("fit", "disc.csv", *terms)
+    scene = figures.load_scene("results/disc/scenes/fit.npz")
+    radii = np.hypot(*scene.content["lines"][0]["places"].T)
+    assert (scene.words["xlabel"], scene.words["ylabel"]) == ("a", "b")
+    assert 0.9 < np.nanmin(radii) <= np.nanmax(radii) < 1.1
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(_c0_ * len(open('ran', 'w').name))",
+        "I(_c0_ * (np.save('ran', 1) is None))",
+        "I(_c0_.to_csv('ran') or _c0_)",
+        "I([open('ran', 'w') for _ in [1]] and _c0_)",
+    ],
+)
+def test_a_saved_formula_runs_no_code_without_trust(term):
+    as_json("fit", "flats.csv", "--formula", f"price ~ np.sqrt(Q({AREA!r}))", "--no-report", "--out", "fit")
+    assert jaxgd("predict", "fit", "flats.csv").exit_code == 0
+    saved = json.loads(Path("fit/fit.json").read_text())
+    edited = saved["recipe"]["formula"] | {"terms": term}
+    for change in {"outcome": saved["recipe"]["outcome"] | {"formula": edited}}, {"formula": edited}:
+        Path("fit/fit.json").write_text(json.dumps(saved | {"recipe": saved["recipe"] | change}))
+        result = jaxgd("predict", "fit", "flats.csv")
+        assert (result.exit_code, "give --trust" in result.stderr, list(Path().glob("ran*"))) == (2, True, [])
+    assert jaxgd("predict", "fit", "flats.csv", "--trust").exit_code == 0
+    assert list(Path().glob("ran*"))
+
+
+def test_a_folder_says_that_it_holds_the_rows_and_can_leave_them_out(frame):
+    def holds_a_price(folder):
+        arrays = [array for file in Path(folder).rglob("*.npz") for array in np.load(file).values()]
+        return any(frame["price"][0] in array for array in arrays)
+
+    assert "Your rows can be read from scenes/fit.npz" in jaxgd("fit", "flats.csv").stdout
+    fit = as_json("fit", "flats.csv", "--no-rows")
+    assert (holds_a_price("results/flats"), holds_a_price(fit["folder"]), fit["files_with_rows"]) == (True, False, [])
+
+
 def test_another_fit_gets_another_folder():
     options = [[], [], ["--l2", "1"]]
     folders = [Path(as_json("fit", "flats.csv", "--no-report", *more)["folder"]).name for more in options]
@@ -109,6 +187,10 @@ def test_another_fit_gets_another_folder():
         (["fit", "flats.csv", "--model", "logistic"], "set --model to"),
         (["fit", "flats.csv", "--l2", "nan"], "l2 must be finite"),
         (["fit", "flats.csv", "--steps", "-1"], "steps"),
+        (["fit", "flats.csv", "--test", "20"], "--test must be a file or a share"),
+        (["fit", "flats.csv", "--test", "0.001"], "too few to hold out"),
+        (["fit", "flats.csv", "--test", "sales.csv"], "sales.csv: it lacks the target, 'price'"),
+        (["fit", "flats.csv", "--degree", "0"], "--degree must"),
         (["predict", ".", "flats.csv"], "give the folder that `jaxgd fit` wrote"),
         (["predict", "flats.csv", "."], "flats.csv is a file; give the folder that `jaxgd fit` wrote, and then"),
     ],

@@ -150,3 +150,16 @@ def test_changing_the_arrays_afterwards_changes_nothing():
 def test_bad_data_is_named(make, message):
     with pytest.raises(jaxgd.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes", "options"),
+    [("logistic", 2, {}), ("softmax", 3, {}), ("network", 2, {"classify": True}), ("network", 3, {"classify": True})],
+)
+def test_a_classifier_predicts_a_logit_for_each_class(kind, classes, options):
+    y = np.arange(30) % classes
+    x = 3 * np.eye(3)[y] + np.random.default_rng(0).normal(0, 0.1, (30, 3))
+    problem = getattr(jaxgd, kind)(x, y, **options)
+    logits = problem.predict(jaxgd.descend(problem, "gd", {"learning_rate": 0.3}, steps=100).params, x)
+    chex.assert_shape(logits, (30, classes))
+    assert np.argmax(logits, axis=1).tolist() == y.tolist()

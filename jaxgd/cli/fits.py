@@ -1,5 +1,6 @@
 """`jaxgd fit` and `predict`, whose messages name options as flags."""
 
+import math
 import re
 import shlex
 import sys
@@ -23,7 +24,12 @@ Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the
 Delimiter = Annotated[str | None, Option(metavar="MARK", help='Such as ";", or "tab" or "space".')]
 Decimal = Annotated[str | None, Option(metavar="MARK", help='The decimal mark, "." or ",".')]
 Encoding = Annotated[str | None, Option(metavar="CODEC", help="Such as cp1252 or gb18030.")]
+SkipRows = Annotated[int | None, Option(metavar="N", min=0, help="Lines to skip above the table.")]
+Na = Annotated[str | None, Option(metavar="A,B", help="More ways in which a missing value is written, such as -999.")]
 _FLAGS = {
+    "degree must": "--degree must",
+    "leave out degree": "leave out --degree",
+    "test must": "--test must",
     "set header to true or false": "give --header or --no-header",
     "set standardise to false": "give --no-standardise",
     "optimizer, learning_rate and steps": "--optimizer, --learning-rate and --steps",
@@ -31,7 +37,8 @@ _FLAGS = {
     "such as l2 =": "such as --l2",
     " in categories": " in --categories",
 } | {
-    f"set {key}": f"set --{key}" for key in ("target", "features", "model", "sheet", "delimiter", "decimal", "encoding")
+    f"set {key}": f"set --{key}"
+    for key in ("target", "features", "model", "sheet", "delimiter", "decimal", "encoding", "na", "test")
 }
 # What stands in quotes is the user's own text.
 _PHRASE = re.compile(r"(?<!\w)'[^']*'|" + "|".join(_FLAGS))
@@ -60,6 +67,8 @@ def fit(
     model: Annotated[str | None, Option(metavar="NAME", help="least_squares, logistic or softmax.")] = None,
     formula: Annotated[str | None, Option(help='As in R, such as "y ~ a + I(a^2) + C(b)". It is code.')] = None,
     categories: Annotated[str | None, Option(metavar="A,B", help="Columns that hold labels.")] = None,
+    degree: Annotated[int | None, Option(metavar="N", help="Add the numbers' powers and products up to N.")] = None,
+    test: Annotated[str | None, Option(metavar="FILE|SHARE", help="Rows to score on, or a share such as 0.2.")] = None,
     l2: Annotated[float, Option("--l2", help="Add this times the squared weights to the mean loss.")] = 0.0,
     standardise: Annotated[
         bool, Option("--standardise/--no-standardise", "--standardize/--no-standardize", help="For descent only.")
@@ -72,6 +81,9 @@ def fit(
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    skip_rows: SkipRows = None,
+    na: Na = None,
+    rows: Annotated[bool, Option(help="Whether the folder may hold your rows, as its figure of them does.")] = True,
     report: Annotated[bool, Option(help="Whether to draw the figures and write report.html.")] = True,
     out: terminal.Out = None,
     as_json: terminal.AsJson = False,
@@ -79,7 +91,9 @@ def fit(
     """Fit a table by descent, and show the coefficients beside the exact ones."""
     choosing = {"target": target, "features": features, "model": model, "formula": formula, "categories": categories}
     reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
-    options = {name: value for name, value in (choosing | reading).items() if value is not None}
+    is_share = test is not None and re.fullmatch(r"-?\d*\.?\d+", test)
+    more = {"skip_rows": skip_rows, "na": na, "degree": degree, "test": float(test) if test and is_share else test}
+    options = {name: value for name, value in (choosing | reading | more).items() if value is not None}
     with naming_flags(), ThreadPoolExecutor(1) as beside:
         # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
         designs = [beside.submit(jaxgd.tables.read_design, file, **options)]
@@ -99,9 +113,10 @@ def fit(
                 steps=steps,
                 progress=progress and partial(progress, "fit"),
             )
-        home = fitted.save(result, out, {"data": file, **options}, with_report=report)
+        home = fitted.save(result, out, {"data": file, **options}, with_report=report, with_rows=rows)
+    revealing = fitted.files_with_rows(home)
     if as_json:
-        terminal.print_json(fitted.summary(result) | {"folder": str(home.absolute())})
+        terminal.print_json(fitted.summary(result) | {"folder": str(home.absolute()), "files_with_rows": revealing})
         return
     terminal.show(fitted.parts(result), with_flags)
     page = f", and the report is {home / PAGE}" if report else ""
@@ -110,6 +125,8 @@ def fit(
         f"  to repeat the fit:  jaxgd run {shlex.quote(str(home / RECORD))}",
         f"  to apply it:        jaxgd predict {shlex.quote(str(home))} FILE",
     )
+    if revealing:
+        terminal.say(f"Your rows can be read from {', '.join(revealing)}; for a folder without them, give --no-rows.")
 
 
 def predict(
@@ -120,6 +137,9 @@ def predict(
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    skip_rows: SkipRows = None,
+    na: Na = None,
+    trust: Annotated[bool, Option("--trust", help="Run the saved formula even if it holds any Python.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new CSV or xlsx file.  [default: print]")] = None,
     as_json: terminal.AsJson = False,
 ) -> None:
@@ -128,8 +148,8 @@ def predict(
 
     reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
     with naming_flags():
-        trained, saved = model.load(folder)
-        found = trained.predict(file, **reading)
+        trained, saved = model.load(folder, trust)
+        found = trained.predict(file, **reading, skip_rows=skip_rows or 0, na=() if na is None else na)
     target, status = saved["target"], saved["status"]
     notes = list(found.notes)
     if status != "converged":
@@ -138,11 +158,12 @@ def predict(
         model.write(found, target, out)
     if as_json:
         shares = {label: model.cells(values) for label, values in found.probabilities.items()}
+        scores = {key: value if math.isfinite(value) else None for key, value in (found.scores or {}).items()}
         fields = {"rows": found.rows.tolist(), "predictions": model.cells(found.values), "probabilities": shares}
-        terminal.print_json({"target": target, **fields, "notes": notes})
+        terminal.print_json({"target": target, **fields, "scores": scores or None, "notes": notes})
         return
     with redirect_stdout(sys.stderr):
-        for note in notes:
+        for note in notes + model.score_notes(found.scores, f"that have {target!r}"):
             terminal.say(with_flags(note))
         if out is not None:
             terminal.say(f"The predictions are in {out}")

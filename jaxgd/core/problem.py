@@ -37,7 +37,7 @@ class Problem:
             `dict(frame)` keeps the columns' names.
         numbers: values for keywords of the loss, which a sweep names `problem.<name>`.
         metrics: measures that a run can ask for by name, called like the loss but without `numbers`.
-        predict: a model's outputs, or logits, as `predict(params, x)`.
+        predict: a model's outputs, or the (n, k) logits of all its classes, as `predict(params, x)`.
         window: for figures, the range of each coordinate that is worth showing.
         scaling: set by `standardised`.
 

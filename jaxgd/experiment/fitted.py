@@ -1,7 +1,6 @@
 """A fit's folder: its numbers and report, the model for `predict`, and the config that repeats it."""
 
 import json
-import math
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,10 @@ from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
-from jaxgd.tables.model import SAVED, escape_formula
+from jaxgd.tables import Design
+from jaxgd.tables.model import SAVED, escape_formula, score_notes
+from jaxgd.tables.recipes import features_of
+from jaxgd.tables.table import Column, Table
 
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""
@@ -37,7 +39,6 @@ from jaxgd.fitting import in_units
 {name} = in_units({optimizer!a}, np.load(Path(__file__).with_name("{units}")))
 '''
 _FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
-_SCORES = {"r_squared": "R²", "accuracy": "accuracy"}
 _MOST_SLICED = 12  # of more coefficients, one slice says little
 _MOST_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
 
@@ -47,29 +48,34 @@ def summary(fit: Fit) -> dict[str, Any]:
     design, run, optimum = fit.design, fit.run, fit.optimum
     return json_ready(
         {"target": design.target, "features": design.features, "rows": len(design.y)}
-        | {"model": design.model, "classes": design.classes, "notes": [*design.notes, str(fit.tuning)]}
+        | {"model": design.model, "classes": design.classes, "notes": [*design.notes, str(fit.tuning), *fit.warnings]}
         | {key: getattr(run, key) for key in ("status", "reason", "steps", "loss")}
         | {"params": fit.params, "optimum": optimum and {"loss": optimum.loss, "params": optimum.params}}
-        | {"standard_errors": fit.standard_errors, **fit.scores, "explanation": fit.explanation.as_dict()}
+        | {"standard_errors": fit.standard_errors, **fit.scores, "test": fit.test_scores}
+        | {"explanation": fit.explanation.as_dict()}
     )
 
 
 def parts(fit: Fit) -> list[Part]:
     """What follows the notes on the data."""
-    scores = {"mean loss": fit.run.loss} | {_SCORES[name]: score for name, score in fit.scores.items()}
-    known = " and ".join(f"the {name} is {score:.7g}" for name, score in scores.items() if math.isfinite(score))
-    notes = [f"On the {len(fit.design.y):,} rows fitted, {known}."] if known else []
+    notes = score_notes({"rows": len(fit.design.y), "loss": fit.run.loss, **fit.scores}, "fitted")
     if fit.run.problem.numbers.get("l2"):
         notes.append("The loss includes the penalty, under which there are no standard errors.")
+    notes += score_notes(fit.test_scores, "held out")
     return [
         Part("The descent", notes=[str(fit.tuning)]),
         Part("Coefficients", *fit.table(), notes=notes),
-        Part("Outcome", points=[verdict(fit.status, fit.explanation)]),
+        Part("Outcome", points=[verdict(fit.status, fit.explanation)], notes=fit.warnings),
     ]
 
 
 def save(
-    fit: Fit, out: str | Path | None = None, source: Mapping[str, Any] | None = None, *, with_report: bool = True
+    fit: Fit,
+    out: str | Path | None = None,
+    source: Mapping[str, Any] | None = None,
+    *,
+    with_report: bool = True,
+    with_rows: bool = True,
 ) -> Path:
     """Write a fit's folder.
 
@@ -78,16 +84,17 @@ def save(
         out: The folder; by default results/NAME.
         source: The table's file as `data`, and the options that it was read with. Without it the rows are copied.
         with_report: Whether to draw the figures and write report.html.
+        with_rows: Whether the folder may hold the rows, as a copy or in the figure `fit`.
 
     Returns:
         The folder.
     """
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
-    record = _record(fit, optimizer, source or {})
+    record = _record(fit, optimizer, source or {}, with_rows)
     files = [Path(file) for file in (SAVED, _ROWS, _UNITS, _OPTIMIZER)] + report.files(_FORMATS)
     home = folder.claim(name, out, record, files)
     with report.writing(home):
-        if record["problem"]["data"] == _ROWS:
+        if with_rows and record["problem"]["data"] == _ROWS:
             _write_rows(fit, home / _ROWS)
         if (units := fit.tuning.scaling.units) is not None:
             with storage.atomic(home / _UNITS) as temporary:
@@ -98,19 +105,43 @@ def save(
         storage.write_file(home / SAVED, json.dumps(saved, indent=1).encode())
         if with_report:
             writer = Writer(home, _FORMATS)
-            _add_figures(fit, writer)
+            _add_figures(fit, writer, with_rows)
             shown = [Part("The data", notes=fit.design.notes), *parts(fit)]
             writer.finish(report.Report(name, "", shown))
     return home
 
 
-def _add_figures(fit: Fit, writer: Writer) -> None:
+def files_with_rows(home: Path) -> list[str]:
+    """Those in a fit's folder from which its rows can be read."""
+    scene = Path("scenes", "fit.npz")
+    is_drawn = (home / scene).exists() and "points" in figures.load_scene(home / scene).content
+    files = [_ROWS, *([str(scene), str(Path("figures", "fit.png")), report.PAGE] if is_drawn else [])]
+    return [file for file in files if (home / file).exists()]
+
+
+def _view(design: Design) -> dict[str, Any]:
+    """The options of the figure `fit`. Powers and formulas are drawn in the table's own columns, where they can be."""
+    names = {"features": design.features, "target": design.target, "classes": design.classes or None}
+    formula, inputs = design.recipe["formula"], list(design.recipe["inputs"])
+    if design.columns is None or (formula and (formula["levels"]["pairs"] or not formula["rowwise"])):
+        return names
+
+    ends = design.columns.min(axis=0), design.columns.max(axis=0)
+
+    def expand(rows: np.ndarray) -> np.ndarray:
+        inside = np.clip(rows, *ends) if formula else rows  # log or a spline may be undefined beyond the data
+        columns = dict(zip(inputs, map(Column, inside.T), strict=True))
+        x = features_of(design.recipe, Table("the figure's grid", columns, np.arange(len(rows)), True))
+        return np.where((inside == rows).all(axis=1, keepdims=True), x, np.nan)
+
+    return names | {"features": inputs, "data": (design.columns, design.y), "expand": expand}
+
+
+def _add_figures(fit: Fit, writer: Writer, with_rows: bool) -> None:
     """Hand `writer` each figure that suits this fit."""
-    design, problem = fit.design, fit.run.problem
-    options: dict[str, dict[str, Any]] = {
-        "fit": {"features": design.features, "target": design.target, "classes": design.classes or None},
-        "gap" if fit.optimum else "loss": {},
-    }
+    problem = fit.run.problem
+    options: dict[str, dict[str, Any]] = {"fit": _view(fit.design)} if with_rows else {}
+    options["gap" if fit.optimum else "loss"] = {}
     if (
         1 < problem.layout.size <= _MOST_SLICED
         and problem.compressed.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
@@ -120,11 +151,13 @@ def _add_figures(fit: Fit, writer: Writer) -> None:
         writer.add(name, partial(figures.scene, name, {"descent": fit.run}, **own), is_optional=True)
 
 
-def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, Any]:
+def _record(fit: Fit, optimizer: str, source: Mapping[str, Any], with_rows: bool) -> dict[str, Any]:
     """The config reads the same file again, or else, for data that came from no file, a copy of the rows used."""
     design, problem = fit.design, fit.run.problem
     if source and Path(source["data"]).is_file():
         rows = dotted_table(source, Path.cwd()) | {"missing": "drop"}
+        if isinstance(rows.get("test"), str):  # a file, which takes no part in the descent
+            del rows["test"]
     else:
         rows = {"data": _ROWS, "header": True, "delimiter": ",", "decimal": ".", "intercept": design.intercept}
         rows["features"] = list(range(1, len(design.features) + 1))
@@ -134,7 +167,7 @@ def _record(fit: Fit, optimizer: str, source: Mapping[str, Any]) -> dict[str, An
     # The record holds a hash of the arrays. The same numbers from elsewhere, or under other names, are another fit.
     provenance = record["provenance"]
     provenance["fingerprint"] = fingerprint(
-        provenance["fingerprint"], rows, design.recipe, design.classes, design.notes
+        provenance["fingerprint"], rows, design.recipe, design.classes, design.notes, design.held_out, with_rows
     )
     record["problem"] |= rows
     return record

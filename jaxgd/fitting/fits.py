@@ -62,7 +62,22 @@ class Fit:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return statistics.scores(self.model, self.run.problem)
+        """R² or accuracy, on the rows that were fitted."""
+        scores = self.model.scores(self.design.x, self.design.y)
+        return {name: scores[name] for name in scores.keys() - {"rows", "loss"}}
+
+    @cached_property
+    def test_scores(self) -> dict[str, float] | None:
+        """The number of rows held out, their mean loss, and R² or accuracy."""
+        return self.design.held_out and self.model.scores(*self.design.held_out)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """On any feature that gives the target away."""
+        if "r_squared" in self.scores:
+            return statistics.leak_notes(self.design, self.scores["r_squared"])
+        is_suspect = self.optimum is None or self.scores["accuracy"] == 1
+        return statistics.separation_notes(self.design) if is_suspect else []
 
     @property
     def model(self) -> Model:
@@ -100,7 +115,8 @@ def fit(source: Any, y: Any = None, **options: Any) -> Fit:
     Args:
         source: a path, a data frame, a dict of columns or an array.
         y: the target's values, if they are not among the columns.
-        options: the keywords of `tables.read`, `tables.design` and `fit_design`.
+        options: the keywords of `tables.read`, `tables.design` and `fit_design`. `test` is a share of the rows to
+            hold out, another table, or, with `y`, another (x, y).
 
     Returns:
         A `Fit`, with descent's coefficients beside the exact ones.
@@ -109,6 +125,8 @@ def fit(source: Any, y: Any = None, **options: Any) -> Fit:
     array([2.])
     """
     descending = {key: options.pop(key) for key in fit_design.__kwdefaults__ or () if key in options}
+    if y is not None and isinstance(test := options.get("test"), tuple):
+        options["test"] = _beside(*test)
     return fit_design(tables.read_design(source if y is None else _beside(source, y), **options), **descending)
 
 
@@ -120,7 +138,9 @@ def _beside(x: Any, y: Any) -> Any:
     try:
         frame, name = pd.DataFrame(as_columns(x)), str(getattr(y, "name", None) or "y")
         frame = frame.rename(columns=lambda label: f"x{label + 1}" if isinstance(label, int) else label)
-        frame.insert(frame.shape[1], name, np.asarray(y), allow_duplicates=True)
+        frame.insert(
+            frame.shape[1], name, pd.Series(y).array if np.ndim(y) == 1 else np.asarray(y), allow_duplicates=True
+        )
     except (TypeError, ValueError) as error:
         raise InputError(f"x must be a table with a row for each value of y ({error})") from None
     return frame

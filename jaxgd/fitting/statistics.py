@@ -1,10 +1,13 @@
-"""How well a model fits, and how sure its coefficients are."""
+"""How sure a model's coefficients are, and which features fit too well."""
 
 import numpy as np
 
 from jaxgd.names import Tree
 from jaxgd.problems import Problem, qr
-from jaxgd.tables.model import Model
+from jaxgd.tables import Design
+from jaxgd.tables.table import listed
+
+_LEAK = 0.999  # the R² of one column that is too good to be true
 
 
 def standard_errors(problem: Problem) -> Tree:
@@ -25,12 +28,41 @@ def standard_errors(problem: Problem) -> Tree:
     return problem.layout.unflatten(np.where(is_undecided, np.nan, np.sqrt(variance) * np.linalg.norm(root, axis=1)))
 
 
-def scores(model: Model, problem: Problem) -> dict[str, float]:
-    """R² or accuracy, on the rows that were fitted. Without an intercept R² is measured about 0, as is usual."""
-    x, y = problem.data
-    with np.errstate(all="ignore"):  # a run may have diverged
-        outputs = model.outputs(x.reshape(len(x), -1))
-        if problem.structure.is_quadratic:
-            centre = y.mean() if "b" in problem.init else 0
-            return {"r_squared": float(1 - np.sum((y - outputs) ** 2) / np.sum((y - centre) ** 2))}
-    return {"accuracy": float(np.mean(outputs.argmax(axis=1) == y)) if np.isfinite(outputs).all() else np.nan}
+def leak_notes(design: Design, r_squared: float) -> list[str]:
+    """Names the features, among others, that give a numeric target almost exactly."""
+    if not r_squared > _LEAK or len(design.recipe["inputs"]) < 2:
+        return []
+    with np.errstate(all="ignore"):  # a feature may be constant
+        names = [
+            name
+            for name, x in zip(design.features, design.x.T, strict=True)
+            if np.corrcoef(x, design.y)[0, 1] ** 2 > _LEAK
+        ]
+    fix = "If it is derived from the target, set features to leave it out."
+    return [f"{listed(names)} alone gives {design.target!r} with an R² above {_LEAK}. {fix}"] if names else []
+
+
+def separation_notes(design: Design) -> list[str]:
+    """Names the features on which a threshold parts a class from the others, or does so but for ties."""
+    classes = range(len(design.classes))
+    lows, highs = (np.array([end(design.x[design.y == code], axis=0) for code in classes]) for end in (np.min, np.max))
+    gaps = np.array(
+        [
+            np.maximum(
+                lows[code] - np.delete(highs, code, 0).max(axis=0), np.delete(lows, code, 0).min(axis=0) - highs[code]
+            )
+            for code in classes
+        ]
+    )
+    gaps[:, lows.min(axis=0) == highs.max(axis=0)] = -1  # a constant feature is all ties
+    is_complete = gaps.max() > 0
+    separates = gaps > 0 if is_complete else gaps == 0
+    if not separates.any():
+        return []
+    code = max(np.flatnonzero(separates.any(axis=1)))
+    names = listed(design.features[index] for index in np.flatnonzero(separates[code]))
+    rows = "the rows" if is_complete else "some rows"
+    return [
+        f"{names} alone separates {rows} by whether {design.target!r} is {design.classes[code]!r}. "
+        "If that gives the target away, set features to leave it out."
+    ]

@@ -52,7 +52,7 @@ class Accuracy(BuiltIn):
 
     def __call__(self, params: Tree, data: Tree) -> jax.Array:
         x, y = data
-        return accuracy(losses.linear(params, x), y)
+        return accuracy(linear_logits(params, x), y)
 
 
 @built_in
@@ -110,9 +110,15 @@ def class_codes(y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def accuracy(logits: jax.Array, y: jax.Array) -> jax.Array:
-    """The share of rows classed rightly, from one logit (two classes) or those of all classes but the first."""
-    predicted = logits > 0 if logits.ndim == 1 else jnp.argmax(with_first_class(logits), axis=1)
+    """The share of rows whose largest logit is their class's."""
+    chex.assert_rank(logits, 2)
+    predicted = logits[:, 1] > logits[:, 0] if logits.shape[1] == 2 else jnp.argmax(logits, axis=1)
     return jnp.mean(predicted == y, dtype=logits.dtype)
+
+
+def linear_logits(params: Tree, x: jax.Array) -> jax.Array:
+    """Of shape (n, k), for two classes too."""
+    return with_first_class(losses.linear(params, x).reshape(len(x), -1))
 
 
 def with_first_class(others: jax.Array) -> jax.Array:
@@ -130,4 +136,4 @@ def _classifier(
 ) -> Problem:
     x, y = checked_rows(x, codes, loss.reduction)
     start = zero_params(x, intercept, outputs)
-    return with_l2(Problem(loss, start, (x, y), metrics={"accuracy": Accuracy()}, predict=losses.linear), l2)
+    return with_l2(Problem(loss, start, (x, y), metrics={"accuracy": Accuracy()}, predict=linear_logits), l2)

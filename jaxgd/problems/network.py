@@ -36,6 +36,11 @@ def forward(params: Tree, x: jax.Array, activation: str = "tanh") -> jax.Array:
     return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
 
+def logits(params: Tree, x: jax.Array, activation: str) -> jax.Array:
+    """A classifier's, of shape (n, k)."""
+    return with_first_class(forward(params, x, activation).reshape(len(x), -1))
+
+
 @dataclass(frozen=True)
 class Network(BuiltIn):
     reduction: str
@@ -65,7 +70,7 @@ class NetworkAccuracy(BuiltIn):
 
     def __call__(self, params: Tree, data: Tree) -> jax.Array:
         x, y = data
-        return accuracy(forward(params, x, self.activation), y)
+        return accuracy(logits(params, x, self.activation), y)
 
 
 @built_in
@@ -113,7 +118,7 @@ def network(
         partial(_start, widths),
         (x, y),
         metrics={"accuracy": NetworkAccuracy(activation)} if classify else {},
-        predict=partial(forward, activation=activation),
+        predict=partial(logits if classify else forward, activation=activation),
     )
     return with_l2(problem, l2)
 

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jaxgd.errors import InputError
-from jaxgd.tables.cells import MISSING, NO_NUMBER, Cells, decimal_mark, floats, looks_numeric, where
-from jaxgd.tables.table import Column, Table, check_size, counted, listed, unique_names
+from jaxgd.tables.cells import MISSING, NO_NUMBER, Cells, decimal_mark, floats, has_decimal_comma, looks_numeric, where
+from jaxgd.tables.table import Column, Reading, Table, check_size, counted, listed, unique_names
 
 _SAMPLE_ROWS = 300
 _DELIMITERS = "\t;,| "  # of two that fit equally well, the earlier is the less likely to be inside a cell
@@ -64,17 +64,17 @@ def _width(rows: list[_Row]) -> int:
     return Counter(len(row.cells) for row in rows[(len(rows) - 1) // 2 :][::-1]).most_common(1)[0][0]
 
 
-def _merit(lines: list[str], delimiter: str) -> tuple[float, float]:
-    """How evenly a delimiter splits the rows, and then how many numbers it separates."""
+def _merit(lines: list[str], delimiter: str, expected: str | None) -> tuple[float, bool, float]:
+    """How evenly a delimiter splits the rows, whether it is the expected one, and how many numbers it separates."""
     rows = _split(lines, delimiter)
     if not rows or (width := _width(rows)) == 1:
-        return 0, 0
+        return 0, False, 0
     even = [row for row in rows if len(row.cells) == width]
-    cells = [cell for row in even[-20:] for cell in row.cells]
+    cells = [cell for row in even[1:][-20:] or even for cell in row.cells]  # the first may hold names
     numbers = sum(map(looks_numeric, cells)) / len(cells)
     if delimiter == " " and (not numbers or any(cell.endswith((",", ";")) for cell in cells[-width:])):
-        return 0, 0
-    return len(even) / sum(row.first >= even[0].first for row in rows), numbers
+        return 0, False, 0
+    return len(even) / sum(row.first >= even[0].first for row in rows), delimiter == expected, numbers
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -112,6 +112,8 @@ def _first_row(rows: list[_Row], width: int, header: bool | None) -> tuple[_Row,
     if header is not None:
         return first, header
     below = [row.cells for row in even if row.first > first.first]
+    if first.cells == ["", *map(str, range(width - 1))] and below and below[0][0] == "0":
+        return first, True  # as pandas writes an array, with its index
     if len(kinds(first)) == 2 or (_counts_up(first.cells) and below and not _counts_up(below[0])):
         raise InputError(
             f"row {first.first + 1} ({listed(first.cells)}) may be column names or data; set header to true or false"
@@ -121,8 +123,10 @@ def _first_row(rows: list[_Row], width: int, header: bool | None) -> tuple[_Row,
 
 
 def _uneven_names(row: _Row, body: list[list[str]]) -> list[str] | None:
-    """Names from a row with a cell more or fewer than the data, as R and NumPy write them."""
-    names, width = row.cells[row.cells[0] == "#" :], len(body[0])
+    """Names from a row with a cell more or fewer than the data, as R, NumPy and NIST write them."""
+    width = len(body[0])
+    has_prefix = row.cells[0] == "#" or (row.cells[0].endswith(":") and len(row.cells) > width)
+    names = row.cells[1:] if has_prefix else row.cells
     names = names[:width] if not any(names[width:]) else names
     if len(names) == width - 1 and not any(cells[-1] for cells in body):
         return [*names, ""]
@@ -132,10 +136,22 @@ def _uneven_names(row: _Row, body: list[list[str]]) -> list[str] | None:
     return names if len(names) == width else None
 
 
-def _find_layout(head: str, delimiter: str | None, header: bool | None, decimal: str | None) -> _TextLayout:
-    lines = list(islice(io.StringIO(head, newline=""), _SAMPLE_ROWS))
-    candidates = _DELIMITERS.replace(",", "") if decimal == "," and '"' not in head else _DELIMITERS
-    delimiter = delimiter or max(candidates, key=lambda candidate: _merit(lines, candidate))
+def _splits_at_commas(lines: list[str], reading: Reading) -> bool:
+    """Not where they are decimal marks: as given, or as in a single column of new rows for a fit."""
+    if reading.decimal == ",":
+        return any('"' in line for line in lines)
+    cells = [line.strip() for line in lines if line.strip()]
+    is_expected = reading.fitted.get("decimal") == "," and reading.fitted["delimiter"] != ","
+    is_named = any(cell in reading.like.get("columns", ()) for cell in cells)
+    return not ((is_expected or is_named) and all(has_decimal_comma(cell) for cell in cells if "," in cell))
+
+
+def _find_layout(head: str, reading: Reading) -> _TextLayout:
+    lines = list(islice(io.StringIO(head, newline=""), reading.skip_rows + _SAMPLE_ROWS))
+    lines = ["\n" if index < reading.skip_rows else line for index, line in enumerate(lines)]
+    candidates = _DELIMITERS if _splits_at_commas(lines, reading) else _DELIMITERS.replace(",", "")
+    header, expected = reading.header, reading.fitted.get("delimiter")
+    delimiter = reading.delimiter or max(candidates, key=lambda mark: _merit(lines, mark, expected))
     if not (rows := _split(lines, delimiter)):
         raise InputError("it is empty; give a table with a row for each observation")
     check_size("its beginning", len(rows), width := _width(rows))
@@ -218,19 +234,20 @@ def _parse(
     return cells, np.delete(rows, [row.number - layout.start - 1 for row in odd])
 
 
-def _parse_numbers(
-    content: Path | bytes, layout: _TextLayout, decimal: str | None, usual: str | None
-) -> tuple[pa.Table, np.ndarray, str]:
+def _parse_numbers(content: Path | bytes, layout: _TextLayout, reading: Reading) -> tuple[pa.Table, np.ndarray, str]:
     """The fast way: trust the first rows to show the decimal mark and which columns are plain numbers."""
     head = _parse(_head(content), layout, set())[0].slice(0, _TRUSTED_ROWS)
     sample = {name: set(cells).difference(MISSING) for name, cells in head.to_pydict().items()}
+    decimal, fitted = reading.decimal, reading.fitted
+    usual = None if layout.delimiter == ";" or fitted.get("decimal") == "," else "."
 
     def numeric_columns(mark: str) -> set[str]:
         number = re.compile(rf" *[-+]?[{mark}\d]*\d([eE][-+]?\d+)? *")
-        return {name for name, cells in sample.items() if cells and all(map(number.fullmatch, cells))}
+        plain = {name for name, cells in sample.items() if cells and all(map(number.fullmatch, cells))}
+        return plain.difference(reading.labelled)
 
     if decimal is None and not (usual and len(numeric_columns(usual)) == len(sample)):
-        decimal = decimal_mark(((name, Cells(head[name])) for name in sample), usual)
+        decimal = decimal_mark((Cells(head[name], name, reading) for name in sample), layout.delimiter, fitted)
     has_commas = layout.delimiter != "," and any("," in cell for cells in sample.values() for cell in cells)
     decimal = decimal or (None if has_commas else usual)
     if decimal is None or not (numeric := numeric_columns(decimal)):
@@ -258,28 +275,25 @@ def _ends_in_total(cells: pa.Table, last: int) -> bool:
     return False
 
 
-def parse_table(
-    source: str, text: Path | str, delimiter: str | None, header: bool | None, decimal: str | None
-) -> Table:
+def parse_table(source: str, text: Path | str, reading: Reading) -> Table:
     """The table in `text`, which may be a file in UTF-8. A long file of plain numbers is streamed."""
     content = text if isinstance(text, Path) else _encoded(text)
     head = _head(content)
-    layout = _find_layout(head.decode("utf-8-sig"), delimiter, header, decimal)
+    layout = _find_layout(head.decode("utf-8-sig"), reading)
     if layout.delimiter == " " or f'{layout.delimiter} "'.encode() in head:
         text = _single_spaced(_whole(content)) if layout.delimiter == " " else _whole(content)
         content = _encoded(re.sub(f'(?<={re.escape(layout.delimiter)}) +"(?=[^"]*\\w)', '"', text))
-    usual = None if layout.delimiter == ";" else "."
-    cells = None
+    cells, decimal = None, reading.decimal
     if len(head) > HEAD_BYTES // 2:
         with suppress(pa.ArrowInvalid, InputError):
-            cells, rows, decimal = _parse_numbers(content, layout, decimal, usual)
+            cells, rows, decimal = _parse_numbers(content, layout, reading)
     if cells is None:
         content = _encoded(_whole(content)) if isinstance(content, Path) else content
         cells, rows = _parse(content, layout, set())
     check_size("it", len(cells), cells.num_columns)
 
     notes = [f"Skipped {counted(layout.above, 'line')} above the table."] if layout.above else []
-    texts = {name: Cells(cells[name]) for name in cells.column_names if cells[name].type == pa.string()}
+    texts = {name: Cells(cells[name], name, reading) for name in cells.column_names if cells[name].type == pa.string()}
     if any(pc.any(pc.match_substring_regex(cells[name], "[\r\n]")).as_py() for name in texts):
         _check_quotes(content, layout)
     blank = np.ones(len(cells), bool)
@@ -294,16 +308,19 @@ def parse_table(
         blank[kept[-1]] = True
     if blank.any():
         cells, rows = where(cells, ~blank), rows[~blank]
-        texts = {name: Cells(cells[name]) for name in texts}
+        texts = {name: Cells(cells[name], name, reading) for name in texts}
 
-    decimal = decimal or decimal_mark(texts.items(), usual) or "."
+    delimiter = layout.delimiter if len(layout.names) > 1 else None
+    decimal = decimal or decimal_mark(texts.values(), delimiter, reading.fitted)
     if decimal == ",":
         notes.append("Read commas as decimal marks.")
     columns: dict[str, Column] = {}
     for name, typed in zip(cells.column_names, layout.names, strict=True):
-        column = texts.pop(name).column(decimal) if name in texts else Column(floats(cells[name]))
+        column = texts.pop(name).column(decimal or ".") if name in texts else Column(floats(cells[name]))
         cells = cells.drop_columns(name) if len(cells) > 10_000 else cells  # hand memory back as we go
         if typed or not np.isnan(column.values).all():
             columns[name] = column
     pa.default_memory_pool().release_unused()
-    return Table(source, columns, rows, any(layout.names), notes=notes)
+    return Table(
+        source, columns, rows, any(layout.names), notes=notes, format={"delimiter": delimiter, "decimal": decimal}
+    )

@@ -1,7 +1,8 @@
 """`design`: from a table to the arrays that a model is fitted to, choosing what the user leaves open."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import pyarrow as pa
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.tables import formulas
-from jaxgd.tables.recipes import Recipe, coded_columns, codes, complete_rows, indicators
+from jaxgd.tables.recipes import apply_recipe, as_number, coded_columns, codes, complete_rows, expand
 from jaxgd.tables.sources import read
-from jaxgd.tables.table import Column, Key, Keys, Table, fold, listed
+from jaxgd.tables.table import Column, Key, Keys, Recipe, Table, fold, listed
 
 _MODELS = ("least_squares", "logistic", "softmax")
 _MAX_LEVELS = 1000
 _FEW_LEVELS = 100
+_MAX_DEGREE = 100
 _MANY, _DATES, _TEXT = f"over {_FEW_LEVELS} labels", "dates or times", "free text"
 _FIXES = {
     _MANY: "to use such a column, list it in categories",
@@ -23,10 +25,6 @@ _FIXES = {
     _DATES: "to use them, give them as numbers, such as days since the first",
 }
 _POSITIVE = {"yes", "y", "true", "t", "+", "positive", "pos", "ja", "oui", "si", "sí", "wahr", "是", "да"}
-_ROW_NAME = re.compile(
-    r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
-    r"|.*[a-z]I[dD]|序号|编号|序號|編號"
-)
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}(-\d\d|年.*)|(\d\d?\.?[- ])?[^\W\d]{3,9}\.?[- ](\d\d?,? )?\d{4}"
 _DATE = re.compile(rf"({_DAY})?([ T]?\d\d?:\d\d.*)?")
 
@@ -46,6 +44,8 @@ class Design:
     notes: list[str]
     recipe: Recipe
     dropped: int  # rows, for missing values
+    columns: np.ndarray | None = None  # (n, 1) or (n, 2): the numbers that powers or a formula's terms were made from
+    held_out: tuple[np.ndarray, np.ndarray] | None = None  # the x and y of the rows to test on
 
 
 def design(
@@ -56,8 +56,12 @@ def design(
     formula: str | None = None,
     model: str | None = None,
     missing: str = "drop",
+    degree: int = 1,
+    test: float | None = None,
 ) -> Design:
     """Arrays for fitting `target` (the last column) on `features` (the other useful ones), or a `formula`.
+
+    `degree` adds the powers and products of the numeric features. `test` is a share of the rows to hold out.
 
     >>> made = design(read({"hours": [1, 2, 3, 4], "passed": ["no", "yes", "no", "yes"]}))
     >>> made.model, made.classes, made.y.tolist()
@@ -67,10 +71,14 @@ def design(
     left, right = ("", "") if formula is None else formulas.aliased(formula, table)
     if (right and features is not None) or (left and target is not None):
         raise InputError("the formula already names the columns; leave out target and features, or the formula")
+    if not isinstance(degree, int) or not 1 <= degree <= _MAX_DEGREE:
+        raise InputError(f"degree must be a whole number from 1 to {_MAX_DEGREE}, but is {degree!r}")
+    if right and degree > 1:
+        raise InputError("the formula already gives the terms; leave out degree, and write poly(x, 3, raw=True) in it")
     if left:
         outcome, target_name = formulas.mentioned(left, names), formulas.restored(left, names)
     else:
-        outcome = [target_name := names[-1] if target is None else table.find(target)]
+        outcome = [target_name := _usual_target(table) if target is None else table.find(target)]
     _check_target(table, outcome, guessed=target is None and not left)
 
     def others() -> list[str]:
@@ -93,36 +101,85 @@ def design(
     if right:
         x, feature_names, saved = formulas.learn(right, names, used, columns)
     else:
-        (x, feature_names), saved = indicators(columns, len(used)), None
+        (x, feature_names), saved = expand(columns, len(used), degree), None
         notes += [f"Took {name!r} as categories, each compared with {(levels[name] or [])[0]!r}." for name in labelled]
+    notes += [
+        f"Took 'NA' in {name!r} as a label; set na to NA if it means missing."
+        for name in labelled
+        if "NA" in (levels[name] or ())
+    ]
     if not feature_names:
         raise table.error("there are no features that vary; set features or formula")
 
-    response = used.columns[target_name] if outcome == [target_name] else _computed(left, names, used, outcome)
+    response, saved_left = (
+        (used.columns[target_name], None) if outcome == [target_name] else _computed(left, names, used, outcome)
+    )
     chosen = _choose_model(used, target_name, response, model)
     y, classes = response.values.copy(), []
     if chosen != "least_squares" or response.labels is not None:
         classes = _levels(used, target_name, response, notes)
         y = codes(used, target_name, response, classes).astype(float if chosen == "least_squares" else np.int64)
-    notes.insert(0, _summary(target_name, target is None and not left, chosen, model is None, classes))
+    notes.insert(0, _summary(target_name, target is None and not left, names[-1], chosen, model is None, classes))
     recipe = {
         "columns": names,
         "header": table.header,
         "target": target_name,
         "inputs": levels,
         "formula": saved,
+        "degree": degree,
+        "outcome": {"columns": outcome, "classes": classes, "formula": saved_left},
+        "format": table.format,
+        "units": {name: column.unit for name, column in used.columns.items()},
     }
     intercept = saved["intercept"] if saved else True
     dropped = len(table) - len(used)
-    return Design(x, y, intercept, chosen, target_name, feature_names, classes, used.rows, notes, recipe, dropped)
+    made = Design(x, y, intercept, chosen, target_name, feature_names, classes, used.rows, notes, recipe, dropped)
+    if feature_names != inputs and len(inputs) <= 2 and not labelled:
+        made = replace(made, columns=np.column_stack([columns[name].values for name in inputs]))
+    return made if test is None else _split(made, test)
 
 
-def read_design(source: Any, **options: Any) -> Design:
-    """`read` and then `design`, with the keywords of both. The table's memory is handed back."""
+def _split(made: Design, share: float) -> Design:
+    """Holds out a random share of the rows, the same each time. Each class and each 0/1 feature keeps a row."""
+    if not 0 < share < 1:
+        raise InputError(f"test must be a file or a share of the rows between 0 and 1, but is {share!r}")
+    order = np.random.default_rng(0).permutation(len(made.y))
+    needed = [order[column[order].argmax()] for column in made.x.T if np.isin(column, (0, 1)).all()]
+    if made.classes:
+        needed += list(order[np.unique(made.y[order], return_index=True)[1]])
+    count, free = round(share * len(order)), order[~np.isin(order, needed)]
+    if not 0 < count <= min(len(free), len(order) - 2):
+        raise InputError(f"{len(order):,} rows are too few to hold out {share:g} of them; set test to another share")
+    is_held = np.isin(np.arange(len(order)), free[-count:])
+    kept = {
+        name: value[~is_held] for name in ("x", "y", "rows", "columns") if (value := getattr(made, name)) is not None
+    }
+    note = f"Held out {count:,} of the {len(order):,} rows, chosen at random."
+    return replace(made, **kept, held_out=(made.x[is_held], made.y[is_held]), notes=[*made.notes, note])
+
+
+def read_design(source: Any, *, test: Any = None, **options: Any) -> Design:
+    """`read` and then `design`, with the keywords of both. `test` may also be another table, which is read alike."""
     choosing = {key: options.pop(key) for key in design.__kwdefaults__ or () if key in options}
-    made = design(read(source, **options), **choosing)
-    pa.default_memory_pool().release_unused()
+    is_share = test is None or isinstance(test, int | float)
+    made = design(read(source, **options), **choosing, test=test if is_share else None)
+    if not is_share:
+        shared = {key: value for key, value in options.items() if key not in ("sheet", "categories")}
+        rows = apply_recipe(made.recipe, read(test, **shared, like=made.recipe), with_target=True)
+        name = test if isinstance(test, str | PathLike) else "the test table"
+        made = replace(
+            made,
+            held_out=(rows.x, np.asarray(rows.y)),
+            notes=made.notes + [f"In {name}: {note}" for note in rows.notes],
+        )
+    pa.default_memory_pool().release_unused()  # the table's
     return made
+
+
+def _usual_target(table: Table) -> str:
+    """The last column, unless it is an x and another is y."""
+    has_x_last = re.fullmatch(r"x\d*", fold(table.names[-1]))
+    return next((name for name in table.names if has_x_last and fold(name) == "y"), table.names[-1])
 
 
 def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:
@@ -144,20 +201,20 @@ def _check_inputs(table: Table, inputs: list[str], outcome: list[str], terms: st
             raise table.error(f"it holds {kind}; leave it out or, {_FIXES[kind]}", column=name)
 
 
-def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> Column:
-    """A target such as log(y)."""
+def _computed(left: str, names: list[str], table: Table, outcome: list[str]) -> tuple[Column, Recipe]:
+    """A target such as log(y), and how to make it again."""
     if any(table.columns[name].labels is not None for name in outcome):
         raise InputError("a target of labels must stand alone on the left of the formula")
-    values = formulas.learn(f"0 + {left}", names, table, {name: table.columns[name] for name in outcome})[0]
+    values, _, saved = formulas.learn(f"0 + {left}", names, table, {name: table.columns[name] for name in outcome})
     if values.shape[1] != 1:
         raise InputError("the left of the formula must be one column, such as y or log(y)")
-    return Column(values[:, 0])
+    return Column(values[:, 0]), saved
 
 
-def _summary(target: str, guessed_target: bool, model: str, guessed_model: bool, classes: list[str]) -> str:
+def _summary(target: str, guessed_target: bool, last: str, model: str, guessed_model: bool, classes: list[str]) -> str:
     which = f"The target is {target!r}"
     if guessed_target:
-        which += ", the last column (set target for another)"
+        which += ", the last column (set target for another)" if target == last else " (set target for another)"
     hint = " (set model for another)" if guessed_model else ""
     holds = "numbers"
     if classes:
@@ -182,16 +239,6 @@ def _unlike_categories(table: Table, name: str) -> str | None:
     return _TEXT if is_rare or distinct > _MAX_LEVELS else _MANY
 
 
-def _numbers_the_rows(table: Table, name: str) -> bool:
-    """The name must say so too: a column `x` that runs 1, 2, 3 is data."""
-    values = table.columns[name].values
-    if not _ROW_NAME.fullmatch(name) or table.columns[name].labels is not None or len(table.columns) < 3:
-        return False
-    if not table.header:
-        return len(values) >= 10 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    return bool((values == values.round()).all()) and len(np.unique(values)) == len(values)
-
-
 def _is_constant(column: Column) -> bool:
     if column.labels is not None:
         return len(set(map(fold, column.tally()))) < 2
@@ -204,7 +251,7 @@ def _useful_columns(table: Table, names: list[str], notes: list[str]) -> list[st
     for name in names:
         if 2 * np.isnan(table.columns[name].values).sum() > len(table):
             unfit.setdefault("mostly empty", []).append(name)
-        elif _numbers_the_rows(table, name):
+        elif len(table.columns) > 2 and table.numbers_the_rows(name):
             unfit.setdefault("row numbers", []).append(name)
         elif kind := _unlike_categories(table, name):
             unfit.setdefault(kind, []).append(name)
@@ -230,6 +277,10 @@ def _levels(table: Table, name: str, column: Column, notes: list[str]) -> list[s
     found = [group[0] for group in spellings.values()]
     if column.labels is None:
         return sorted(found, key=float)
+    if column.is_ordered:
+        return sorted(found, key=column.labels.index)
+    if all(as_number(label) is not None for label in found):
+        return sorted(found, key=lambda label: (as_number(label), label))
     return sorted(found, key=lambda label: (len(found) == 2 and fold(label) in _POSITIVE, fold(label), label))
 
 

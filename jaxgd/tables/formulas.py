@@ -4,12 +4,14 @@ formulaic evaluates terms as Python. It never sees a column's name: each is repl
 such as `_c3_` on the way in, and put back in the names of features on the way out.
 """
 
+import ast
 import keyword
 import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,38 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _DOT = re.compile(r""" "[^"]*" | '[^']*' | (?<![\w.)\]]) (\.) (?![\w.]) """, re.VERBOSE)
+
+# Each takes and gives plain data, and treats a row in the same way whatever the others hold.
+_KNOWN = re.compile(
+    r"_c\d+_|abs|round|pow|log(2|10)?|exp(2|10)?|I|C|center|scale|standardize|poly|bs|cc|cr|cs"
+    r"|contr\.(treatment|SAS|sum|helmert|diff|poly)|Treatment|Sum|Helmert|Diff|Poly|np\.(where|clip|round|pi|e)"
+)
+_ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop, ast.List, ast.Tuple, ast.Load)
+_CORRECTED = {"exp10": lambda x: 10.0**x}  # formulaic's is x¹⁰
+_MOST_PROBES = 20
+
+
+def _is_plain(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name | ast.Attribute):
+        name = ast.unparse(node)
+        return bool(_KNOWN.fullmatch(name)) or (name[:3] == "np." and isinstance(vars(np).get(name[3:]), np.ufunc))
+    if isinstance(node, ast.Constant):  # formulaic pastes a call's text into a string, which a quote would end
+        return not re.search(r"""["'`\\]""", str(node.value))
+    if isinstance(node, ast.keyword):
+        return node.arg is not None and not node.arg.startswith("_") and _is_plain(node.value)
+    is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)
+    return (is_call or isinstance(node, _ARITHMETIC)) and all(map(_is_plain, ast.iter_child_nodes(node)))
+
+
+def code_in(saved: dict[str, Any]) -> list[str]:
+    """The terms that hold more than arithmetic, NumPy's ufuncs and the known transforms. Nothing is evaluated."""
+    from formulaic import Formula
+
+    with _explained(saved["names"]):
+        terms: Any = Formula(saved["terms"])
+        factors = [factor.expr for term in terms for factor in term.factors]
+        code = [text for text in factors if "`" in text or not _is_plain(ast.parse(text, mode="eval").body)]
+    return [restored(text, saved["names"]) for text in code]
 
 
 def aliased(formula: str, table: Table) -> tuple[str, str]:
@@ -123,7 +157,7 @@ def _evaluate(saved: dict[str, Any], table: Table, columns: dict[str, Column]) -
             na_action="ignore",
             transform_state=_from_json(saved.get("state", {"pairs": []})),
             encoder_state={k: (Factor.Kind.CATEGORICAL, {"categories": v}) for k, v in levels.items()},
-        ).get_model_matrix(frame, context={})
+        ).get_model_matrix(frame, context=_CORRECTED)
         spec: Any = matrix.model_spec
         kept = [i for i, name in enumerate(spec.column_names) if name != "Intercept"]
         x = np.asarray(matrix, float)[:, kept]
@@ -155,20 +189,31 @@ def learn(
     levels = {k: state["categories"] for k, (_, state) in spec.encoder_state.items() if "categories" in state}
     saved |= {"state": _to_json(spec.transform_state), "levels": _to_json(levels)}
     saved["intercept"] = "Intercept" in spec.column_names
-    # A term such as I(x - np.mean(x)) remembers nothing, so on other rows it would mean something else.
-    last = Table(table.source, {}, table.rows[-1:], table.header)
-    try:
-        alone = _evaluate(saved, last, {name: c.take(slice(-1, None)) for name, c in columns.items()})[0]
-        saved["rowwise"] = bool((abs(alone[0] - x[-1]) <= 1e-9 * abs(x).max(axis=0)).all())
-    except ValueError:
-        saved["rowwise"] = False
+    saved["rowwise"] = _is_rowwise(saved, table, columns, x)
     return x, features, saved
 
 
+def _is_rowwise(saved: dict[str, Any], table: Table, columns: dict[str, Column], x: np.ndarray) -> bool:
+    """Whether the rows at the features' extremes give the same alone. I(x / np.max(x)) remembers nothing, so fails."""
+    if not code_in(saved):
+        return True
+    extremes = np.column_stack([x.argmin(axis=0), x.argmax(axis=0)]).ravel()
+    for row in list(dict.fromkeys([0, len(x) - 1, *extremes]))[:_MOST_PROBES]:
+        one = slice(row, row + 1)
+        try:
+            alone = _evaluate(saved, replace(table, rows=table.rows[one]), {k: c.take(one) for k, c in columns.items()})
+        except InputError:
+            return False
+        if alone[0].shape != x[one].shape or (abs(alone[0] - x[one]) > 1e-9 * abs(x).max(axis=0)).any():
+            return False
+    return True
+
+
 def replay(saved: dict[str, Any], table: Table, columns: dict[str, Column]) -> np.ndarray:
-    if not saved["rowwise"]:
+    x = _evaluate(saved, table, columns)[0] if saved["rowwise"] else None
+    if x is None or not _is_rowwise(saved, table, columns, x):
         raise InputError(
             f"the terms {restored(saved['terms'], saved['names'])!r} depend on other rows, so they cannot be "
             "applied to a new table; fit again with center(), scale() or fixed numbers"
         )
-    return _evaluate(saved, table, columns)[0]
+    return x

@@ -1,17 +1,19 @@
 """A recipe is plain JSON that says how columns become features. Fitting and predicting both follow it."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from decimal import Decimal
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
 from jaxgd.tables import formulas
 from jaxgd.tables.cells import looks_numeric
-from jaxgd.tables.table import Column, Table, check_size, counted, fold, listed
-
-Recipe = dict[str, Any]
+from jaxgd.tables.table import Column, Recipe, Table, check_size, counted, fold, listed
 
 
 class MissingValueError(InputError):
@@ -27,6 +29,7 @@ class Inputs:
     x: np.ndarray
     rows: np.ndarray
     notes: list[str]
+    y: np.ndarray | None = None  # as in a `Design`, if it was asked for
 
 
 def _stray_message(cell: str) -> str:
@@ -66,16 +69,22 @@ def complete_rows(
     return replace(table, columns={name: table.columns[name].take(kept) for name in names}, rows=table.rows[kept])
 
 
-def _spelling(label: str) -> str | float:
+def as_number(label: str) -> Decimal | None:
+    """Exactly, so that long ids stay apart."""
+    return Decimal(label.replace(",", ".")) if re.fullmatch(r"[-+]?\d+([.,]\d+)?", label) else None
+
+
+def _spelling(label: str) -> str | Decimal:
     """Equal for "Yes" and "YES", and for "01" and "1"."""
-    return float(label) if label.isascii() and label.replace(".", "", 1).isdigit() else fold(label)
+    return fold(label) if (number := as_number(label)) is None else number
 
 
 def codes(table: Table, name: str, column: Column, levels: list[str]) -> np.ndarray:
     """Each cell's index in `levels`."""
     column = column.labelled()
     exact = {level: code for code, level in enumerate(levels)}
-    alike = {_spelling(level): code for level, code in exact.items()}
+    uses = Counter(map(_spelling, levels))
+    alike = {_spelling(level): code for level, code in exact.items() if uses[_spelling(level)] == 1}
     labels = column.labels or ()
     found = np.array([exact.get(label, alike.get(_spelling(label), -1)) for label in labels])
     result = found[column.values.astype(int)]
@@ -97,43 +106,90 @@ def coded_columns(table: Table, inputs: dict[str, list[str] | None]) -> dict[str
     return columns
 
 
-def indicators(columns: dict[str, Column], rows: int) -> tuple[np.ndarray, list[str]]:
-    """Numbers as they are, and a 0/1 column for each label but the first."""
+def expand(columns: dict[str, Column], rows: int, degree: int) -> tuple[np.ndarray, list[str]]:
+    """Numbers as they are, a 0/1 column for each label but the first, and the numbers' products up to `degree`."""
     names = [
         feature
         for name, column in columns.items()
         for feature in ([name] if column.labels is None else [f"{name}[{x}]" for x in column.labels[1:]])
     ]
-    check_size("with a column for each category, the table", rows, len(names))
-    x = np.empty((rows, len(names)), order="F")
+    numeric = [name for name, column in columns.items() if column.labels is None]
+    width = len(names) + math.comb(len(numeric) + degree, degree) - 1 - len(numeric)
+    check_size("with a column for each category and power, the table", rows, width)
+    x = np.empty((rows, width), order="F")
     slots = iter(x.T)
     for column in columns.values():
         if column.labels is None:
             next(slots)[:] = column.values
         for code in range(1, len(column.labels or ())):
             next(slots)[:] = column.values == code
+    for order in range(2, degree + 1):
+        for powers in map(Counter, combinations_with_replacement(numeric, order)):
+            with np.errstate(over="ignore", invalid="ignore"):  # the fit refuses a column that large
+                next(slots)[:] = math.prod(columns[name].values ** power for name, power in powers.items())
+            names.append("*".join(name if power == 1 else f"{name}^{power}" for name, power in powers.items()))
     return x, names
 
 
-def _line_up(recipe: Recipe, table: Table) -> Table:
-    """The table under the fit's names. Without a header on both sides, columns go by position."""
-    inputs, fitted = recipe["inputs"], recipe["columns"]
-    if table.header and recipe["header"]:
-        return replace(table, columns={name: table.columns[table.find(name, by_position=False)] for name in inputs})
-    orders = fitted, [x for x in fitted if x != recipe["target"]], [x for x in fitted if x in inputs]
-    for names in orders:
-        if len(names) == len(table.columns):
-            return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
-    raise table.error(f"it has {counted(len(table.columns), 'column')}; the fit needs {listed(orders[2])}")
-
-
-def apply_recipe(recipe: Recipe, table: Table, *, missing: str = "drop") -> Inputs:
-    """The features of a new table, made as `design` made them for the table that was fitted."""
-    notes = list(table.notes)
-    inputs = recipe["inputs"]
-    labelled = [name for name, levels in inputs.items() if levels is not None]
-    table = complete_rows(_line_up(recipe, table), list(inputs), labelled, missing, notes, "No prediction on")
-    columns = coded_columns(table, inputs)
+def features_of(recipe: Recipe, table: Table) -> np.ndarray:
+    """From complete rows under the fit's names."""
+    columns = coded_columns(table, recipe["inputs"])
     if recipe["formula"]:
-        return Inputs(formulas.replay(recipe["formula"], table, columns), table.rows, notes)
-    return Inputs(indicators(columns, len(table))[0], table.rows, notes)
+        return formulas.replay(recipe["formula"], table, columns)
+    return expand(columns, len(table), recipe["degree"])[0]
+
+
+def matching_columns(recipe: Recipe, table: Table) -> dict[str, str]:
+    """The table's name for each of the fit's columns that it has. Without a header on both sides, by position."""
+    fitted, given = recipe["columns"], table.names
+    if table.header and (recipe["header"] or set(given) <= set(fitted)):
+        outcome = [name for name in recipe["outcome"]["columns"] if fold(name) in map(fold, given)]
+        return {name: table.find(name, by_position=False) for name in (*recipe["inputs"], *outcome)}
+    inputs = [name for name in fitted if name in recipe["inputs"]]
+    if table.header and len(given) > len(inputs) and table.numbers_the_rows(given[0]):
+        given = given[1:]
+    elif table.header and len(given) > len(inputs) and fitted[0] in inputs and table.columns[given[0]].could_be_ids():
+        fix = f"keep only the fit's inputs, or name them {listed(inputs)}"
+        raise table.error(f"the fit's table had no header, and {given[0]!r} may be an id or an input; {fix}")
+    for names in fitted, [name for name in fitted if name != recipe["target"]], inputs:
+        if len(names) == len(given):
+            return dict(zip(names, given, strict=True))
+    raise table.error(f"it has {counted(len(table.columns), 'column')}; the fit needs {listed(inputs)}")
+
+
+def _check_units(recipe: Recipe, table: Table) -> None:
+    """A currency sign may be left off, but 0.12 where the fit had 12% may mean either."""
+    for name, column in table.columns.items():
+        fitted = recipe["units"].get(name, column.unit)
+        if (
+            column.labels is None
+            and fitted != column.unit
+            and ("%" in fitted + column.unit or (fitted and column.unit))
+        ):
+            here, there = (f"are in {unit}" if unit else "have no sign" for unit in (column.unit, fitted))
+            raise table.error(f"its numbers {here}, and the fit's {there}; write them as the fit's are", column=name)
+
+
+def apply_recipe(recipe: Recipe, table: Table, *, missing: str = "drop", with_target: bool = False) -> Inputs:
+    """The features of a new table, and `with_target` its target, made as `design` made them for the fit."""
+    notes, inputs, outcome = list(table.notes), recipe["inputs"], recipe["outcome"]
+    matches = matching_columns(recipe, table)
+    if not (table.header and recipe["header"]) and len(table.columns) > len(inputs):
+        places = ", ".join(str(table.names.index(matches[name]) + 1) for name in list(inputs)[:8])
+        notes.append(f"Without names on both sides, took {listed(inputs)} from column {places}.")
+    needed = list(dict.fromkeys([*inputs, *outcome["columns"]] if with_target else inputs))
+    if lacking := [name for name in needed if name not in matches]:
+        raise table.error(f"it lacks the target, {listed(lacking)}; add that column")
+    table = replace(table, columns={name: table.columns[matches[name]] for name in needed})
+    labelled = [name for name in needed if inputs.get(name) or (name not in inputs and outcome["classes"])]
+    table = complete_rows(table, needed, labelled, missing, notes, "No prediction on")
+    _check_units(recipe, table)
+    return Inputs(features_of(recipe, table), table.rows, notes, _target(outcome, table) if with_target else None)
+
+
+def _target(outcome: Recipe, table: Table) -> np.ndarray:
+    name, classes = outcome["columns"][0], outcome["classes"]
+    if outcome["formula"]:
+        columns = coded_columns(table, dict.fromkeys(outcome["columns"]))
+        table = replace(table, columns={name: Column(formulas.replay(outcome["formula"], table, columns)[:, 0])})
+    return coded_columns(table, {name: classes or None})[name].values

@@ -3,8 +3,11 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
@@ -15,12 +18,15 @@ import pyarrow as pa
 from jaxgd.errors import InputError, unknown
 from jaxgd.tables.cells import Cells, decimal_mark
 from jaxgd.tables.delimited import HEAD_BYTES, parse_table
-from jaxgd.tables.table import Column, Key, Keys, Table, check_bytes, check_size, listed, unique_names
+from jaxgd.tables.libsvm import is_libsvm, parse_libsvm
+from jaxgd.tables.recipes import matching_columns
+from jaxgd.tables.table import Column, Key, Keys, Reading, Recipe, Table, check_bytes, check_size, listed, unique_names
 
 _UTF8 = ["ascii", "utf-8", "utf-8-sig"]
 _UNICODE = [*_UTF8, "utf-16", "utf-16-le", "utf-16-be"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"]  # as spreadsheets write
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_NO_ROWS = "it has no rows of data; give a table with a row for each observation"
 
 
 def read(
@@ -32,11 +38,15 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     categories: Keys = (),
+    skip_rows: int = 0,
+    na: str | float | Sequence[str | float] = (),
+    like: Recipe | None = None,
 ) -> Table:
     """Read a path, a data frame, a dict of columns or a 2-D array.
 
     The options are for what a file leaves in doubt, and an error names the one that is needed.
     `categories` lists columns whose cells are labels, even if they look like numbers or differ only in case.
+    `na` lists more ways in which a missing value is written. `like` is the recipe of the fit that these rows are for.
 
     >>> read({"hours": [1, 2, 3], "passed": ["no", "no", "yes"]}).names
     ['hours', 'passed']
@@ -46,13 +56,61 @@ def read(
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter not in "\t !#$%&*,/:;@^|~"):
         raise InputError(f'delimiter is {delimiter!r}; it must be a mark such as ";", or "tab" or "space"')
+    if not isinstance(skip_rows, int) or not 0 <= skip_rows <= HEAD_BYTES:
+        raise InputError(f"skip_rows must count the lines above the table, but is {skip_rows!r}")
+    like = like or {}
+    na = [str(word).strip() for word in _as_list(na)] or like.get("format", {}).get("na", [])
+    reading = Reading(header, delimiter, decimal, skip_rows, na, like, _labelled_by_name(categories, like))
     is_path = isinstance(source, str | os.PathLike)
     name = str(source) if is_path else "the table"
-    try:
+    with _naming(name):
         if is_path:
-            table = _from_file(Path(source).expanduser(), sheet, header, delimiter, decimal, encoding)
+            parse, notes = _file_parser(Path(source).expanduser(), sheet, encoding, reading)
         else:
-            table = _from_memory(name, source, decimal)
+            parse, notes = partial(_from_memory, name, source), []
+        table = parse(reading)
+    if not table.columns:
+        raise table.error(_NO_ROWS)
+    labelled: dict[str, list[str] | None] = dict.fromkeys(table.find_all(categories))
+    if like:
+        labelled |= {
+            new: levels for old, new in matching_columns(like, table).items() if (levels := like["inputs"].get(old))
+        }
+    # Columns that go by position are known only now. If that would change how they are read, read them again.
+    late = [table.columns[key].labels for key in labelled if key not in reading.labelled]
+    if any(labels is None or "NA" in labels for labels in late):
+        with _naming(name):
+            table = parse(replace(reading, labelled=labelled))
+    if not len(table):
+        raise table.error(_NO_ROWS)
+    numbers = [float(word) for word in na if re.fullmatch(r"[-+]?\d+(\.\d*)?", word)]
+    for key, column in table.columns.items():
+        if numbers and column.labels is None:  # -999 may be written -999.0
+            table.columns[key] = replace(
+                column, values=np.where(np.isin(column.values, numbers), np.nan, column.values)
+            )
+    named = table.categories.union(labelled)
+    return replace(table, categories=named, notes=notes + table.notes, format=table.format | {"na": na})
+
+
+def _as_list(items: Any) -> list[Any]:
+    return items.split(",") if isinstance(items, str) else np.ravel(np.array(items, object)).tolist()
+
+
+def _labelled_by_name(categories: Keys, like: Recipe) -> dict[str, list[str] | None]:
+    """Columns that are known to be no quantities, so that a code such as 1.10 says nothing about decimal marks."""
+    names: dict[str, list[str] | None] = dict.fromkeys(map(str, _as_list(categories)))
+    for name in like.get("columns", ()):
+        is_quantity = name in like["outcome"]["columns"] or like["inputs"].get(name, ()) is None
+        if not is_quantity and not re.fullmatch(r"column\d+", name):  # such a name gives only a position
+            names[name] = like["inputs"].get(name)
+    return names
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"{name}: cannot read it ({error.strerror or error}); check the path") from None
     except UnicodeError as error:
@@ -61,28 +119,26 @@ def read(
         raise InputError(f"{name}: cannot read it as a table ({error}); save it as CSV or xlsx") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if not len(table) or not table.columns:
-        raise table.error("it has no rows of data; give a table with a row for each observation")
-    return replace(table, categories=frozenset(table.find_all(categories)))
 
 
-def _from_file(
-    path: Path, sheet: Key | None, header: bool | None, delimiter: str | None, decimal: str | None, encoding: str | None
-) -> Table:
+def _file_parser(
+    path: Path, sheet: Key | None, encoding: str | None, reading: Reading
+) -> tuple[Callable[[Reading], Table], list[str]]:
     check_bytes(path.stat().st_size)
-    text: Path | str
     if path.is_file() and is_zipfile(path):
-        (text, notes), delimiter = _sheet_text(path, sheet, decimal or "."), "\t"
-    elif sheet is not None:
+        cells, notes = _sheet_text(path, sheet, reading.decimal or ".")
+        return lambda options: parse_table(str(path), cells, replace(options, delimiter="\t")), notes
+    if sheet is not None:
         raise InputError("it is not an xlsx workbook, so it has no sheets; leave sheet out")
-    else:
-        text, notes = _text(path, encoding)
-    table = parse_table(str(path), text, delimiter, header, decimal)
-    return replace(table, notes=notes + table.notes)
+    text, head, notes = _text(path, encoding)
+    if reading.delimiter is None and is_libsvm(head):
+        whole = text.read_text("utf-8-sig") if isinstance(text, Path) else text
+        return lambda options: parse_libsvm(str(path), whole, options.like.get("columns", ())), notes
+    return partial(parse_table, str(path), text), notes
 
 
-def _text(path: Path, encoding: str | None) -> tuple[Path | str, list[str]]:
-    """The file's text, or its path if Arrow can stream it as it is."""
+def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]:
+    """The file's text, or its path if Arrow can stream it as it is; its beginning; and any note."""
     import chardet
 
     with path.open("rb") as file:
@@ -91,16 +147,20 @@ def _text(path: Path, encoding: str | None) -> tuple[Path | str, list[str]]:
         if used is None:
             raise InputError("it is neither text nor xlsx; save it as CSV or xlsx, or set encoding")
         if used.lower() in _UTF8:
-            return path if path.is_file() else (head + file.read()).decode(), []
+            return (
+                path if path.is_file() else (head + file.read()).decode("utf-8-sig"),
+                head.decode("utf-8-sig", "ignore"),
+                [],
+            )
         try:
             text = (head + file.read()).decode(used)
         except LookupError:
             raise unknown("encoding", used, _ENCODINGS) from None
     is_guess = not encoding and used.lower() not in _UNICODE
-    return text, [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
+    return text, text[:HEAD_BYTES], [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
 
 
-def _from_memory(name: str, source: Any, decimal: str | None) -> Table:
+def _from_memory(name: str, source: Any, reading: Reading) -> Table:
     import pandas as pd
 
     try:
@@ -116,17 +176,24 @@ def _from_memory(name: str, source: Any, decimal: str | None) -> Table:
     header = list(frame.columns) != list(range(frame.shape[1]))
     names = unique_names(str(label) if header else "" for label in frame.columns)
     series = dict(zip(names, (values for _, values in frame.infer_objects().items()), strict=True))
+    declared = frozenset(key for key, values in series.items() if values.dtype == "category")
     texts = {
-        key: Cells(pa.array(values.astype("string").fillna(""), pa.string()))
+        key: Cells(pa.array(values.astype("string").fillna(""), pa.string()), key, reading)
         for key, values in series.items()
-        if values.dtype.kind not in "iuf"
+        if key not in declared and values.dtype.kind not in ("f" if key in reading.labelled else "iuf")
     }
-    decimal = decimal or decimal_mark(texts.items(), ".") or "."
-    columns = {
-        key: texts[key].column(decimal) if key in texts else Column(values.to_numpy(float, na_value=np.nan))
-        for key, values in series.items()
-    }
-    return Table(name, columns, np.arange(1, len(frame) + 1), header)
+    decimal = reading.decimal or decimal_mark(texts.values(), None, reading.fitted)
+    columns = {}
+    for key, values in series.items():
+        if key in declared:
+            codes = np.where(values.isna(), np.nan, values.cat.codes)
+            columns[key] = Column(codes, [str(label) for label in values.cat.categories], is_ordered=True)
+        elif key in texts:
+            columns[key] = texts[key].column(decimal or ".")
+        else:
+            columns[key] = Column(values.to_numpy(float, na_value=np.nan))
+    format = {"delimiter": None, "decimal": decimal}
+    return Table(name, columns, np.arange(1, len(frame) + 1), header, declared, format=format)
 
 
 def _as_rows(source: Any) -> np.ndarray:
@@ -163,8 +230,8 @@ def _sheet_text(path: Path, sheet: Key | None, decimal: str) -> tuple[str, list[
     def written(cell: object) -> object:
         if not isinstance(cell, float):
             return cell.value if isinstance(cell, CellError) else cell
-        # The exponent keeps a number such as 1.234 from being taken for thousands.
-        return int(cell) if cell.is_integer() else f"{cell:.16e}".replace(".", decimal)
+        # A fourth decimal keeps a number such as 1.234 from being taken for thousands.
+        return int(cell) if cell.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", repr(cell)).replace(".", decimal)
 
     rows, text = cells.to_python(skip_empty_area=False, preserve_errors=True), io.StringIO()
     csv.writer(text, delimiter="\t").writerows(map(written, row) for row in rows)

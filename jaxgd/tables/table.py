@@ -1,9 +1,11 @@
 """A table in memory: named columns of numbers or of labels, and where each row came from."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,12 @@ MAX_CELLS = 500_000_000
 
 Key = str | int
 Keys = Key | Sequence[Key]
+Recipe = dict[str, Any]  # plain JSON that says how a table was read, and how its columns became features
+
+_ROW_NAME = re.compile(
+    r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
+    r"|.*[a-z]I[dD]|序号|编号|序號|編號"
+)
 
 
 def fold(text: str) -> str:
@@ -44,6 +52,25 @@ def check_size(what: str, rows: int, columns: int) -> None:
         )
 
 
+@dataclass(frozen=True)
+class Reading:
+    """The options of `read`, as its parsers take them."""
+
+    header: bool | None
+    delimiter: str | None
+    decimal: str | None
+    skip_rows: int
+    na: list[str]
+    like: Recipe  # empty unless the rows are new ones for a fit
+    # The columns to take as labels, as they are written, each with its labels in the fit if there is one.
+    labelled: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
+
+    @property
+    def fitted(self) -> dict[str, Any]:
+        """The `format` of the fit's table."""
+        return self.like.get("format", {})
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """float64 `values`, NaN where missing. With `labels`, the values are indices into them."""
@@ -51,9 +78,15 @@ class Column:
     values: np.ndarray
     labels: Sequence[str] | None = None
     stray: int | None = None  # in a column of mostly numbers, the first cell that is not one
+    unit: str = ""  # the currency or percent sign of its numbers
+    is_ordered: bool = False  # whether the user declared the order of `labels`
+
+    def could_be_ids(self) -> bool:
+        values = self.values
+        return self.labels is None and bool((values == values.round()).all()) and len(np.unique(values)) == len(values)
 
     def take(self, rows: np.ndarray | slice) -> "Column":
-        return Column(self.values[rows], self.labels)
+        return Column(self.values[rows], self.labels, None, self.unit, self.is_ordered)
 
     def labelled(self) -> "Column":
         """The column with each distinct number as a label."""
@@ -80,6 +113,7 @@ class Table:
     header: bool
     categories: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
+    format: dict[str, Any] = field(default_factory=dict)  # its delimiter, decimal mark and `na`, for the recipe
 
     @property
     def names(self) -> list[str]:
@@ -87,6 +121,14 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def numbers_the_rows(self, name: str) -> bool:
+        """The name must say so too: a column `x` that runs 1, 2, 3 is data."""
+        column = self.columns[name]
+        if not _ROW_NAME.fullmatch(name) or not column.could_be_ids():
+            return False
+        counts_up = column.values[0] in (0, 1) and bool((np.diff(column.values) == 1).all())
+        return self.header or (counts_up and len(self) >= 10)
 
     def find(self, key: Key, by_position: bool = True) -> str:
         """The column that `key` means: a name, in any letter case, or else a position from 1."""

@@ -6,7 +6,7 @@ A key that is left out takes the default of the Python call, so the None here is
 from typing import Annotated, Any
 
 from jaxgd.execution.options import Backend, FloatName, Steps, Tolerance
-from jaxgd.validation import Count, FirstStepCount, Flag, Schema, Seed, Text, Whole, expected
+from jaxgd.validation import Count, FirstStepCount, Flag, Number, Schema, Seed, Text, Whole, expected
 
 _Column = Annotated[str | int, expected("a name or a position")]
 _Columns = Annotated[str | int | list[str | int], expected("a name or a list of names")]
@@ -56,6 +56,8 @@ class ReadingOptions(Schema):
     delimiter: Text | None = None
     decimal: Text | None = None
     encoding: Text | None = None
+    skip_rows: Whole | None = None
+    na: Annotated[str | int | float | list[str | int | float], expected("a word or a list of words")] | None = None
 
 
 class DataOptions(ReadingOptions):
@@ -67,6 +69,8 @@ class DataOptions(ReadingOptions):
     formula: Text | None = None
     model: Text | None = None
     missing: Text | None = None
+    degree: Whole | None = None
+    test: Number | None = None
 
 
 SECTIONS: dict[str, type[Schema]] = {"runs": RunOptions, "sweeps": SweepOptions, "comparisons": ComparisonOptions}

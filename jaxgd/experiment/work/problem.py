@@ -169,14 +169,12 @@ def _rows(table: DottedTable, kind: str) -> tuple[Rows | None, "Design | None"]:
 
 def _held_out(file: str, reading: DottedTable, design: "Design") -> Rows:
     """Another file's rows, with the features and classes of `design`. None may have a missing value."""
-    source = jaxgd.tables.read(file, **reading)
-    only_target = design.recipe | {"inputs": {design.target: design.classes or None}, "formula": None}
+    source = jaxgd.tables.read(file, **reading, like=design.recipe)
     try:
-        x, y = (jaxgd.tables.apply_recipe(recipe, source, missing="error").x for recipe in (design.recipe, only_target))
+        rows = jaxgd.tables.apply_recipe(design.recipe, source, missing="error", with_target=True)
     except jaxgd.tables.MissingValueError as error:
         raise InputError(f"{error.place}: the value is missing; fill it in, or delete the row") from None
-    # Classes come as one 0/1 column for each but the first.
-    return _features(x), y @ np.arange(1.0, y.shape[1] + 1)
+    return _features(rows.x), np.asarray(rows.y, float)
 
 
 def _as_arrays(x: ArrayLike, y: ArrayLike) -> Rows:

@@ -28,9 +28,9 @@ _MOST_POINTS = 2000
 
 
 class _Model:
-    """A problem's rows, or a sample of them, and what its parameters predict. Classes are counted from 0."""
+    """A problem's rows, a sample of them to draw, and what its parameters predict. Classes are counted from 0."""
 
-    def __init__(self, problem: Problem, data: Any, predict: Any, classify: bool | None) -> None:
+    def __init__(self, problem: Problem, data: Any, predict: Any, classify: bool | None, expand: Any) -> None:
         function = usercode.load(predict) if usercode.is_reference(predict) else predict or problem.predict
         if function is None:
             raise UnsuitableError("this problem makes no predictions of its own; give predict(params, x)")
@@ -48,11 +48,13 @@ class _Model:
             if self.classes < 2:
                 raise UnsuitableError("a classifier's figure needs rows of at least two classes")
         kept = np.random.default_rng(0).choice(len(y), _MOST_POINTS, False) if len(y) > _MOST_POINTS else slice(None)
-        self.x, self.y = x.reshape(len(x), -1)[kept], y[kept]
+        self.all_x, self.all_y, self.expand = x.reshape(len(x), -1), y, expand
+        self.x, self.y = self.all_x[kept], y[kept]
+        row_shape = x.shape[1:] if expand is None else problem.data[0].shape[1:]
         self.note = f"A random {len(self.y):,} of {len(y):,} rows. " if len(self.y) < len(y) else ""
 
         def outputs(point: jax.Array, rows: jax.Array) -> jax.Array:
-            params, rows = problem.layout.unflatten(point), rows.reshape(len(rows), *x.shape[1:])
+            params, rows = problem.layout.unflatten(point), rows.reshape(len(rows), *row_shape)
             rows = rows if problem.scaling is None else problem.scaling.apply(rows)
             return call_user_code("predict failed", lambda: function(params, rows))
 
@@ -60,6 +62,7 @@ class _Model:
 
     def predict(self, point: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """From flat parameters, (rows,) values or (rows, classes) logits."""
+        rows = rows if self.expand is None else call_user_code("expand failed", lambda: self.expand(rows))
         with jax.enable_x64():
             values, count = np.reshape(np.asarray(self._outputs(point, rows)), (len(rows), -1)), self.classes
         if values.shape[1] not in ((count - 1, count) if count else (1,)):
@@ -88,9 +91,10 @@ class _View:
         data: Any = None,
         predict: Any = None,
         classify: Flag | None = None,
+        expand: Any = None,
     ) -> None:
         self.trajectories, self.problem, self.target = trajectories, paths.shared_problem(trajectories), target
-        self.model = model = _Model(self.problem, data, predict, classify)
+        self.model = model = _Model(self.problem, data, predict, classify, expand)
         width = model.x.shape[1]
         features = _names("features", features, ["x"] if width == 1 else [f"x[{index}]" for index in range(width)])
         self.classes = _names("classes", classes, [str(code) for code in range(model.classes)]) if model.classes else []
@@ -133,7 +137,7 @@ class _View:
             )
         counts = np.zeros((model.classes, model.classes), int)
         if np.isfinite(point).all():
-            np.add.at(counts, (model.predict(point, model.x).argmax(axis=1), model.y), 1)
+            np.add.at(counts, (model.predict(point, model.all_x).argmax(axis=1), model.all_y), 1)
         return {"counts": counts, "classes": self.classes}
 
     def content(self) -> Content:
@@ -143,7 +147,7 @@ class _View:
         if is_scatter and self.classes:
             return content | {
                 "table": self.confusion(best.points[-1]),
-                "note": f"{note}Rows counted for {best.caption}.",
+                "note": f"Rows counted for {best.caption}.",
             }
         content |= {"points": self.points, "limits": self.limits, "is_scatter": is_scatter}
         content |= {"codes": self.model.y, "classes": [f"{self.target} = {name}" for name in self.classes]}
@@ -151,7 +155,9 @@ class _View:
         if self.problem.optimum is not None and not is_scatter:
             content["optimum"] = self.line(paths.minima(self.problem)[0])
         if self.has_regions and len(self.trajectories) == 1 and not best.has_diverged:
-            content["regions"] = self.logits(best.points[-1]).argmax(axis=0).astype(np.uint8)
+            logits = self.logits(best.points[-1])
+            if np.isfinite(logits).all():
+                content["regions"] = logits.argmax(axis=0).astype(np.uint8)
         return content
 
 
@@ -160,6 +166,7 @@ def fit(results: Any, **options: Any) -> Content:
     """The rows with each run's curve or decision boundary; with more features, predicted against observed.
 
     `features`, `target` and `classes` are names. `data=(x, y)` and `predict(params, x)` replace the problem's own.
+    `expand(x)` makes the problem's features from the columns of `data`, in NumPy, so that the figure is drawn in those.
     """
     return _View(trajectories_of(results), **options).content()
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxgd.core.builtin import BuiltIn
 from jaxgd.core.problem import Problem
 from jaxgd.objective import BatchedObjective
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
@@ -14,6 +15,7 @@ from jaxgd.status.minimum import distinct
 _FEWEST_PARAMETERS = 10
 _ITERATIONS = 30  # of conjugate gradients
 _TRIALS = 8
+_SLIGHT = 0.05  # of a constant's errors
 _WEAK = 0.35  # a correlation
 _FEW_ROWS = 0.2  # the most of its fall that a network which is dead on most rows may owe to the others
 _DEAD = 1e-6  # of its curvature at the start, beside the parameter that has kept the most of its own
@@ -61,10 +63,10 @@ def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarra
         is_dead = _has_dead_layer(objective, start, end)
         return InputUse(np.where(is_dead, 0, fall), is_dead, is_dead)
 
-    def rises(points: np.ndarray, orders: Iterable[np.ndarray]) -> np.ndarray:
+    def rises(points: np.ndarray, orders: Iterable[np.ndarray], of: BatchedObjective = objective) -> np.ndarray:
         """Of the loss, with the inputs' rows taken in each order."""
         data = (jax.tree.unflatten(tree, [x[order] if x is inputs else x for x in leaves]) for order in orders)
-        return np.array([objective.with_data(each).loss(points) for each in data]) - objective.loss(points)
+        return np.array([of.with_data(each).loss(points) for each in data]) - of.loss(points)
 
     # With one row's inputs in every row, the model predicts a constant.
     random, rows = np.random.default_rng(0), len(inputs)
@@ -77,6 +79,11 @@ def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarra
     deviations = shuffled.mean(axis=0) / shuffled.std(axis=0, ddof=1)
     is_weak = deviations <= _WEAK * np.sqrt(rows)
     is_at_chance = is_dead | (after.min(axis=0) <= 0) | (is_weak & (deviations <= 4))
+    if isinstance(metric := objective.problem.metrics.get("accuracy"), BuiltIn):
+        # A classifier can lower its loss on some rows and still give every row the commonest label.
+        accuracy = BatchedObjective(objective.problem.replace(loss=metric, numbers={}), objective.context)
+        lead = -rises(end, constants, accuracy).max(axis=0)
+        is_at_chance |= lead < _SLIGHT * (1 - accuracy.loss(end) + lead)
     return InputUse(np.minimum(learnt, fall), is_at_chance, is_weak)
 
 

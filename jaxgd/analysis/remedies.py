@@ -47,7 +47,7 @@ class Remedies:
         return tuple(replace(advice, paste=as_python(run, advice)) for advice in found)
 
     def is_worse_at_ten_times(self) -> bool:
-        trial = self.trials.attempt(self._changed("raise_step", **{self.size_name: 10 * self.size}))
+        trial = self.trials.attempt(self._changed("raise_step", "", **{self.size_name: 10 * self.size}))
         return trial is not None and trial.score > self.own.score
 
     def _work(self, advice: Advice) -> float:

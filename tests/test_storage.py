@@ -47,7 +47,7 @@ def test_a_newer_format_and_other_files_are_refused(tmp_path):
         file.attrs["jaxgd_format"] = storage.FORMAT_VERSION + 1
     xr.Dataset({"loss": 1}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     (tmp_path / "notes.nc").write_text("notes")
-    causes = {"newer": "format 2.*upgrade", "foreign": "not a jaxgd result", "notes": "cannot be read", "no": "no file"}
+    causes = {"newer": "format 3.*upgrade", "foreign": "not a jaxgd result", "notes": "cannot be read", "no": "no file"}
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             storage.open(tmp_path / f"{name}.nc")

@@ -16,6 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from jaxgd.errors import InputError
 from jaxgd.tables import read_design
+from jaxgd.tables.formulas import code_in
 from jaxgd.tables.model import Model
 
 
@@ -89,6 +90,18 @@ def test_a_term_that_depends_on_other_rows_is_refused_in_any_order(term, order):
         solved({"x": x, "y": 2 * x + 1}, formula=f"y ~ I({term})")[1].predict({"x": [5]})
 
 
+@pytest.mark.parametrize("term", ["""center(_c0_ + ('"' == 'a'))""", "scale(_c0_, _state=1)", "I(np.add.reduce(_c0_))"])
+def test_quotes_private_keywords_and_methods_count_as_code(term):
+    assert len(code_in({"terms": f"{term} + np.add(_c0_, 1) + C(_c0_, contr.sum)", "names": ["x"]})) == 1
+
+
+def test_a_long_file_is_read_like_a_short_one():
+    rows = "".join(f"{code};{km}.000;{y},5\n" for km in range(1, 999) for y, code in enumerate(["1.1", "1.10"])) * 30
+    made, model = solved("code;km;y\n" + rows, categories=1, decimal=",", model="least_squares")
+    close(made.x[:2], [[0, 1000], [1, 1000]])
+    close(model.predict("fit.csv").values, np.resize([0, 1], len(made.y)))
+
+
 def test_exp10_is_a_power_of_ten():
     close(solved(ASCENDING, formula="y ~ exp10(x)")[0].x[:3, 0], [10, 100, 1000])
 
@@ -141,7 +154,7 @@ def test_libsvm_as_scikit_learn_writes_it(density):
     close(np.column_stack([made.x, made.y]), np.column_stack([x, y]))
     close(model.predict(file("+1 1:0.7 3:-0.3")).values, model.outputs(np.array([[0.7, 0, -0.3, 0]])))
     with pytest.raises(InputError, match="row 2 is not like LIBSVM"):
-        model.predict(file("+1 1:0.7\n-1 2:oops"))
+        model.predict(file("+1 1:0.7\n-1 " + "2:1234 " * 50 + "3:oops"))
 
 
 def test_the_header_of_a_nist_file():

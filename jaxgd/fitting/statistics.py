@@ -28,6 +28,10 @@ def standard_errors(problem: Problem) -> Tree:
     return problem.layout.unflatten(np.where(is_undecided, np.nan, np.sqrt(variance) * np.linalg.norm(root, axis=1)))
 
 
+def _each_of(names: list[str]) -> str:
+    return f"Each of {listed(names)}" if len(names) > 1 else listed(names)
+
+
 def leak_notes(design: Design, r_squared: float) -> list[str]:
     """Names the features, among others, that give a numeric target almost exactly."""
     if not r_squared > _LEAK or len(design.recipe["inputs"]) < 2:
@@ -39,7 +43,7 @@ def leak_notes(design: Design, r_squared: float) -> list[str]:
             if np.corrcoef(x, design.y)[0, 1] ** 2 > _LEAK
         ]
     fix = "If it is derived from the target, set features to leave it out."
-    return [f"{listed(names)} alone gives {design.target!r} with an R² above {_LEAK}. {fix}"] if names else []
+    return [f"{_each_of(names)} alone gives {design.target!r} with an R² above {_LEAK}. {fix}"] if names else []
 
 
 def separation_notes(design: Design) -> list[str]:
@@ -60,7 +64,7 @@ def separation_notes(design: Design) -> list[str]:
     if not separates.any():
         return []
     code = max(np.flatnonzero(separates.any(axis=1)))
-    names = listed(design.features[index] for index in np.flatnonzero(separates[code]))
+    names = _each_of([design.features[index] for index in np.flatnonzero(separates[code])])
     rows = "the rows" if is_complete else "some rows"
     return [
         f"{names} alone separates {rows} by whether {design.target!r} is {design.classes[code]!r}. "

@@ -8,7 +8,7 @@ import numpy as np
 from jaxgd.errors import InputError
 from jaxgd.tables.table import Column, Table, check_size
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ROW = re.compile(rf"({_NUMBER})(?:\s+qid:\d+)?((?:\s+\d+:{_NUMBER})*)")
 _TIME_OF_DAY = re.compile(r"\s+\d\d?:[0-5]\d")
 

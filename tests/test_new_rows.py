@@ -99,7 +99,7 @@ def test_a_long_file_is_read_like_a_short_one():
     rows = "".join(f"{code};{km}.000;{y},5\n" for km in range(1, 999) for y, code in enumerate(["1.1", "1.10"])) * 30
     made, model = solved("code;km;y\n" + rows, categories=1, decimal=",", model="least_squares")
     close(made.x[:2], [[0, 1000], [1, 1000]])
-    close(model.predict("fit.csv").values, np.resize([0, 1], len(made.y)))
+    close(model.predict("fit.csv").values, np.resize([0.5, 1.5], len(made.y)))
 
 
 def test_exp10_is_a_power_of_ten():
@@ -162,6 +162,8 @@ def test_the_header_of_a_nist_file():
     for made, _ in solved(rows), solved("B0  1.0  0.5  7\nB1  2.0  0.25  8\n\n" + rows, skip_rows=2):
         assert (made.target, made.features, made.y.tolist()) == ("y", ["x"], [3, 5, 9])
     assert made.rows.tolist() == [5, 6, 7]
+    with pytest.raises(InputError, match="set skip_rows"):
+        solved("B0  1.0  0.5  7\n\n" + "3 1\n5 2\n9 4\n")
 
 
 def test_powers_are_scikit_learns():

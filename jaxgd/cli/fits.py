@@ -27,6 +27,7 @@ Encoding = Annotated[str | None, Option(metavar="CODEC", help="Such as cp1252 or
 SkipRows = Annotated[int | None, Option(metavar="N", min=0, help="Lines to skip above the table.")]
 Na = Annotated[str | None, Option(metavar="A,B", help="More ways in which a missing value is written, such as -999.")]
 _FLAGS = {
+    "set skip_rows": "set --skip-rows",
     "degree must": "--degree must",
     "leave out degree": "leave out --degree",
     "test must": "--test must",

@@ -174,7 +174,7 @@ def _find_layout(head: str, reading: Reading) -> _TextLayout:
 def _uneven(row: int, cells: int, width: int) -> InputError:
     return InputError(
         f"row {row} has {counted(cells, 'cell')} where other rows have {width}; "
-        "correct or delete the row, or set delimiter"
+        "correct or delete the row, set delimiter, or set skip_rows to pass over lines above the table"
     )
 
 

@@ -160,6 +160,14 @@ def test_a_saved_formula_runs_no_code_without_trust(term):
     assert list(Path().glob("ran*"))
 
 
+def test_checking_a_saved_formula_runs_none_of_it():
+    as_json("fit", "flats.csv", "--formula", f"price ~ Q({AREA!r})", "--no-report", "--out", "fit")
+    saved = json.loads(Path("fit/fit.json").read_text())
+    saved["recipe"]["formula"]["terms"] = "I(_c0_+open('ran','w').write('x')) ~ _c0_"
+    Path("fit/fit.json").write_text(json.dumps(saved))
+    assert (jaxgd("predict", "fit", "flats.csv").exit_code, list(Path().glob("ran*"))) == (2, [])
+
+
 def test_a_folder_says_that_it_holds_the_rows_and_can_leave_them_out(frame):
     def holds_a_price(folder):
         arrays = [array for file in Path(folder).rglob("*.npz") for array in np.load(file).values()]

@@ -208,3 +208,30 @@ def test_any_of_the_fitted_rows_in_any_order_get_their_fitted_values(
     frame.iloc[subset, : 4 + has_target].to_csv(folder / "new.csv", sep=delimiter, index=False)
     made, model = solved(folder / "fit.csv", categories="code", decimal=decimal, **options)
     close(model.predict(folder / "new.csv").values, model.outputs(made.x)[subset])
+
+
+@pytest.mark.parametrize("term", ["I(center(x) * center(x))", "I(x / np.sqrt(x @ x))"])
+def test_arithmetic_that_depends_on_other_rows_is_refused(term):
+    with pytest.raises(InputError, match="depend on other rows"):
+        solved(ASCENDING, formula=f"y ~ {term}")[1].predict({"x": [1, 2, 3]})
+
+
+def test_more_words_for_missing_add_to_the_fits():
+    found = solved(ASCENDING, na=-999)[1].predict(file("x\n-999\n2"), na="missing").values
+    assert np.isnan(found[0])
+    close(found[1], 5)
+
+
+def test_lines_are_skipped_in_the_fitted_file_alone():
+    made, _ = solved(f"made by\nhand\n{ASCENDING}", skip_rows=2, test=file("y,x\n3,1\n5,2\n9,4"))
+    close(made.held_out[0], [[1], [2], [4]])
+
+
+def test_numbers_among_objects_are_not_read_with_the_fits_decimal_mark():
+    model = solved("t;y\n1,5;3\n2,5;5\n4,5;9")[1]
+    close(model.predict(pd.DataFrame({"t": [1.125, "?"]})).values[0], 2.25)
+
+
+def test_a_libsvm_feature_that_never_occurs_keeps_its_position():
+    model = solved("201 1:1.0 3:2.0\n100 3:1.0\n3 1:3.0\n502 1:2.0 3:5.0")[1]
+    close(model.predict(np.array([[1.0, 0, 3]])).values, [301])

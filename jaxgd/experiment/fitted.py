@@ -169,6 +169,8 @@ def _record(fit: Fit, optimizer: str, source: Mapping[str, Any], with_rows: bool
     provenance["fingerprint"] = fingerprint(
         provenance["fingerprint"], rows, design.recipe, design.classes, design.notes, design.held_out, with_rows
     )
+    if usercode.is_reference(optimizer):  # whatever its file imports, another result is another fit
+        provenance["fingerprint"] = fingerprint(provenance["fingerprint"], problem.layout.flatten(fit.run.params))
     record["problem"] |= rows
     return record
 

@@ -54,12 +54,13 @@ def is_network(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
 def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarray, fall: np.ndarray) -> InputUse:
     """What each run, whose loss has changed by `fall`, has learnt from its inputs.
 
-    The largest array of the data is taken for the inputs. Where there are no targets beside it, a run is at
-    chance if one of its layers is dead.
+    The largest array of the data is taken for the inputs. Where there are no targets beside it, or several
+    arrays could be the inputs, a run is at chance if one of its layers is dead.
     """
     leaves, tree = jax.tree.flatten(objective.data)
     inputs = max(leaves, key=np.size, default=np.zeros(()))
-    if sum(leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1] for leaf in leaves) < 2:
+    sizes = [leaf.size for leaf in leaves if leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1]]
+    if len(sizes) < 2 or (len(sizes) > 2 and sizes.count(inputs.size) > 1):
         is_dead = _has_dead_layer(objective, start, end)
         return InputUse(np.where(is_dead, 0, fall), is_dead, is_dead)
 

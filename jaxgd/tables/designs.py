@@ -164,7 +164,7 @@ def read_design(source: Any, *, test: Any = None, **options: Any) -> Design:
     is_share = test is None or isinstance(test, int | float)
     made = design(read(source, **options), **choosing, test=test if is_share else None)
     if not is_share:
-        shared = {key: value for key, value in options.items() if key not in ("sheet", "categories")}
+        shared = {key: value for key, value in options.items() if key not in ("sheet", "categories", "skip_rows")}
         rows = apply_recipe(made.recipe, read(test, **shared, like=made.recipe), with_target=True)
         name = test if isinstance(test, str | PathLike) else "the test table"
         made = replace(

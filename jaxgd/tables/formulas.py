@@ -28,7 +28,7 @@ _TOKEN = re.compile(
 )
 _DOT = re.compile(r""" "[^"]*" | '[^']*' | (?<![\w.)\]]) (\.) (?![\w.]) """, re.VERBOSE)
 
-# Each takes and gives plain data, and treats a row in the same way whatever the others hold.
+# Each takes and gives plain data.
 _KNOWN = re.compile(
     r"_c\d+_|abs|round|pow|log(2|10)?|exp(2|10)?|I|C|center|scale|standardize|poly|bs|cc|cr|cs"
     r"|contr\.(treatment|SAS|sum|helmert|diff|poly)|Treatment|Sum|Helmert|Diff|Poly|np\.(where|clip|round|pi|e)"
@@ -54,6 +54,8 @@ def code_in(saved: dict[str, Any]) -> list[str]:
     """The terms that hold more than arithmetic, NumPy's ufuncs and the known transforms. Nothing is evaluated."""
     from formulaic import Formula
 
+    if not isinstance(saved["terms"], str) or "~" in saved["terms"]:  # formulaic evaluates a left side as it parses
+        return [restored(str(saved["terms"]), saved["names"])]
     with _explained(saved["names"]):
         terms: Any = Formula(saved["terms"])
         factors = [factor.expr for term in terms for factor in term.factors]
@@ -195,8 +197,6 @@ def learn(
 
 def _is_rowwise(saved: dict[str, Any], table: Table, columns: dict[str, Column], x: np.ndarray) -> bool:
     """Whether the rows at the features' extremes give the same alone. I(x / np.max(x)) remembers nothing, so fails."""
-    if not code_in(saved):
-        return True
     extremes = np.column_stack([x.argmin(axis=0), x.argmax(axis=0)]).ravel()
     for row in list(dict.fromkeys([0, len(x) - 1, *extremes]))[:_MOST_PROBES]:
         one = slice(row, row + 1)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.tables.table import Column, Table, check_size
+from jaxgd.tables.table import MAX_COLUMNS, Column, Table, check_size
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ROW = re.compile(rf"({_NUMBER})(?:\s+qid:\d+)?((?:\s+\d+:{_NUMBER})*)")
@@ -25,7 +25,7 @@ def is_libsvm(head: str) -> bool:
 
 
 def parse_libsvm(source: str, text: str, expected: Collection[str]) -> Table:
-    """The columns x1, x2, … that occur or are `expected`, and then `label`."""
+    """The columns x1, x2, … up to the last that occurs or is `expected`, and then `label`."""
     rows, labels, entries = _rows(text), [], []
     for number, line in rows.items():
         if not (row := _ROW.fullmatch(line)):
@@ -33,6 +33,8 @@ def parse_libsvm(source: str, text: str, expected: Collection[str]) -> Table:
         labels.append(float(row[1]))
         entries.append({int(index): float(value) for index, value in re.findall(r"(\d+):(\S+)", row[2])})
     indices = sorted({int(name[1:]) for name in expected if re.fullmatch(r"x\d+", name)}.union(*entries))
+    if indices and indices[-1] < MAX_COLUMNS:  # so that each feature keeps its position
+        indices = list(range(min(indices[0], 1), indices[-1] + 1))
     check_size("it", len(rows), len(indices))
     columns = {f"x{index}": Column(np.array([entry.get(index, 0.0) for entry in entries])) for index in indices}
     columns["label"] = Column(np.array(labels))

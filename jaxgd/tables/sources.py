@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def read(
     if not isinstance(skip_rows, int) or not 0 <= skip_rows <= HEAD_BYTES:
         raise InputError(f"skip_rows must count the lines above the table, but is {skip_rows!r}")
     like = like or {}
-    na = [str(word).strip() for word in _as_list(na)] or like.get("format", {}).get("na", [])
+    na = [str(word).strip() for word in _as_list(na)] + like.get("format", {}).get("na", [])
     reading = Reading(header, delimiter, decimal, skip_rows, na, like, _labelled_by_name(categories, like))
     is_path = isinstance(source, str | os.PathLike)
     name = str(source) if is_path else "the table"
@@ -83,7 +84,8 @@ def read(
             table = parse(replace(reading, labelled=labelled))
     if not len(table):
         raise table.error(_NO_ROWS)
-    numbers = [float(word) for word in na if re.fullmatch(r"[-+]?\d+(\.\d*)?", word)]
+    numbers = [float(word) for word in na if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", word)]
+    numbers += [float(np.float32(number)) for number in numbers if abs(number) < 1e38]  # as a float32 column holds it
     for key, column in table.columns.items():
         if numbers and column.labels is None:  # -999 may be written -999.0
             table.columns[key] = replace(
@@ -132,6 +134,8 @@ def _file_parser(
         raise InputError("it is not an xlsx workbook, so it has no sheets; leave sheet out")
     text, head, notes = _text(path, encoding)
     if reading.delimiter is None and is_libsvm(head):
+        if not reading.like.get("header", True):
+            raise InputError("it is in LIBSVM's format, and the fit's table was not; write it as the fit's was")
         whole = text.read_text("utf-8-sig") if isinstance(text, Path) else text
         return lambda options: parse_libsvm(str(path), whole, options.like.get("columns", ())), notes
     return partial(parse_table, str(path), text), notes
@@ -178,7 +182,7 @@ def _from_memory(name: str, source: Any, reading: Reading) -> Table:
     series = dict(zip(names, (values for _, values in frame.infer_objects().items()), strict=True))
     declared = frozenset(key for key, values in series.items() if values.dtype == "category")
     texts = {
-        key: Cells(pa.array(values.astype("string").fillna(""), pa.string()), key, reading)
+        key: Cells(pa.array(_as_text(values, key in reading.labelled), pa.string()), key, reading)
         for key, values in series.items()
         if key not in declared and values.dtype.kind not in ("f" if key in reading.labelled else "iuf")
     }
@@ -194,6 +198,17 @@ def _from_memory(name: str, source: Any, reading: Reading) -> Table:
             columns[key] = Column(values.to_numpy(float, na_value=np.nan))
     format = {"delimiter": None, "decimal": decimal}
     return Table(name, columns, np.arange(1, len(frame) + 1), header, declared, format=format)
+
+
+def _as_text(values: Any, is_labelled: bool) -> Any:
+    if values.dtype == object and not is_labelled:
+        values = values.map(lambda cell: _unambiguous(cell) if isinstance(cell, float | Decimal) else cell, "ignore")
+    return values.astype("string").fillna("")
+
+
+def _unambiguous(number: float | Decimal) -> str:
+    """A fourth decimal keeps a number such as 1.234 from being taken for thousands."""
+    return re.sub(r"\.\d{3}$", r"\g<0>0", str(number))
 
 
 def _as_rows(source: Any) -> np.ndarray:
@@ -230,8 +245,7 @@ def _sheet_text(path: Path, sheet: Key | None, decimal: str) -> tuple[str, list[
     def written(cell: object) -> object:
         if not isinstance(cell, float):
             return cell.value if isinstance(cell, CellError) else cell
-        # A fourth decimal keeps a number such as 1.234 from being taken for thousands.
-        return int(cell) if cell.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", repr(cell)).replace(".", decimal)
+        return int(cell) if cell.is_integer() else _unambiguous(cell).replace(".", decimal)
 
     rows, text = cells.to_python(skip_empty_area=False, preserve_errors=True), io.StringIO()
     csv.writer(text, delimiter="\t").writerows(map(written, row) for row in rows)

@@ -89,15 +89,23 @@ class LocalModel:
         way /= np.abs(way).max()
         # Coordinates that have come to rest would spoil the line, so it is also tried without them.
         for direction in (way, np.where(np.abs(way) == 1, way, 0)):
-            lengths = np.abs(self.start).max().clip(1) * _FAR_LENGTHS
-            losses = self.objective.loss(self.start[:, None] + direction[:, None] * lengths)
+            losses = self._losses_while_falling(direction)
             falls = -np.diff(losses[np.logical_and.accumulate(np.isfinite(losses))])
             overflows = len(falls) + 1 < len(losses) and losses[len(falls) + 1] == -np.inf
             # Each length is double the last, so even the falls of −log x stay the same size.
-            has_no_floor = overflows or (len(falls) + 1 == len(losses) and falls[-1] > 0.5 * falls[-20] > 0)
+            has_no_floor = overflows or (len(falls) + 1 == len(_FAR_LENGTHS) and falls[-1] > 0.5 * falls[-20] > 0)
             if has_no_floor and np.all(falls >= 0):
                 return True
         return False
+
+    def _losses_while_falling(self, direction: np.ndarray) -> np.ndarray:
+        """Ever further from the start, a few at a time: far out, a loss such as an ODE's may take for ever."""
+        losses = np.empty(0)
+        for lengths in np.array_split(np.abs(self.start).max().clip(1) * _FAR_LENGTHS, 14):
+            losses = np.append(losses, self.objective.loss(self.start[:, None] + direction[:, None] * lengths))
+            if not np.all(losses[1:] <= losses[:-1]) or losses[0] > losses[-2] == losses[-1]:
+                break
+        return losses
 
     @cached_property
     def is_on_plateau(self) -> bool:

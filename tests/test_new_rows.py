@@ -217,7 +217,7 @@ def test_arithmetic_that_depends_on_other_rows_is_refused(term):
 
 
 def test_more_words_for_missing_add_to_the_fits():
-    found = solved(ASCENDING, na=-999)[1].predict(file("x\n-999\n2"), na="missing").values
+    found = solved(ASCENDING, na=-999)[1].predict(file("x,y\n-999,1\n2,5"), na="missing").values
     assert np.isnan(found[0])
     close(found[1], 5)
 
@@ -235,3 +235,8 @@ def test_numbers_among_objects_are_not_read_with_the_fits_decimal_mark():
 def test_a_libsvm_feature_that_never_occurs_keeps_its_position():
     model = solved("201 1:1.0 3:2.0\n100 3:1.0\n3 1:3.0\n502 1:2.0 3:5.0")[1]
     close(model.predict(np.array([[1.0, 0, 3]])).values, [301])
+
+
+def test_a_category_called_total_is_no_sum_of_the_rows():
+    model = solved("firm,y\nTotal,3\nBP,1\nShell,2\nTotal,3\nBP,1\nShell,2")[1]
+    close(model.predict(file("firm,y\nBP,1\nShell,2\nTotal,3")).values, [1, 2, 3])

@@ -266,6 +266,12 @@ def _check_quotes(content: Path | bytes, layout: _TextLayout) -> None:
             raise InputError(f'row {last[0] + 1} opens a quote (") and does not close it; correct it') from None
 
 
+def _has_known_label(cells: pa.Table, row: int, reading: Reading) -> bool:
+    """Whether the row begins with one of a fit's categories, as a firm called Total may."""
+    known = {label for labels in reading.like.get("inputs", {}).values() for label in labels or ()}
+    return str(cells.column(0)[row].as_py()).strip() in known
+
+
 def _ends_in_total(cells: pa.Table, last: int) -> bool:
     """Whether row `last` begins with a word such as "Total" that no other row has there."""
     for column in cells.columns:
@@ -303,7 +309,7 @@ def parse_table(source: str, text: Path | str, reading: Reading) -> Table:
     kept = np.flatnonzero(~blank)
     if len(kept) and (gaps := int(blank[: kept[-1]].sum())):
         notes.append(f"Skipped {counted(gaps, 'row')} with no values.")
-    if len(kept) > 2 and _ends_in_total(cells, int(kept[-1])):
+    if len(kept) > 2 and _ends_in_total(cells, int(kept[-1])) and not _has_known_label(cells, int(kept[-1]), reading):
         notes.append(f"Skipped row {rows[kept[-1]]}, which sums up the others.")
         blank[kept[-1]] = True
     if blank.any():

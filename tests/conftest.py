@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,3 +11,9 @@ def reference_data():
     if not folder:
         pytest.skip("set JAXGD_REFERENCE_DATA to the folder of public reference files")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -52,7 +52,8 @@ def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], thread
     try:
         running = {pool.submit(work, piece) for piece in islice(waiting, 2 * threads)}
         while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+            # Ctrl-C may reach another thread, and is then noticed only when this one wakes.
+            done, running = wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
             running |= {pool.submit(work, piece) for piece in islice(waiting, len(done))}
             yield from (future.result() for future in done)
     finally:

@@ -240,3 +240,14 @@ def test_a_libsvm_feature_that_never_occurs_keeps_its_position():
 def test_a_category_called_total_is_no_sum_of_the_rows():
     model = solved("firm,y\nTotal,3\nBP,1\nShell,2\nTotal,3\nBP,1\nShell,2")[1]
     close(model.predict(file("firm,y\nBP,1\nShell,2\nTotal,3")).values, [1, 2, 3])
+
+
+def test_a_number_for_missing_is_found_in_float32_and_with_an_exponent():
+    frame = pd.DataFrame({"x": np.float32([1, 2, 3, -99.9]), "y": [3, 5, 7, 0]})
+    close(solved(frame, na=-99.9)[1].params["w"], [2])
+    close(solved("x,y\n1,3\n2,5\n3,7\n1e+20,0", na="1e20")[1].params["w"], [2])
+
+
+def test_libsvm_rows_are_not_matched_by_position():
+    with pytest.raises(InputError, match="LIBSVM"):
+        solved(BARE)[1].predict(file("3 1:1.0\n5 1:2.0"))

@@ -135,3 +135,15 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", script, "run", "basins"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (130, "", 1)
+
+
+def test_a_fit_is_kept_when_its_optimizers_module_is_edited():
+    Path("line.csv").write_text("x,y\n1,3\n2,5\n3,8\n")
+    Path("own.py").write_text(
+        "import optax, factor\ndef make(learning_rate): return optax.sgd(factor.K * learning_rate)"
+    )
+    flags = ["--optimizer", "own.py:make", "--learning-rate", "0.01", "--steps", "5", "--no-report"]
+    for factor in ("0.25", "1"):
+        Path("factor.py").write_text(f"K = {factor}")
+        subprocess.run([*COMMAND, "fit", "line.csv", *flags], check=True, capture_output=True)
+    assert sorted(os.listdir("results")) == ["line", "line-2"]

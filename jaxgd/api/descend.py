@@ -21,6 +21,7 @@ def descend(
     init: Tree = None,
     tolerance: float | None = None,
     batch_size: int | None = None,
+    sampling: str = "reshuffle",
     seed: int = 0,
     dtype: DTypeLike = "float64",
     metrics: Any = (),
@@ -39,6 +40,7 @@ def descend(
         init: the start, in place of the problem's. A scalar fills every parameter under it.
         tolerance: stop once the run is within this relative error of a minimum.
         batch_size: the rows that each step sees; by default all.
+        sampling: how batches are drawn: "reshuffle" each epoch, "independent" with replacement, or "in_order".
         seed: for minibatches and a random start.
         dtype: "float64" or "float32".
         metrics: names of the problem's metrics, or a mapping from names to functions or problems.
@@ -54,5 +56,5 @@ def descend(
     >>> descend(quadratic([1, 25]), gd(0.05), steps=500).status
     'converged'
     """
-    options = Options(steps, init, tolerance, batch_size, seed, dtype, metrics, record, backend)
+    options = Options(steps, init, tolerance, batch_size, seed, dtype, metrics, record, backend, sampling=sampling)
     return prepare_run(problem, optimizer, settings, options, every)(progress)

@@ -24,6 +24,7 @@ def sweep(
     init: Tree = None,
     tolerance: float | None = None,
     batch_size: int | None = None,
+    sampling: str = "reshuffle",
     seed: int = 0,
     dtype: DTypeLike = "float64",
     metrics: Any = (),
@@ -47,6 +48,7 @@ def sweep(
         init: the start, in place of the problem's. A scalar fills every parameter under it.
         tolerance: stop a run once it is within this relative error of a minimum.
         batch_size: the rows that each step sees; by default all.
+        sampling: how batches are drawn: "reshuffle" each epoch, "independent" with replacement, or "in_order".
         seed: for minibatches, random starts and `sample`.
         dtype: "float64" or "float32".
         metrics: names of the problem's metrics, or a mapping from names to functions or problems.
@@ -73,6 +75,7 @@ def sweep(
         "tolerance": tolerance,
         "batch_size": batch_size,
         "seed": seed,
+        "sampling": sampling,
     }
     options |= {"dtype": dtype, "metrics": metrics, "curve": curve, "points": points, "sample": sample}
     options |= {"threads": threads, "block_size": block_size, "store": store, "client": client, "backend": backend}

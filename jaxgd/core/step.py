@@ -36,6 +36,7 @@ class Descent(NamedTuple):
     data: Tree = None
     batch_size: int | None = None
     seed: chex.Numeric = 0
+    sampling: str = "reshuffle"
     project: Callable[[optax.Params], optax.Params] | None = None
 
     def init(self, params: optax.Params, model_state: Tree = None) -> State:
@@ -79,7 +80,7 @@ class Descent(NamedTuple):
             return self.data
         columns = jax.tree.leaves(self.data)
         chex.assert_equal_shape_prefix(columns, 1)
-        rows = batch_rows(self.seed, step, len(columns[0]), self.batch_size)
+        rows = batch_rows(self.seed, step, len(columns[0]), self.batch_size, self.sampling)
         return jax.tree.map(lambda column: jnp.asarray(column).at[rows].get(mode="promise_in_bounds"), self.data)
 
 

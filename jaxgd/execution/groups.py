@@ -98,8 +98,7 @@ class _GroupMaker:
         """`free` names the axes along which its runs differ."""
         settings = self.space.settings(runs[0])
         options = self.options.replace(**{name: settings[name] for name in ("seed", "batch_size") if name in settings})
-        if options.batch_size and options.batch_size >= self.problem.rows:
-            options = options.replace(batch_size=None)
+        options = options.on(self.problem)
 
         numbers, swept_numbers = within("problem", settings), tuple(within("problem", dict.fromkeys(free)))
         if (key := (identity(tuple(numbers.items())), swept_numbers)) not in self.objectives:

@@ -132,7 +132,7 @@ class Kernel:
         values = {**shared, **inputs.values}
         loss = partial(self.objective.loss_of, numbers=within("problem", values))
         optimizer = self.recipe.build(values, self.layout, is_one_loss=self.options.batch_size is None)
-        return Descent(stateless(loss), optimizer, data, self.options.batch_size, values["seed"])
+        return Descent(stateless(loss), optimizer, data, self.options.batch_size, values["seed"], self.options.sampling)
 
     def _start(self, inputs: Inputs, shared: Values) -> Carry:
         state = self._descent(inputs, shared, None).init(self.layout.unflatten(inputs.start))
@@ -174,7 +174,7 @@ class Kernel:
         data = self.objective.data
         # Two losses that agree on all the rows may differ on some of them, as `sum / 40` and `mean` do.
         parts = [identity, *map(self.objective.identity_on, row_counts)]
-        identity = None if None in parts else ("step", self.options.batch_size, *parts)
+        identity = None if None in parts else ("step", self.options.batch_size, self.options.sampling, *parts)
         for _ in range(4):
             try:
                 step = trace(self._step, (types, self._inputs, self._shared, data), self.context, identity=identity)

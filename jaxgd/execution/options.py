@@ -1,6 +1,7 @@
 """What `descend` and `sweep` are asked for, checked once."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -10,6 +11,8 @@ from pydantic import Field
 
 from jaxgd import usercode
 from jaxgd._compiler import BACKENDS, Context, JaxFlags
+from jaxgd.core.minibatch import SAMPLINGS
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 from jaxgd.status import DEFAULT_TOLERANCE
@@ -17,12 +20,16 @@ from jaxgd.validation import Count, Number, Seed, Whole, expected, one_of, valid
 
 MOST_STEPS = 2_000_000_000  # optax counts steps in int32
 RECORDABLE = ("gradients", "state", "step_sizes")
-RESULT_NAMES = ("loss", "status", "reason", "steps", "evaluations", "step", "point", "params", "path")
+RESULT_NAMES = ("loss", "status", "reason", "steps", "steps_taken", "evaluations", "step", "point", "params", "path")
 NO_STEPS = np.zeros(0, int)
+# The options that may be axes of a sweep. Each value of any but the seed has a group of its own.
+AXES = ("seed", "batch_size", "sampling", "steps", "epochs")
 
 # Configs are checked against these types too.
 Steps = Annotated[Whole, Field(ge=0, le=MOST_STEPS)]
 Tolerance = Annotated[Number, Field(gt=0, lt=1), expected("a relative error, between 0 and 1")]
+Epochs = Annotated[Number, Field(ge=0), expected("a number of passes over the rows")]
+Sampling = Annotated[str, one_of(*SAMPLINGS)]
 FloatName = Annotated[str, one_of("float64", "float32")]
 Backend = Annotated[str, one_of(*BACKENDS)]
 _Recordable = Annotated[str, one_of(*RECORDABLE)]
@@ -30,7 +37,9 @@ _Recordable = Annotated[str, one_of(*RECORDABLE)]
 
 @dataclass
 class Options:
-    steps: int
+    """One of `steps` and `epochs` is given. `on` then counts the steps."""
+
+    steps: int = None  # type: ignore[assignment]
     init: Tree = None
     tolerance: float | None = None
     batch_size: int | None = None
@@ -39,11 +48,21 @@ class Options:
     metrics: Any = ()
     record: Any = ()
     backend: str = "auto"
+    epochs: float | None = None
+    sampling: str = "reshuffle"
     save_steps: np.ndarray = field(default_factory=lambda: NO_STEPS)  # those of the path or curve
     flags: JaxFlags = field(default_factory=JaxFlags.current)
 
     def __post_init__(self) -> None:
-        self.steps = validate("steps", self.steps, Steps)
+        if self.steps is not None and self.epochs is not None:
+            raise InputError("give either steps or epochs, not both")
+        if self.epochs is not None:
+            self.epochs = validate("epochs", self.epochs, Epochs)
+        elif self.steps is None:
+            raise InputError("it has no steps; add a value, as in steps = 1000, or give epochs")
+        else:
+            self.steps = validate("steps", self.steps, Steps)
+        self.sampling = validate("sampling", self.sampling, Sampling)
         self.seed = validate("seed", self.seed, Seed)
         if self.batch_size is not None:
             self.batch_size = validate("batch_size", self.batch_size, Count)
@@ -66,7 +85,18 @@ class Options:
         for name in changes:
             if name not in valid:
                 raise unknown("option", name, valid)
-        return dataclasses.replace(self, **changes)
+        unset = {"steps": None, "epochs": None} if changes.keys() & {"steps", "epochs"} else {}
+        return dataclasses.replace(self, **{**unset, **changes})
+
+    def on(self, problem: Problem) -> "Options":
+        """With the steps counted, and no batch size if every step sees all the rows."""
+        options = self
+        if self.batch_size and self.batch_size >= problem.rows and self.sampling != "independent":
+            options = options.replace(batch_size=None)
+        if self.epochs is not None:
+            batches = problem.rows / options.batch_size if options.batch_size else 1
+            options = options.replace(steps=math.ceil(round(self.epochs * batches, 6)))
+        return options
 
     @property
     def bound(self) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxgd.arrays import as_numbers, call_in_float64, lists_as_arrays
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
 from jaxgd.errors import InputError, call_user_code, unknown
+from jaxgd.expressions import as_loss
 from jaxgd.names import Layout, Tree, join, named_leaves
 
 
@@ -31,8 +32,9 @@ class Problem:
     """A pure scalar loss over a pytree of parameters, and where to start.
 
     Args:
-        loss: called as `loss(params)`, or as `loss(params, data)` if there is data.
-        init: a pytree of numbers, or a function from a random key to one.
+        loss: called as `loss(params)`, or as `loss(params, data)` if there is data. It may instead take
+            each name in `init` as an argument, as in `lambda x, y: …`, or be text, as in "x^2 + 10y^2".
+        init: a pytree of numbers, or a function from a random key to one. Only text can do without.
         data: arrays whose rows minibatches slice. A list of numbers or a data frame arrives as one array;
             `dict(frame)` keeps the columns' names.
         numbers: values for keywords of the loss, which a sweep names `problem.<name>`.
@@ -46,8 +48,8 @@ class Problem:
     9.0
     """
 
-    loss: Callable[..., Any]
-    init: Tree
+    loss: Any  # a function, once text has been parsed
+    init: Tree = None
     data: Tree = None
     _: KW_ONLY
     numbers: Mapping[str, Any] = field(default_factory=dict)
@@ -57,9 +59,12 @@ class Problem:
     scaling: Scaling | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.loss):
-            raise InputError(f"the loss must be a function, not {self.loss!r:.60}")
         object.__setattr__(self, "data", lists_as_arrays(self.data))
+        loss, init = as_loss(self.loss, self.init, self.data, self.numbers)
+        if not callable(loss):
+            raise InputError(f"the loss must be a function, not {loss!r:.60}")
+        object.__setattr__(self, "loss", loss)
+        object.__setattr__(self, "init", init)
 
     def __call__(self, params: Tree, data: Tree = None, **numbers: Any) -> Any:
         """The loss at `params`: in float64, or under a JAX transformation in the precision of its inputs."""

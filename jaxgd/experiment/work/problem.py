@@ -14,6 +14,7 @@ from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, unknown
 from jaxgd.experiment.config.dotted import DottedTable, head, located
 from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
+from jaxgd.expressions import is_typed
 from jaxgd.names import Tree, within
 from jaxgd.problems import KINDS, Problem
 from jaxgd.usercode import Load
@@ -81,8 +82,12 @@ def metric_tables(settings: DottedTable) -> dict[str, DottedTable]:
 def build(table: DottedTable, load: Load) -> Setup:
     kind = table.get("kind")
     if not isinstance(kind, str):
-        raise InputError(f'kind must be "file.py:function" or one of {", ".join(KINDS)}')
+        raise InputError(f'kind must be "file.py:function", a function such as "x^2", or one of {", ".join(KINDS)}')
     is_own = usercode.is_reference(kind)
+    if not is_own and is_typed(kind):
+        numbers = {name: value for name, value in table.items() if head(name) not in ("kind", "init")}
+        start = within("init", table)
+        return Setup(Problem(kind, start.get("", start), numbers=numbers), None, {}, load)
     if not is_own and kind not in KINDS:
         raise unknown("kind", kind, KINDS)
     takes = {} if is_own else inspect.signature(KINDS[kind]).parameters

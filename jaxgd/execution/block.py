@@ -1,6 +1,7 @@
 """Runs one block: advances its runs call by call, drops those that have ended, and has them all judged."""
 
 import threading
+import timeit
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
@@ -71,6 +72,16 @@ def run_block(
         return Outcome(block, runs.results(), runs.state)
 
 
+def time_block(plan: Plan, block: Block, steps: int) -> float:
+    """One run's share of the seconds for one step of a block's compiled loop, over at most its first `steps`."""
+    runs = _BlockRuns(plan, block, plan.groups[block.group].devices[0], 1)
+    live, strides = runs.begin(), np.zeros(block.strides, np.int32)
+    jax.block_until_ready(runs.call_kernel(live, strides))  # which compiles it, and takes no step
+    strides[0] = max(1, min(steps, int(_LONGEST_CALL / runs.step_time)))
+    seconds = min(timeit.repeat(lambda: jax.block_until_ready(runs.call_kernel(live, strides)), number=1, repeat=3))
+    return seconds / int(strides[0]) / len(live.runs)
+
+
 class _BlockRuns:
     def __init__(self, plan: Plan, block: Block, device: jax.Device, threads: int) -> None:
         self.group, self.block, self.device, self.threads = plan.groups[block.group], block, device, threads
@@ -88,16 +99,19 @@ class _BlockRuns:
     def bound(self, objective: BatchedObjective) -> BatchedObjective:
         return objective.at(within("problem", self.values), self.device, self.threads)
 
+    def begin(self) -> _Live:
+        target = None
+        if self.options.tolerance:
+            target = self.target(status.known_minimum(self.objective, self.start, self.options.bound))
+        inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
+        return _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
+
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""
         steps, checks = self.options.steps, schedule.check_steps(self.options)
         soonest = max(_SOONEST_PAUSE, _WORTH_A_PAUSE / self.step_time)
         early = [steps // share for share in (64, 16, 4) if steps / share > soonest]
-        target = None
-        if checks.size:
-            target = self.target(status.known_minimum(self.objective, self.start, self.options.bound))
-        inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
-        live = checked = _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
+        live = checked = self.begin()
         row = 0  # of the next observation
         for pause in schedule.merged(checks, np.array([*early, steps])).tolist():
             while live.runs.size and (live.step < pause or row == 0):
@@ -208,6 +222,10 @@ class _BlockRuns:
         history, saved = self.history, self.options.save_steps
         samples = history.at("params", status.sample_steps(self.options.steps)).swapaxes(0, 1)
         arrays = {"steps": history.steps, "evaluations": history.steps + self.extra_evaluations}
+        if saved.size:
+            extra = history.at("extra_evaluations", saved) if "extra_evaluations" in history.records else 0
+            is_over = saved[:, None] >= history.steps
+            arrays["evaluations_curve"] = np.where(is_over, arrays["evaluations"], saved[:, None] + extra)
         arrays["params"] = samples[-1].copy()  # a view would keep every sample alive
         path = history.at("params", saved) if saved.size else samples[-1][:, None]
         for name, objective in {"loss": self.group.objective, **self.group.metrics}.items():

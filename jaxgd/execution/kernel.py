@@ -156,6 +156,8 @@ class Kernel:
 
         def observe(carry: Carry) -> dict[str, jax.Array]:
             record, seen = self.options.record, {"params": self._reported(carry.state)}
+            if (evaluations := carry.state.optimizer_state.extra_evaluations) is not None:
+                seen["extra_evaluations"] = evaluations
             if "gradients" in record or "step_sizes" in record:
                 gradients, updates = (self.layout.flatten(x, jnp) for x in step(carry, inputs, values, data)[1])
                 seen |= {"gradients": gradients, "step_sizes": -updates / gradients}

@@ -1,6 +1,7 @@
 """The way back from a sweep's table to what made it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution import table
+from jaxgd.execution.block import time_block
 from jaxgd.execution.options import Options
-from jaxgd.execution.plan import Plan, own_start
+from jaxgd.execution.plan import Plan, own_start, partition
 from jaxgd.execution.run import Run, run_again
 from jaxgd.names import under
 from jaxgd.optimizers.recipe import Recipe
@@ -97,6 +99,17 @@ def replay_cell(cell: "xr.Dataset", every: int | None, changes: Mapping[str, Any
     if not np.array_equal(own_start(plan.problem, plan.groups[0].options), plan.first_start):
         raise InputError("the problem's init has changed since the sweep was made; run it again")
     return run_again(group, plan.problem, settings, every, changes)
+
+
+def seconds_per_step(cells: "xr.Dataset", steps: int) -> float:
+    """Times some cells of one group as a block of their own, and gives one run's share of one step."""
+    plan = _plan(cells)
+    numbers = _run_numbers(plan, cells).ravel()
+    index = next(index for index, group in enumerate(plan.groups) if numbers[0] in group.runs)
+    group = replace(plan.groups[index], runs=numbers)
+    vars(group)["kernel"] = plan.groups[index].kernel
+    block = partition(0, group, len(plan.observed_steps), 1, len(numbers))[0]
+    return time_block(replace(plan, groups=[group]), block, steps)
 
 
 def _origin(results: Any) -> _Origin:

@@ -5,6 +5,7 @@ Quirks are told from the transformation's state, so a user's own chain is treate
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from optax import contrib
 from jaxgd.core.step import all_finite
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree
+from jaxgd.optimizers.counting import Loss, count_calls
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
@@ -58,7 +60,7 @@ def adapt(
         if _find(inner, optax.ScaleBySM3State):
             inner = call_user_code(failure, lambda: optimizer.init(_at_least_1d(params)))
         inner = call_user_code(f"{failure}, as its state must hold arrays", lambda: jax.tree.map(jnp.asarray, inner))
-        probes_loss = _find(inner, *_LINE_SEARCHES, contrib.HutchinsonState, contrib.SAMState)
+        probes_loss = _find(inner, *_LINE_SEARCHES, contrib.SAMState) or _calls_loss(optimizer, inner, params, slow)
         return AdaptedState(_keys_as_data(inner), slow, jnp.zeros((), int) if probes_loss else None)
 
     def update(
@@ -68,26 +70,31 @@ def adapt(
         *,
         value: jax.Array,
         grad: optax.Updates,
-        value_fn: Callable[..., jax.Array],
+        value_fn: Loss,
         batch: Tree,
     ) -> tuple[optax.Updates, AdaptedState]:
         before, slow, evaluations = _data_as_keys(state.inner), state.slow_params, state.extra_evaluations
-        extra: list[chex.Numeric] = []
-        if reuses_gradient:  # the last search ended at these parameters, with both in hand
-            search = _find(before, optax.ScaleByZoomLinesearchState)[-1]
-            value, gradients = optax.value_and_grad_from_state(value_fn)(params, state=search)
-            extra.append(-jnp.isfinite(search.value).astype(int))
-
-        keywords = _keywords(before, value, gradients, value_fn, extra)
-        if needs_rows(state):
-            gradients = _row_gradients(value_fn, params, batch)
-        given = _joined(params, slow)
         is_sm3 = bool(_find(before, optax.ScaleBySM3State))
-        if is_sm3:
-            gradients, given = _at_least_1d(gradients), _at_least_1d(given)
+        given = _at_least_1d(_joined(params, slow)) if is_sm3 else _joined(params, slow)
 
-        call = optax.with_extra_args_support(optimizer).update
-        updates, inner = call_user_code(failure, lambda: call(gradients, before, given, **keywords))
+        def inner_update(loss: Loss) -> tuple[optax.Updates, optax.OptState]:
+            here, slope = value, gradients
+            if reuses_gradient:  # the last search ended at these parameters, with both in hand
+                search = _find(before, optax.ScaleByZoomLinesearchState)[-1]
+                here, slope = optax.value_and_grad_from_state(loss)(params, state=search)
+            keywords = _keywords(before, here, slope, loss)
+            if needs_rows(state):
+                slope = _row_gradients(value_fn, params, batch)
+            slope = _at_least_1d(slope) if is_sm3 else slope
+            call = optax.with_extra_args_support(optimizer).update
+            return call_user_code(failure, lambda: call(slope, before, given, **keywords))
+
+        if evaluations is None:
+            updates, inner = inner_update(value_fn)
+        else:
+            (updates, inner), calls = count_calls(inner_update, value_fn)
+            # Where the gradient is reused, the core's own is never computed.
+            evaluations += jnp.where(all_finite(params), calls - int(reuses_gradient), 0)
         updates = call_user_code(failure, lambda: jax.tree.map(_as_update_of, given, updates))
         if jax.tree.map(jnp.shape, inner) != jax.tree.map(jnp.shape, before):
             raise InputError(f"{failure}: a step changes the shape of its state")
@@ -96,9 +103,6 @@ def adapt(
             updates, slow = updates.fast, optax.apply_updates(slow, updates.slow)
         if is_sm3:
             updates = jax.tree.map(lambda change, leaf: change.reshape(leaf.shape), updates, params)
-        if evaluations is not None:
-            extra += [search.info.num_linesearch_steps for search in _find(inner, *_LINE_SEARCHES)]
-            evaluations += jnp.where(all_finite(params), sum(extra), 0)
         return updates, AdaptedState(_keys_as_data(inner), slow, evaluations)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
@@ -121,30 +125,41 @@ def needs_rows(state: AdaptedState) -> bool:
     return bool(_find(state.inner, contrib.DifferentiallyPrivateAggregateState))
 
 
-def _keywords(
-    state: optax.OptState,
-    value: jax.Array,
-    gradients: optax.Updates,
-    value_fn: Callable[..., jax.Array],
-    extra_evaluations: list[chex.Numeric],
-) -> dict[str, Any]:
-    """What optax's transformations ask for beside the gradient. Their evaluations are added to the list."""
+def _keywords(state: optax.OptState, value: jax.Array, gradients: optax.Updates, value_fn: Loss) -> dict[str, Any]:
+    """What optax's transformations ask for beside the gradient."""
 
     def loss(params: optax.Params) -> jax.Array:
         return value_fn(params)
 
-    def gradient_for_adversary(params: optax.Params, index: int) -> optax.Updates:
-        extra_evaluations.append(1)
-        return jax.grad(loss)(params)
-
+    if _find(state, contrib.SAMState):
+        return {"grad_fn": lambda params, index: jax.grad(loss)(params)}
     keywords = {"value": value, "grad": gradients, "value_fn": loss}
     if _find(state, contrib.HutchinsonState):
-        extra_evaluations.append(1)
         keywords["obj_fn"] = loss
-    return {"grad_fn": gradient_for_adversary} if _find(state, contrib.SAMState) else keywords
+    return keywords
 
 
-def _row_gradients(value_fn: Callable[..., jax.Array], params: optax.Params, batch: Tree) -> optax.Updates:
+def _calls_loss(
+    optimizer: optax.GradientTransformation, state: optax.OptState, params: optax.Params, slow: optax.Params | None
+) -> bool:
+    """Whether an update evaluates the loss by itself, as extragradient does. One is traced to see."""
+    if not isinstance(optimizer, optax.GradientTransformationExtraArgs):
+        return False
+    calls = []
+
+    def loss(point: optax.Params) -> jax.Array:
+        calls.append(point)
+        return optax.tree.sum(point)
+
+    def update() -> None:
+        optimizer.update(params, state, _joined(params, slow), **_keywords(state, optax.tree.sum(params), params, loss))
+
+    with suppress(Exception):  # the real step reports whatever is wrong
+        jax.eval_shape(update)
+    return bool(calls)
+
+
+def _row_gradients(value_fn: Loss, params: optax.Params, batch: Tree) -> optax.Updates:
     if batch is None:
         raise InputError("dpsgd clips each row's gradient, so it needs a problem with rows of data")
     return jax.vmap(jax.grad(value_fn), (None, 0))(params, jax.tree.map(lambda rows: rows[:, None], batch))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd._compiler import Batched, Context, Snapshot, Tiles
+from jaxgd._compiler import Batched, Block, Context, Snapshot, Tiles
 from jaxgd.arrays import as_numbers, frozen, is_frozen
 from jaxgd.core import grid
 from jaxgd.core.problem import Problem
@@ -128,13 +128,6 @@ class BatchedObjective:
             return self
         return self._once("rows", lambda: BatchedObjective(self.problem, self.context, self.swept, keeps_rows=True))
 
-    def with_data(self, data: Tree) -> "BatchedObjective":
-        """On other data of the same shapes and types."""
-        other = copy.copy(self)
-        other.data = data
-        other._made = {"values": self.values}
-        return other
-
     def in_float64(self) -> "BatchedObjective":
         """In float32 a long valley cannot be told from a flat one. A loss that insists on float32 is left in it."""
 
@@ -165,6 +158,17 @@ class BatchedObjective:
         directions = np.repeat(np.eye(size, dtype=self.dtype), count, axis=1)
         repeated = self.select(np.tile(np.arange(count), size))
         return repeated.derivatives(np.tile(points, size), directions)[1].reshape(size, size, count)
+
+    def measure(self, function: Callable[[Block, list[jax.Array]], Tree], name: str, points: np.ndarray) -> Tree:
+        """At each point, a function of the traced loss and its inputs. No other function may have the same `name`."""
+        program = self.values.program
+        batched = Batched(
+            lambda *arguments: function(program.block, jax.tree.leaves(arguments)),
+            self._example(1),
+            self.context,
+            identity=(name, program.digest) if program.is_transparent else None,
+        )
+        return self._evaluate(batched, points)
 
     def on_grid(self, origin: np.ndarray, directions: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
         """The loss at origin + Σ axes[k][i_k]·directions[k], with one dimension for each axis."""
@@ -228,10 +232,13 @@ class BatchedObjective:
             (points, each), (numbers, data) = own, shared
             return quantity(self._flat_loss(data, numbers | each), *points)
 
+        identity = self.identity and (quantity, self.identity)
+        return Batched(function, self._example(vectors), self.context, identity=identity)
+
+    def _example(self, vectors: int) -> tuple[Tree, Tree]:
         flat = jax.ShapeDtypeStruct((self.layout.size,), self.dtype)
         own = [flat] * vectors, {name: self.numbers[name] for name in self.swept}
-        identity = self.identity and (quantity, self.identity)
-        return Batched(function, (own, (self.numbers, self.data)), self.context, identity=identity)
+        return own, (self.numbers, self.data)
 
     def _evaluate(self, batched: Batched, *vectors: np.ndarray) -> Tree:
         own = jax.tree.map(lambda x: np.asarray(x, self.dtype), (list(vectors), dict(self._each)))

@@ -4,7 +4,7 @@ They are read from the traced program, so a user's own network is treated like t
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,24 +12,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd._compiler import Batched, Interpreter, Op, Var, reached
-from jaxgd.names import Tree
+from jaxgd._compiler import Block, Op, Var, reached
 from jaxgd.objective import BatchedObjective
+from jaxgd.status import layers
 
-_PRODUCTS = ("dot_general", "conv_general_dilated")
-_NONLINEAR = ("tanh", "logistic", "max", "erf", "erfc", "expm1", "sin", "select_n")
-_ACTIVATIONS = {"tanh": "tanh", "logistic": "sigmoid", "max": "ReLU"}
+_SQUASHING = {"tanh": "tanh", "logistic": "sigmoid"}
+_GATES = {"tanh": "GELU", "erf": "GELU", "erfc": "GELU", "logistic": "SiLU"}  # of activations x·gate(x)
 _SATURATED = 0.02  # of an activation's greatest slope
-
-ValueOf = Callable[[Var], jax.Array]
+_NEARLY_ZERO = 1e-3
 
 
 class Layer(NamedTuple):
     activation: str
     number: int | None  # counted from 1; None for the output
     units: int
-    # At each point: the share of ReLU units that are 0 on every row, or of other outputs that are saturated.
+    # At each point: the share of outputs that are saturated or, of ReLU and its like, of units that are 0 on every row.
     idle: np.ndarray
+
+    @property
+    def saturates(self) -> bool:
+        return self.activation in _SQUASHING.values()
 
 
 class NotFinite(NamedTuple):
@@ -44,19 +46,13 @@ class TracedLoss:
     def __init__(self, objective: BatchedObjective) -> None:
         self.objective, self.block = objective, objective.values.program.block
         self.varying = reached(self.block, self.block.inputs[:1])  # whatever depends on the parameters
-        self.makers = {var: op for op in self.block.ops for var in op.outputs}
+        self.makers = {var: op for op in self.block.walk() for var in op.outputs}
         self.rows = {leaf.shape[0] for leaf in jax.tree.leaves(objective.data) if leaf.shape}
+        self.readouts = layers.readouts(self.block)
 
-    def _is_hidden(self, op: Op) -> bool:
-        """Whether its result is later multiplied by weights."""
-        later = reached(self.block, op.outputs)
-        products = (other for other in self.block.ops if other.name in _PRODUCTS)
-        return any(len(later.intersection(each.inputs)) == 1 and self.varying >= {*each.inputs} for each in products)
-
-    @cached_property
+    @property
     def has_hidden_layer(self) -> bool:
-        nonlinear = (op for op in self.block.ops if op.name in _NONLINEAR and op.outputs[0] in self.varying)
-        return any(len(op.outputs[0].shape) > 1 and self._is_hidden(op) for op in nonlinear)
+        return bool(self.readouts)
 
     @cached_property
     def broadcast_rows(self) -> int | None:
@@ -73,51 +69,82 @@ class TracedLoss:
         return None
 
     def layers(self, points: np.ndarray) -> list[Layer]:
-        """Each activation of a linear layer, at the points in the columns."""
-        readers = Counter(var for op in self.block.ops for var in op.inputs)
+        """Each activation of a linear layer, at the points in the columns. A scan's turns count as one layer."""
+        names = {op.outputs[0]: name for op in self.block.walk() if (name := self._activation(op))}
 
-        def is_activation(op: Op) -> bool:
-            # Softplus and GELU hold the same operations, but read their input twice or through a polynomial.
-            first, *others = sorted(op.inputs, key=lambda var: var not in self.varying)
-            maker = self.makers.get(first)
-            is_linear = maker is not None and maker.name in ("add", *_PRODUCTS) and readers[first] == 1
-            at_zero = all(var.constant is not None and not np.any(var.constant) for var in others)
-            return is_linear and at_zero and first in self.varying and bool(first.shape)
+        def idle_shares(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+            values = layers.read(block, inputs, names)
+            return [
+                _idle_share(values[var], name, self._row_axis(var)) if var in values else jnp.zeros(())
+                for var, name in names.items()
+            ]
 
-        ops = [op for op in self.block.ops if op.name in _ACTIVATIONS and is_activation(op)]
-        shapes = [op.outputs[0].shape for op in ops]
-        axes = [next((axis for axis, size in enumerate(shape) if size in self.rows), 0) for shape in shapes]
+        shares = self.objective.measure(idle_shares, "activations", points) if names else []
+        hidden, found = {each.hidden.var for each in self.readouts}, []
+        for number, ((var, name), idle) in enumerate(zip(names.items(), shares, strict=True), 1):
+            is_output = hidden.isdisjoint(reached(self.block, [var]))
+            found.append(Layer(name, None if is_output else number, var.size // var.shape[self._row_axis(var)], idle))
+        return found
 
-        def idle_shares(value_of: ValueOf) -> list[jax.Array]:
-            shares = []
-            for op, axis in zip(ops, axes, strict=True):
-                y = value_of(op.outputs[0])
-                slope = 1 - y**2 if op.name == "tanh" else 4 * y * (1 - y)
-                shares.append(jnp.mean(jnp.all(y == 0, axis) if op.name == "max" else slope < _SATURATED, dtype=float))
-            return shares
+    def _row_axis(self, var: Var) -> int:
+        """Counted from the last."""
+        axes = [each.hidden.row_axes[0] for each in self.readouts if each.hidden.var is var and each.hidden.row_axes]
+        axes += [axis for axis, size in enumerate(var.shape) if size in self.rows]
+        return next(iter(axes), 0) - len(var.shape)
 
-        shares = self._measured(idle_shares, points) if ops else []
-        layers = []
-        for number, (op, axis, idle) in enumerate(zip(ops, axes, shares, strict=True), 1):
-            units = op.outputs[0].size // op.outputs[0].shape[axis]
-            layers.append(Layer(_ACTIVATIONS[op.name], number if self._is_hidden(op) else None, units, idle))
-        return layers
+    @cached_property
+    def _readers(self) -> Counter[Var]:
+        return Counter(var for op in self.block.walk() for var in op.inputs)
+
+    def _is_linear(self, var: Var) -> bool:
+        maker = self.makers.get(var)
+        return maker is not None and maker.name in ("add", *layers.PRODUCTS) and var in self.varying and bool(var.shape)
+
+    def _is_zero(self, var: Var) -> bool:
+        if (maker := self.makers.get(var)) and maker.name in ("broadcast_in_dim", "convert_element_type"):
+            return self._is_zero(maker.inputs[0])
+        return var.constant is not None and not np.any(var.constant)
+
+    def _activation(self, op: Op) -> str | None:
+        """The name of the activation whose last operation this is."""
+        operands = op.inputs[1:] if op.name == "select_n" else op.inputs
+        if op.name in (*_SQUASHING, "max", "select_n"):
+            # Softplus and GELU hold the same operations, but read their input more often or through a polynomial.
+            first, *others = sorted(operands, key=lambda var: var not in self.varying)
+            is_plain = self._readers[first] == (2 if op.name == "select_n" else 1) and all(map(self._is_zero, others))
+            return _SQUASHING.get(op.name, "ReLU") if is_plain and self._is_linear(first) else None
+        if op.name == "mul":
+            for x, gate in (operands, operands[::-1]):
+                x, gate = self._without_constants(x), self._without_constants(gate)
+                maker = self.makers.get(gate)
+                if maker and maker.name in _GATES and self._is_linear(x) and gate in reached(self.block, [x]):
+                    return _GATES[maker.name]
+        return None
+
+    def _without_constants(self, var: Var) -> Var:
+        """What it was before any constant number was added to it or multiplied it."""
+        while (maker := self.makers.get(var)) and maker.name in ("add", "mul"):
+            arrays = [each for each in maker.inputs if each in self.varying or each.shape]
+            if len(arrays) != 1:
+                break
+            var = arrays[0]
+        return var
 
     def first_not_finite(self, point: np.ndarray) -> NotFinite | None:
         """Among the operations that are undefined somewhere, or overflow early."""
         risky = ("log", "log1p", "sqrt", "pow", "div", "exp")
         ops = [op for op in self.block.ops if op.name in risky and op.outputs[0].dtype.kind == "f"]
 
-        def failures(value_of: ValueOf) -> list[tuple[jax.Array, jax.Array]]:
-            found = []
+        def failures(block: Block, inputs: Sequence[jax.Array]) -> list[tuple[jax.Array, jax.Array]]:
+            values, found = layers.read(block, inputs, [var for op in ops for var in (*op.inputs, *op.outputs)]), []
             for op in ops:
-                result = value_of(op.outputs[0])
-                operand = jnp.broadcast_to(value_of(op.inputs[-1 if op.name == "div" else 0]), result.shape)
+                result, var = values[op.outputs[0]], op.inputs[-1 if op.name == "div" else 0]
+                operand = jnp.broadcast_to(values.get(var, var.constant), result.shape)
                 is_bad = ~jnp.isfinite(result) & jnp.isfinite(operand)
                 found.append((is_bad.any(), jnp.min(jnp.where(is_bad, operand, jnp.inf))))
             return found
 
-        measured = self._measured(failures, point[:, None]) if ops else []
+        measured = self.objective.measure(failures, "failures", point[:, None]) if ops else []
         failed = [(op, float(operand[0])) for op, (is_bad, operand) in zip(ops, measured, strict=True) if is_bad[0]]
         if not failed:
             return None
@@ -126,15 +153,9 @@ class TracedLoss:
         sigmoids = [var for var, maker in self.makers.items() if maker.name in ("logistic", "exp")]
         return NotFinite(op.name, operand, op.inputs[0] in reached(self.block, sigmoids))
 
-    def _measured(self, measure: Callable[[ValueOf], Tree], points: np.ndarray) -> Tree:
-        objective = self.objective
 
-        def function(point: jax.Array, shared: Tree) -> Tree:
-            values = dict(zip(self.block.inputs, jax.tree.leaves((point, shared)), strict=True))
-            Interpreter().execute(self.block, values)
-            return measure(lambda var: values.get(var, var.constant))
-
-        points, shared = points.astype(objective.dtype), (objective.numbers, objective.data)
-        identity = objective.identity and (measure.__qualname__, objective.identity)
-        batched = Batched(function, (points[:, 0], shared), objective.context, identity=identity)
-        return batched.map(points, lambda device: shared)
+def _idle_share(y: jax.Array, activation: str, row_axis: int) -> jax.Array:
+    if activation in _SQUASHING.values():
+        slope = 1 - y**2 if activation == "tanh" else 4 * y * (1 - y)
+        return jnp.mean(slope < _SATURATED, dtype=float)
+    return jnp.mean(jnp.all((y <= 0) & (y > -_NEARLY_ZERO), row_axis), dtype=float)

@@ -167,11 +167,11 @@ class Messages:
 
     def idle_units(self, layer: Layer) -> str:
         (at_start, share), unscaled = layer.idle, self.symptoms.unscaled
-        is_relu, idle = layer.activation == "ReLU", round(share * layer.units)
+        is_relu, idle = not layer.saturates, round(share * layer.units)
         if layer.number is None:
             units = "The output unit is" if layer.units == 1 else "The output units are"
         elif is_relu:
-            units = f"In hidden layer {layer.number}, {idle:,} of {layer.units:,} ReLU units are"
+            units = f"In hidden layer {layer.number}, {idle:,} of {layer.units:,} {layer.activation} units are"
         else:
             units = f"In hidden layer {layer.number}, {share:.0%} of the {layer.activation} outputs are"
         state = "dead: 0 on every row, so that no" if is_relu else "saturated, so that almost no"

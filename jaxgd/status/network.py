@@ -1,98 +1,144 @@
-"""Tells a network from its loss alone, and whether it still makes use of its inputs."""
+"""Judges a network by the trend of its loss, and by what it has learnt beyond a constant prediction."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.core.builtin import BuiltIn
-from jaxgd.core.problem import Problem
+from jaxgd._compiler import Block
 from jaxgd.objective import BatchedObjective
-from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
-from jaxgd.status.minimum import distinct
+from jaxgd.status import layers
+from jaxgd.status.path import END, START, Path
+from jaxgd.status.rule import Reason
+from jaxgd.status.trend import COLD, FITTED, LITTLE_LEFT, MOST_NOISE, Trend, at_each
 
-_FEWEST_PARAMETERS = 10
-_ITERATIONS = 30  # of conjugate gradients
-_TRIALS = 8
-_SLIGHT = 0.05  # of a constant's errors
-_WEAK = 0.35  # a correlation
-_FEW_ROWS = 0.2  # the most of its fall that a network which is dead on most rows may owe to the others
-_DEAD = 1e-6  # of its curvature at the start, beside the parameter that has kept the most of its own
-
-
-class InputUse(NamedTuple):
-    gain: np.ndarray  # the part of the loss's fall that a constant prediction would not have had
-    is_at_chance: np.ndarray
-    is_weak: np.ndarray  # its outputs go with the targets too loosely to call it trained
+_FEWEST_PARAMETERS = 10  # a smaller model is held to its minimum
+_CHANCE, _FAIR = 0.02, 0.5  # values of the skill
+_STILL = 1e-4  # a change in a unit's value, which activations keep near 1
+_FEW_ROWS = 0.03
+_MANY_IDLE, _NEARLY_ALL_IDLE = 0.5, 0.9
 
 
-def may_be_network(problem: Problem) -> bool:
-    return problem.layout.size >= _FEWEST_PARAMETERS and problem.structure.solve is None and not problem.minima
+class Training(NamedTuple):
+    """How far a network is trained. Where its outputs have no targets, all but `loss` and `idle` are NaN."""
+
+    loss: np.ndarray
+    idle: np.ndarray  # the largest share of a layer's units that are the same on nearly every row
+    gain: np.ndarray  # how much higher the loss is when every row is given the mean output
+    correlation: np.ndarray  # of outputs and targets, squared
+    # The loss's slope as the outputs spread further, over that slope at the mean output. It is 0 where their spread
+    # is best, and near 1 where they have hardly begun to differ.
+    slope_left: np.ndarray
+
+    @property
+    def skill(self) -> np.ndarray:
+        """R², for a squared error."""
+        return np.where(self.correlation == 0, 0, self.correlation * (1 - self.slope_left**2))
+
+    @property
+    def is_at_chance(self) -> np.ndarray:
+        return np.where(np.isnan(self.correlation), self.idle >= _NEARLY_ALL_IDLE, ~(self.skill >= _CHANCE))
 
 
-def is_network(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
-    """Whether the loss is not convex where each run starts, as that of layers is not."""
-    points = distinct(objective, start)
-    targets = np.broadcast_to(np.random.default_rng(0).normal(size=(len(points), 1)), points.shape)
+def is_network(objective: BatchedObjective) -> bool:
+    """Whether the loss has a hidden layer."""
+    problem = objective.problem
+    if problem.layout.size < _FEWEST_PARAMETERS or problem.structure.solve is not None:
+        return False
+    return bool(layers.readouts(objective.values.program.block))
 
-    def product(directions: np.ndarray, runs: np.ndarray) -> np.ndarray:
-        return objective.select(runs).derivatives(points[:, runs], directions)[1]
 
-    # Solving in units of the loss's own curvature makes the solver's threshold hold at any scale.
-    size = np.abs(product(targets, np.arange(points.shape[1]))).max(axis=0)
-    flat = np.sqrt(np.finfo(objective.dtype).eps) / 100  # below which the sign of the curvature is rounding
-    _, endings = conjugate_gradients(
-        lambda directions, runs: product(directions, runs) / size[runs] + flat * directions,
-        targets,
-        iterations=_ITERATIONS,
-        tolerance=1e-6,
+def training(objective: BatchedObjective, points: np.ndarray) -> Training:
+    """At each point, from one compiled program."""
+    try:
+        return objective.measure(partial(_training, has_gradient=True), "training", points)
+    except (ValueError, NotImplementedError):  # after the outputs comes a while loop or a callback, as in an ODE solver
+        return objective.measure(partial(_training, has_gradient=False), "idle units", points)
+
+
+def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> Training:
+    found = layers.readouts(block)
+    hidden, outputs = [each.hidden for each in found if each.hidden.rows > 1], layers.outputs(block, found)
+    values = layers.read(block, inputs, [*block.outputs, *(each.var for each in hidden + outputs)])
+    loss = values[block.outputs[0]]
+    shares = [_idle_share(values[each.var], each) for each in hidden if each.var in values]
+    idle, unknown = jnp.max(jnp.array([0, *shares], loss.dtype)), jnp.full_like(loss, jnp.nan)
+
+    # A scan's turns count as rows of the outputs.
+    made = {each.var: values[each.var] for each in outputs if each.var in values}
+    rows = {}
+    for each in outputs:
+        if each.var in made and ((turns := made[each.var].ndim - len(each.var.shape)) or each.rows > 1):
+            rows[each.var] = (*range(turns), *(turns + axis for axis in each.row_axes))
+    if not rows or not has_gradient:
+        return Training(loss, idle, unknown, unknown, unknown)
+
+    def loss_of(arrays: list[jax.Array]) -> jax.Array:
+        return layers.loss_with(block, inputs, made | dict(zip(rows, arrays, strict=True)))
+
+    def centred(arrays: list[jax.Array]) -> list[jax.Array]:
+        return [x - x.mean(axes, keepdims=True) for x, axes in zip(arrays, rows.values(), strict=True)]
+
+    predictions = [made[var] for var in rows]
+    spreads = centred(predictions)
+    means = [jnp.broadcast_to(made[var].mean(axes, keepdims=True), made[var].shape) for var, axes in rows.items()]
+    # At a constant output, the gradient differs from row to row only by the targets, so it stands in for them.
+    constant_loss, gradients = jax.value_and_grad(loss_of)(means)
+    first_slope = sum(map(jnp.vdot, centred(gradients), spreads))
+    last_slope = sum(map(jnp.vdot, jax.grad(loss_of)(predictions), spreads))
+    correlation = jnp.nanmax(jnp.array(list(map(_correlation, spreads, gradients, rows.values()))))
+    gain, slope_left = jnp.where(
+        jnp.isnan(correlation), jnp.nan, jnp.array([constant_loss - loss, last_slope / first_slope])
     )
-    return np.broadcast_to(endings == Ending.curves_down, start.shape[1:])
+    return Training(loss, idle, gain, correlation, slope_left)
 
 
-def use_of_inputs(objective: BatchedObjective, start: np.ndarray, end: np.ndarray, fall: np.ndarray) -> InputUse:
-    """What each run, whose loss has changed by `fall`, has learnt from its inputs.
-
-    The largest array of the data is taken for the inputs. Where there are no targets beside it, or several
-    arrays could be the inputs, a run is at chance if one of its layers is dead.
-    """
-    leaves, tree = jax.tree.flatten(objective.data)
-    inputs = max(leaves, key=np.size, default=np.zeros(()))
-    sizes = [leaf.size for leaf in leaves if leaf.ndim > 0 and leaf.shape[:1] == inputs.shape[:1]]
-    if len(sizes) < 2 or (len(sizes) > 2 and sizes.count(inputs.size) > 1):
-        is_dead = _has_dead_layer(objective, start, end)
-        return InputUse(np.where(is_dead, 0, fall), is_dead, is_dead)
-
-    def rises(points: np.ndarray, orders: Iterable[np.ndarray], of: BatchedObjective = objective) -> np.ndarray:
-        """Of the loss, with the inputs' rows taken in each order."""
-        data = (jax.tree.unflatten(tree, [x[order] if x is inputs else x for x in leaves]) for order in orders)
-        return np.array([of.with_data(each).loss(points) for each in data]) - of.loss(points)
-
-    # With one row's inputs in every row, the model predicts a constant.
-    random, rows = np.random.default_rng(0), len(inputs)
-    constants = [np.full(rows, row) for row in random.integers(rows, size=_TRIALS)]
-    before, after = rises(distinct(objective, start), constants), rises(end, constants)
-    learnt = np.minimum(np.abs(after.min(axis=0)), np.abs(after.min(axis=0) - before.min(axis=0)))
-    is_dead = (np.mean(after == np.median(after, axis=0), axis=0) > 0.7) & (learnt <= _FEW_ROWS * np.abs(fall))
-    # A permutation test. The rise is about √rows standard deviations, times the outputs' correlation with the targets.
-    shuffled = rises(end, (random.permutation(rows) for _ in range(_TRIALS)))
-    deviations = shuffled.mean(axis=0) / shuffled.std(axis=0, ddof=1)
-    is_weak = deviations <= _WEAK * np.sqrt(rows)
-    is_at_chance = is_dead | (after.min(axis=0) <= 0) | (is_weak & (deviations <= 4))
-    if isinstance(metric := objective.problem.metrics.get("accuracy"), BuiltIn):
-        # A classifier can lower its loss on some rows and still give every row the commonest label.
-        accuracy = BatchedObjective(objective.problem.replace(loss=metric, numbers={}), objective.context)
-        lead = -rises(end, constants, accuracy).max(axis=0)
-        is_at_chance |= lead < _SLIGHT * (1 - accuracy.loss(end) + lead)
-    return InputUse(np.minimum(learnt, fall), is_at_chance, is_weak)
+def _idle_share(values: jax.Array, units: layers.Units) -> jax.Array:
+    axes = [axis - len(units.var.shape) for axis in units.row_axes]
+    first_row = values
+    for axis in axes:
+        first_row = jax.lax.slice_in_dim(first_row, 0, 1, axis=axis)
+    return jnp.mean(jnp.mean(jnp.abs(values - first_row) > _STILL, axes) <= _FEW_ROWS)
 
 
-def _has_dead_layer(objective: BatchedObjective, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """Whether a whole array of parameters, or nearly all of them, have lost the curvature that they started with."""
-    direction = (end - start) * np.random.default_rng(0).normal(size=(len(start), 1))
-    before, after = (np.abs(objective.derivatives(point, direction)[1]) for point in (start, end))
-    kept = np.where(before > 0, after / before, np.nan)
-    is_dead, is_alive = kept <= _DEAD * np.fmax.reduce(kept), kept > _DEAD * np.fmax.reduce(kept)
-    layers = [(is_dead[span].sum(axis=0) > 1) & ~is_alive[span].any(axis=0) for span in objective.layout.spans.values()]
-    return np.any(layers, axis=0) | (is_alive.mean(axis=0) < 0.1)
+def _correlation(spread: jax.Array, gradient: jax.Array, rows: tuple[int, ...]) -> jax.Array:
+    """Squared, and averaged over the outputs that have targets; NaN if none has."""
+    targets = gradient - gradient.mean(rows, keepdims=True)
+    together, of_outputs, of_targets = (jnp.sum(x, rows) for x in (spread * targets, spread**2, targets**2))
+    squared = jnp.where(of_outputs > 0, together / of_outputs * together / of_targets, 0)
+    return jnp.mean(squared, where=of_targets > (100 * jnp.finfo(gradient.dtype).eps) ** 2 * jnp.sum(gradient**2, rows))
+
+
+def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray:
+    """A network's parameters drift for ever, so only its loss and its outputs count."""
+    twice_as_far = 2 * path.samples[END] - path.samples[START]
+    found = at_each(training, objective, [twice_as_far, *path.samples[[START, *FITTED]]])
+    beyond, start, end = (Training(*(part[at] for part in found)) for at in (0, 1, -1))
+    fall, late_fall, noise = Trend.of(found.loss[1:], path.steps)
+    is_at_chance, is_half_trained = end.is_at_chance, np.abs(end.slope_left) > 0.5
+    # Fitting the targets' mean can be most of the fall, and is no training. A trained start keeps what it had learnt.
+    was_trained = (start.skill > 5 * _CHANCE) & (np.abs(start.slope_left) < 0.1)
+    gain = np.fmin(np.maximum(end.gain, 0), fall + np.where(was_trained, start.gain, 0))
+    is_falling, further = late_fall > LITTLE_LEFT * gain + noise, end.loss - beyond.loss
+
+    # In rising order of precedence.
+    reasons = np.full(fall.shape, Reason.levelled_off)
+    if is_noisy:
+        reasons[late_fall <= noise] = Reason.noise_floor
+    else:
+        reasons[(path.last_headway < 0.5) & ~path.is_still] = Reason.edge_of_stability
+    reasons[is_half_trained] = Reason.crawling
+    reasons[is_at_chance] = Reason.collapsed
+    reasons[(further > LITTLE_LEFT * gain + noise) & ~is_at_chance] = Reason.too_cold  # its schedule has run out
+    reasons[is_falling] = Reason.improving
+    reasons[is_at_chance & (is_falling | is_half_trained & ~path.bounces)] = Reason.too_cold
+    reasons[path.bounces & (noise > MOST_NOISE * gain) | (gain < 0)] = Reason.too_hot
+    reasons[(further > COLD * fall) & (MOST_NOISE * fall > noise) & ~was_trained] = Reason.too_cold
+    has_lost_units = (end.idle >= _NEARLY_ALL_IDLE) & (start.idle < _NEARLY_ALL_IDLE)
+    reasons[has_lost_units & (end.skill < _FAIR)] = Reason.too_hot
+    # Minibatches that have put the units out of use are still shaking the rest.
+    reasons[is_at_chance & (end.idle >= _MANY_IDLE) & ~(is_noisy & (end.idle > start.idle + 0.25))] = Reason.collapsed
+    return reasons

@@ -1,15 +1,18 @@
 """Judges a run that has no confirmed minimum by the trend of its loss, against its noise and its whole fall."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
-from jaxgd.status import network
-from jaxgd.status.minimum import distinct, known_minimum
+from jaxgd.status.minimum import known_minimum
 from jaxgd.status.path import (
     END,
     FIVE_EIGHTHS,
+    HALF,
     LAST_STEPS,
     LATE,
     PREVIOUS,
@@ -22,11 +25,13 @@ from jaxgd.status.path import (
 from jaxgd.status.rule import DEFAULT_TOLERANCE, Reason
 
 # Shares of the loss's fall.
-_LITTLE_LEFT = 0.1  # in the last quarter of the steps
-_MOST_NOISE = 0.2
+LITTLE_LEFT = 0.1  # in the last quarter of the steps
+MOST_NOISE = 0.2
+COLD = 0.7  # that as many steps again, or as long a way again, would bring
+_CRAWL = 0.05  # likewise
 _STEADY = 0.2  # in the last quarter, of a loss that falls about as fast as it began
-_NOTHING = 1e-3  # of the loss's late changes
-_FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]
+_NOTHING = 1e-4
+FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]
 
 
 class Trend(NamedTuple):
@@ -37,73 +42,80 @@ class Trend(NamedTuple):
     noise: np.ndarray  # the standard deviation about it
 
     @classmethod
-    def of(cls, objective: BatchedObjective, path: Path, loss: np.ndarray) -> "Trend":
-        # Taking the last loss away keeps a large offset out of the sums.
-        losses = np.array([*(objective.loss(path.samples[at]) for at in _FITTED[:-1]), loss], float) - loss
-        times = sample_steps(path.steps)[_FITTED] / path.steps
+    def of(cls, losses: np.ndarray, steps: int) -> "Trend":
+        """From the losses at the start and at the `FITTED` samples."""
+        losses = losses.astype(float) - losses[-1]  # which keeps a large offset out of the sums
+        first, late = losses[0], losses[1:]
+        times = sample_steps(steps)[FITTED] / steps
         times -= times.mean()
-        slope = times @ losses / (times @ times)
-        noise = np.std(losses - np.outer(times, slope), axis=0, ddof=2)
-        fall = first_loss(objective, path) - loss - np.maximum(losses.mean(axis=0) + slope * times[-1], 0)
-        return cls(fall, -slope / 4, noise)
+        slope = times @ late / (times @ times)
+        noise = np.std(late - np.outer(times, slope), axis=0, ddof=2)
+        return cls(first - np.maximum(late.mean(axis=0) + slope * times[-1], 0), -slope / 4, noise)
 
 
-def first_loss(objective: BatchedObjective, path: Path) -> np.ndarray:
-    return objective.loss(distinct(objective, path.samples[START]))
+def at_each(
+    evaluate: Callable[[BatchedObjective, np.ndarray], Tree],
+    objective: BatchedObjective,
+    points: Sequence[np.ndarray] | np.ndarray,
+) -> Tree:
+    """At several points of each run, in one call. The results have the shape (points, runs)."""
+    runs = np.tile(np.arange(points[0].shape[1]), len(points))
+    return jax.tree.map(lambda x: x.reshape(len(points), -1), evaluate(objective.select(runs), np.hstack(list(points))))
 
 
-def judge_network(objective: BatchedObjective, path: Path, loss: np.ndarray, is_noisy: bool) -> np.ndarray:
-    """A network's parameters drift for ever, so only its loss counts."""
-    fall, late_fall, noise = Trend.of(objective, path, loss)
-    # Fitting the targets' mean can be most of the fall, and is no training.
-    gain, is_at_chance, is_weak = network.use_of_inputs(objective, path.samples[START], path.samples[END], np.abs(fall))
-    # In rising order of precedence.
-    reasons = np.full(loss.shape, Reason.levelled_off)
-    if is_noisy:
-        reasons[late_fall <= noise] = Reason.noise_floor
-    else:
-        reasons[(path.last_headway < 0.5) & ~path.is_still] = Reason.edge_of_stability
-    is_falling = late_fall > _LITTLE_LEFT * gain + noise
-    reasons[is_weak] = Reason.crawling
-    reasons[is_at_chance] = Reason.collapsed
-    reasons[is_falling] = Reason.improving
-    reasons[is_falling & is_at_chance] = Reason.too_cold
-    reasons[path.bounces & (noise > _MOST_NOISE * gain) | (fall < 0)] = Reason.too_hot
-    if not is_noisy:
-        reasons[is_at_chance & (path.is_still | (gain <= _NOTHING * (noise + np.abs(late_fall))))] = Reason.collapsed
-    return reasons
+def losses_at(objective: BatchedObjective, points: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    return at_each(BatchedObjective.loss, objective, points)
 
 
-def judge_noisy(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
-    """Of runs on any other loss whose steps are random, and that do not drift."""
-    fall, late_fall, noise = Trend.of(objective, path, loss)
-    is_falling = late_fall > _LITTLE_LEFT * np.abs(fall) + noise
+def judge_drifting(objective: BatchedObjective, path: Path) -> np.ndarray:
+    """Of runs with random steps that are still going somewhere."""
+    first, half, last = losses_at(objective, path.samples[[START, HALF, END]])
+    pace = np.where(half < first, (half - last) / (first - half), np.nan)
+    return np.select(
+        [np.isnan(pace) & path.bounces, pace > COLD, pace > _CRAWL],
+        [Reason.bouncing, Reason.too_cold, Reason.improving],
+        Reason.crawling,
+    )
+
+
+def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
+    """Of runs with random steps that do not drift."""
+    fall, late_fall, noise = Trend.of(losses_at(objective, path.samples[[START, *FITTED]]), path.steps)
+    is_falling = late_fall > LITTLE_LEFT * np.abs(fall) + noise
     late, minimum = path.samples[LATE], known_minimum(objective, path.samples[START], DEFAULT_TOLERANCE)
     is_far = np.abs(late.mean(axis=0) - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale
     return np.select(
-        [noise >= _MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],
+        [noise >= MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],
         [Reason.bouncing, Reason.too_cold, Reason.improving, Reason.crawling],
         Reason.noise_floor,
     )
 
 
-def judge_bouncing(objective: BatchedObjective, path: Path, loss: np.ndarray) -> np.ndarray:
+def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
     """A run that bounces with exact gradients has settled only if it stays close about a kink."""
-    reasons = np.full(loss.shape, Reason.bouncing)
-    if (runs := ~path.drifts & _spans_kink(objective, path)).any():
-        objective, path, loss = objective.select(runs), path.select(runs), loss[runs]
-        fall, late_fall, noise = Trend.of(objective, path, loss)
-        # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
-        cost = np.maximum(noise, loss - objective.loss(path.samples[LAST_STEPS:].mean(axis=0)))
-        is_level = (cost < _MOST_NOISE * fall) & (late_fall <= _LITTLE_LEFT * fall + noise)
-        reasons[runs] = np.where(is_level, Reason.kink, Reason.bouncing)
+    end, reasons = path.samples[END], np.full(path.samples.shape[-1], Reason.bouncing)
+    across = path.samples[PREVIOUS] - end + (path.samples[LAST_STEPS] - end) / 3
+    sides = np.array([objective.derivatives(end + side * across, across) for side in (-2, 0, 2)])
+    # At a kink, the slope changes across the last steps by far more than the curvature there accounts for.
+    slopes, curvatures = np.sum(sides * across, axis=2).swapaxes(0, 1)
+    if not (runs := ~path.drifts & (slopes[-1] - slopes[0] > 10 * np.abs(curvatures).max(axis=0))).any():
+        return reasons
+    objective, path, gradients = objective.select(runs), path.select(runs), sides[::2, 0][..., runs]
+    centre, along = path.samples[LAST_STEPS:].mean(axis=0), _along_kink(path, *gradients)
+    probes = [centre + share * along for share in (0, 1 / 64, 1 / 8, 1)]
+    nearby, sampled = np.split(losses_at(objective, [*probes, *path.samples[[START, *FITTED]]]), [len(probes)])
+    fall, late_fall, noise = Trend.of(sampled, path.steps)
+    # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
+    cost = np.maximum(noise, sampled[-1] - nearby[0])
+    is_level = (cost < MOST_NOISE * fall) & (late_fall <= LITTLE_LEFT * fall + noise)
+    is_lowest = nearby[0] - np.fmin.reduce(nearby) <= 2 * cost + _NOTHING * fall
+    reasons[runs] = np.where(is_level & is_lowest, Reason.kink, Reason.bouncing)
     return reasons
 
 
-def _spans_kink(objective: BatchedObjective, path: Path) -> np.ndarray:
-    """Whether the slope changes across the last steps by far more than the curvature there accounts for."""
-    end = path.samples[END]
-    across = path.samples[PREVIOUS] - end + (path.samples[LAST_STEPS] - end) / 3
-    sides = [objective.derivatives(end + side * across, across) for side in (-2, 0, 2)]
-    slopes, curvatures = np.sum(np.array(sides) * across, axis=2).swapaxes(0, 1)
-    return slopes[-1] - slopes[0] > 10 * np.abs(curvatures).max(axis=0)
+def _along_kink(path: Path, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """A move as long as the run's that is downhill on both sides: against the shortest mix of their gradients."""
+    units = np.ptp(path.samples, axis=0)
+    one, jump = one * units, (other - one) * units
+    mixed = one + jump * np.clip(-np.sum(one * jump, axis=0) / np.sum(jump**2, axis=0), 0, 1)
+    return np.nan_to_num(-units * mixed / np.abs(mixed).max(axis=0))

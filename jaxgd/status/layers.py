@@ -1,0 +1,97 @@
+"""Finds a network's layers in its traced loss, and reads or replaces their values.
+
+Nothing here looks at the data, so it does not matter how that is arranged, or whether the loss closes over it.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import jax
+
+from jaxgd._compiler import Block, Interpreter, Op, Var, reached
+
+PRODUCTS = ("dot_general", "conv_general_dilated")
+_NONLINEAR = ("tanh", "logistic", "max", "erf", "erfc", "expm1", "sin", "select_n")
+
+
+class Units(NamedTuple):
+    """An array with a value for each row and unit."""
+
+    var: Var
+    row_axes: tuple[int, ...]
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.var.shape[axis] for axis in self.row_axes)
+
+
+class Readout(NamedTuple):
+    """A product of weights and a hidden layer."""
+
+    hidden: Units
+    output: Units
+
+
+def readouts(block: Block) -> list[Readout]:
+    """Those of a loss whose first input is the parameters. A loss that has any is a network's."""
+    varying, ops = reached(block, block.inputs[:1]), list(block.walk())
+    products = [op for op in ops if op.name in PRODUCTS and varying.issuperset(op.inputs)]
+    if not products:
+        return []
+    nonlinear = [op.outputs[0] for op in ops if op.name in _NONLINEAR and op.outputs[0] in varying]
+    hidden = reached(block, (var for var in nonlinear if len(var.shape) > 1))
+    return [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
+
+
+def _readout(product: Op, side: int) -> Readout:
+    """`side` is the position of the hidden layer among the operands."""
+    hidden, output, numbers = product.inputs[side], product.outputs[0], product.params["dimension_numbers"]
+    if product.name == "conv_general_dilated":  # each position counts as a row
+        (batch, _, *space), (out_batch, _, *out_space) = numbers.lhs_spec, numbers.out_spec
+        return Readout(Units(hidden, (batch, *space)), Units(output, (out_batch, *out_space)))
+    summed, batch = (axes[side] for axes in numbers)
+    rows = tuple(axis for axis in range(len(hidden.shape)) if axis not in (*summed, *batch))
+    first = len(batch) if side == 0 else len(output.shape) - len(rows)
+    return Readout(Units(hidden, rows), Units(output, tuple(range(first, first + len(rows)))))
+
+
+def outputs(block: Block, found: Sequence[Readout]) -> list[Units]:
+    """The network's predictions: the results of those readouts that feed no other."""
+    hidden = {each.hidden.var for each in found}
+    return [each.output for each in found if hidden.isdisjoint(reached(block, [each.output.var]))]
+
+
+def read(block: Block, inputs: Sequence[jax.Array], wanted: Collection[Var]) -> dict[Var, jax.Array]:
+    """The values of variables. One in a scan gains a first axis for the turns, and one in a while loop is left out."""
+    block, outer = _lifted(block, wanted, is_input=False)
+    values = dict(zip(block.inputs, inputs, strict=True))
+    Interpreter().execute(block, values)
+    return {var: values[outer[var]] for var in wanted if var in outer}
+
+
+def loss_with(block: Block, inputs: Sequence[jax.Array], given: dict[Var, jax.Array]) -> jax.Array:
+    """The loss with other values, shaped as `read` gives them, for the results of some products."""
+    block, outer = _lifted(block, given, is_input=True)
+    return Interpreter().run(block, inputs, {outer[var]: value for var, value in given.items()})[0]
+
+
+def _lifted(block: Block, wanted: Collection[Var], is_input: bool) -> tuple[Block, dict[Var, Var]]:
+    """The block with its scans stacking, or else scanning, the wanted variables; and what stands for each outside."""
+    ops, outer = [], {var: var for var in block.inputs if var in wanted and not is_input}
+    for op in block.ops:
+        own = {var: var for var in op.outputs if var in wanted}
+        outer |= own
+        if op.body is not None and op.condition is None:
+            body, inner = _lifted(op.body, wanted, is_input)
+            stacked = {var: Var(None) for var in inner}
+            outer |= stacked
+            if is_input:
+                body = body._replace(inputs=(*body.inputs, *inner.values()))
+                op = op._replace(body=body, inputs=(*op.inputs, *stacked.values()))
+            else:
+                body = body._replace(outputs=(*body.outputs, *inner.values()))
+                op = op._replace(body=body, outputs=(*op.outputs, *stacked.values()))
+        if not (own and is_input):
+            ops.append(op)
+    return block._replace(ops=ops), outer

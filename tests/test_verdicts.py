@@ -205,3 +205,46 @@ def test_statuses_depend_on_no_origin_and_no_units(loss, size, make, batch_size)
         table = jaxgd.sweep(other, optimizer, {"learning_rate": rates}, steps=300, batch_size=batch_size)
         found.append(table["status"].values.tolist())
     assert len(set(found[0])) > 1 and all(statuses == found[0] for statuses in found)
+
+
+@pytest.fixture(scope="module")
+def seeds():
+    """A table over three step sizes and three seeds, whose results the tests replace."""
+    return jaxgd.sweep(jaxgd.quadratic([1]), gd, {"learning_rate": [0.1, 0.2, 0.3], "seed": [0, 1, 2]}, steps=9)
+
+
+def with_results(table, **results):
+    return table.assign({name: (table["loss"].dims, np.reshape(x, table["loss"].shape)) for name, x in results.items()})
+
+
+def test_hot_runs_with_a_high_loss_and_a_good_score_do_not_make_the_worst_run_best(seeds):
+    loss, score = [0.8, 0.77, 0.32, 4, 14, 34, 50, 60, 70], [0.28, 0.34, 0.86, 0.82, 0.8, 0.83, 0.84, 0.84, 0.85]
+    table = with_results(seeds, loss=loss, hits=score, val_accuracy=score, accuracy_error=score)
+    assert jaxgd.best(table, by="val_accuracy")["val_accuracy"] == 0.86
+    assert jaxgd.best(table, by="accuracy_error")["accuracy_error"] == 0.28
+    with pytest.raises(jaxgd.InputError, match="with `highest`"):
+        jaxgd.best(table, by="hits")
+
+
+@pytest.mark.parametrize(
+    ("loss", "rate"),
+    [
+        ([[0, 5, 5], [2, 3, 2], [3, 3, 3]], 0.2),  # not the luckiest seed
+        ([[0, 0, np.nan], [4, 4, 4], [3, 3, 3]], 0.3),
+        ([[0, np.nan, np.nan], [np.nan, 1, 2], [3, 3, np.inf]], 0.2),
+    ],
+)
+def test_the_best_setting_over_seeds(seeds, loss, rate):
+    grid = with_results(seeds, loss=loss)
+    points = grid.stack(point=grid["loss"].dims).reset_index("point")
+    for table in (grid, grid.transpose(), points):
+        found = jaxgd.best(table, over="seed")
+        assert np.all(found["learning_rate"] == rate) and found["seed"].values.tolist() == [0, 1, 2]
+
+
+def test_a_diverged_seed_counts_against_its_setting(seeds):
+    table = with_results(seeds, accuracy=[9, 9, 9, 5, 5, 5, 1, 1, 8], status=["diverged"] + ["slow"] * 8)
+    assert jaxgd.best(table, by="accuracy", over="seed")["learning_rate"] == 0.2
+    assert jaxgd.replay(jaxgd.best(seeds, over="seed").sel(seed=1)).settings["learning_rate"] == 0.3
+    with pytest.raises(jaxgd.InputError, match="seed"):
+        jaxgd.best(table, over="seeds")

@@ -1,6 +1,7 @@
 """The way back from a sweep's table: its best cell, and a cell as a full run."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +15,25 @@ if TYPE_CHECKING:
     import xarray as xr
 
 EFFORTS = ("steps", "evaluations")
-_EVIDENTLY_AGAINST = -0.3  # a metric's rank correlation with the loss
+# Words in the name of a user's metric that tell which way it is better.
+_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "neg", "negative"}
+_HIGHER = {"accuracy", "acc", "auc", "auroc", "f1", "r2", "precision", "recall", "reward", "psnr"}
 
 
-def best(results: "xr.Dataset", by: str = "loss", *, highest: bool | None = None) -> "xr.Dataset":
+def best(
+    results: "xr.Dataset", by: str = "loss", *, highest: bool | None = None, over: str | Sequence[str] = ()
+) -> "xr.Dataset":
     """The best cell of a sweep.
 
     Args:
         results: a table from `sweep`, or a part of one.
         by: the loss or a metric, among runs that did not diverge; or "steps" or "evaluations", among converged ones.
-        highest: whether the best is the highest. By default that holds of a built-in metric such as accuracy alone.
+        highest: whether the best is the highest. By default, as a built-in metric knows or a name such as `val_acc`
+            says, and otherwise the lowest.
+        over: the axes to average over, such as "seed". Of the settings with the fewest failed runs, the best mean wins.
 
     Returns:
-        That cell of the table.
+        That cell of the table or, with `over`, that setting's cells.
     """
     if "status" not in getattr(results, "data_vars", ()):
         raise InputError(f"best takes a table from sweep, not a {type(results).__name__}")
@@ -45,7 +52,27 @@ def best(results: "xr.Dataset", by: str = "loss", *, highest: bool | None = None
             else "every one diverged; try smaller step sizes"
         )
         raise InputError(f"there is no best run: {why}")
+    if over:
+        return _best_on_average(results, score, [over] if isinstance(over, str) else list(over))
     return results.isel(dict(zip(results["loss"].dims, np.unravel_index(np.argmin(score), score.shape), strict=True)))
+
+
+def _best_on_average(results: "xr.Dataset", score: np.ndarray, over: list[str]) -> "xr.Dataset":
+    loss = results["loss"]
+    axes = [str(name) for name, axis in loss.coords.items() if axis.ndim]
+    if missing := [name for name in over if name not in axes]:
+        raise unknown("axis", missing[0], axes)
+    if not (others := [name for name in axes if name not in over]):
+        return results
+    # Listed or sampled points share one dimension, so runs are grouped by their settings and not by position.
+    runs = loss.copy(data=score).to_dataframe().reset_index()
+    setting = runs.groupby(others, sort=False, dropna=False).ngroup().to_numpy()
+    counts = np.isfinite(score.ravel())
+    totals, finished = np.bincount(setting, np.where(counts, score.ravel(), 0)), np.bincount(setting, counts)
+    chosen = np.lexsort((totals / finished.clip(1), -finished / np.bincount(setting)))[0]
+    cells = dict(zip(loss.dims, np.unravel_index(np.flatnonzero(setting == chosen), score.shape), strict=True))
+    averaged = {loss[name].dims[0] for name in over}
+    return results.isel({dim: np.unique(at) if dim in averaged else at[0] for dim, at in cells.items()})
 
 
 def costs(table: "xr.Dataset", by: str, highest: bool) -> np.ndarray:
@@ -59,16 +86,18 @@ def costs(table: "xr.Dataset", by: str, highest: bool) -> np.ndarray:
 
 
 def highest_is_best(tables: Sequence["xr.Dataset"], by: str, highest: bool | None) -> bool:
-    """As it was given or as the metric declares; else false, unless the metric evidently rises as the loss falls."""
+    """As it was given, or as the metric or its name says; else false, unless the run of least loss speaks against."""
     if highest is not None:
         return highest
     if by in ("loss", *EFFORTS) or "better" in tables[0][by].attrs:
         return tables[0][by].attrs.get("better") == "higher"
-    import pandas as pd
-
-    scores = {name: np.concatenate([costs(table, name, False).ravel() for table in tables]) for name in ("loss", by)}
-    if pd.DataFrame(scores).replace(math.inf, math.nan).corr("spearman").loc["loss", by] < _EVIDENTLY_AGAINST:
-        raise InputError(f"{by} is higher where the loss is lower; say whether its best is its highest, with `highest`")
+    words = set(re.split(r"[\W_]+", by.lower()))
+    if words & (_LOWER | _HIGHER):
+        return not words & _LOWER
+    losses, scores = (np.concatenate([costs(table, name, False).ravel() for table in tables]) for name in ("loss", by))
+    losses, scores = losses[np.isfinite(scores)], scores[np.isfinite(scores)]
+    if scores.size and scores[np.argmin(losses)] > scores.min() / 2 + scores.max() / 2:
+        raise InputError(f"{by} is high where the loss is lowest; say whether its best is its highest, with `highest`")
     return False
 
 

@@ -54,12 +54,13 @@ def is_network(objective: BatchedObjective) -> bool:
 def training(objective: BatchedObjective, points: np.ndarray) -> Training:
     """At each point, from one compiled program."""
     try:
-        return objective.measure(partial(_training, has_gradient=True), "training", points)
+        return Training(*objective.measure(partial(_training, has_gradient=True), "training", points))
     except (ValueError, NotImplementedError):  # after the outputs comes a while loop or a callback, as in an ODE solver
-        return objective.measure(partial(_training, has_gradient=False), "idle units", points)
+        return Training(*objective.measure(partial(_training, has_gradient=False), "idle units", points))
 
 
-def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> Training:
+def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> tuple[jax.Array, ...]:
+    """The fields of a `Training`."""
     found = layers.readouts(block)
     hidden, outputs = [each.hidden for each in found if each.hidden.rows > 1], layers.outputs(block, found)
     values = layers.read(block, inputs, [*block.outputs, *(each.var for each in hidden + outputs)])
@@ -74,7 +75,7 @@ def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> 
         if each.var in made and ((turns := made[each.var].ndim - len(each.var.shape)) or each.rows > 1):
             rows[each.var] = (*range(turns), *(turns + axis for axis in each.row_axes))
     if not rows or not has_gradient:
-        return Training(loss, idle, unknown, unknown, unknown)
+        return loss, idle, unknown, unknown, unknown
 
     def loss_of(arrays: list[jax.Array]) -> jax.Array:
         return layers.loss_with(block, inputs, made | dict(zip(rows, arrays, strict=True)))
@@ -93,7 +94,7 @@ def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> 
     gain, slope_left = jnp.where(
         jnp.isnan(correlation), jnp.nan, jnp.array([constant_loss - loss, last_slope / first_slope])
     )
-    return Training(loss, idle, gain, correlation, slope_left)
+    return loss, idle, gain, correlation, slope_left
 
 
 def _idle_share(values: jax.Array, units: layers.Units) -> jax.Array:

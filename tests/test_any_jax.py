@@ -110,6 +110,15 @@ def test_losses_that_allow_only_some_transformations(loss, status):
     chex.assert_trees_all_close(table["params"].values[0], run.params, rtol=1e-9)
 
 
+def test_a_while_loop_under_vmap():
+    def loss(p, limits):
+        powers = jax.vmap(lambda limit: jax.lax.while_loop(lambda x: x < limit, lambda x: 2 * x, 1.0))(limits)
+        return (p - jnp.sum(powers)) ** 2 / 2
+
+    table = sweep(Problem(loss, 0.0, np.array([3.0, 9.0])), "gd", {"learning_rate": EIGHT}, steps=1)
+    chex.assert_trees_all_close(table["params"].values, EIGHT * (4 + 16), rtol=1e-12)
+
+
 def test_a_loss_with_no_gradient_is_refused_by_name():
     with pytest.raises(InputError, match=r"the loss cannot be differentiated.*while_loop"):
         descend(Problem(lambda p: jax.lax.while_loop(lambda x: x < 9, lambda x: x * x, p), 2.0), gd(0.1), steps=1)

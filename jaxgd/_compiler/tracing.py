@@ -152,7 +152,9 @@ class _Converter:
             else:
                 results = [Var(var.aval) for var in equation.outvars]
                 op = Op(equation.primitive, equation.params, operands, tuple(results), bool(equation.effects))
-                is_open = name in ("scan", "while") and not op.has_effects and not self.is_differentiable
+                # Under `vmap` a `while` may have a condition for each element, which only JAX's own rule handles.
+                is_loop = name == "scan" or (name == "while" and not op.params["cond_jaxpr"].out_avals[0].shape)
+                is_open = is_loop and not op.has_effects and not self.is_differentiable
                 ops.append(self._loop(op) if is_open else op)
             known |= zip(equation.outvars, results, strict=True)
         return [read(atom) for atom in jaxpr.outvars]

@@ -13,6 +13,7 @@ from .api.best import best as best
 from .api.best import replay as replay
 from .api.compare import compare as compare
 from .api.descend import descend as descend
+from .api.descend import resume as resume
 from .api.first_steps import first_steps as first_steps
 from .api.scan import scan as scan
 from .api.surface import surface as surface
@@ -21,6 +22,7 @@ from .errors import InputError as InputError
 from .execution.run import Run as Run
 from .fitting import fit as fit
 from .optimizers.handwritten import adagrad as adagrad
+from .optimizers.handwritten import fista as fista
 from .optimizers.handwritten import gd as gd
 from .problems import Problem as Problem
 from .problems.classification import logistic as logistic

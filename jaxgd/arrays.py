@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -15,8 +16,8 @@ from jaxgd.errors import InputError
 _ALIGNMENT = 64  # bytes
 
 
-def as_numbers(value: Any, what: str) -> np.ndarray:
-    """`value` as a float64 array, which must be finite."""
+def as_numbers(value: Any, what: str, may_be_infinite: bool = False) -> np.ndarray:
+    """`value` as a float64 array, which must hold no NaN."""
     try:
         array = np.asarray(value)
         if array.dtype.kind == "c":
@@ -24,8 +25,8 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{what} must hold real numbers, not {value!r:.60}") from None
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
+    if not (is_valid := ~np.isnan(array) if may_be_infinite else np.isfinite(array)).all():
+        index = np.argwhere(~is_valid)[0].tolist()
         where = f" at index {index}" if index else ""
         raise InputError(f"{what} must be finite, but is {array[tuple(index)]}{where}".replace(" nan", " NaN"))
     return array
@@ -66,6 +67,30 @@ def call_in_float64(function: Callable[..., Any], *args: Any, **keywords: Any) -
         with jax.enable_x64():
             value = function(*jax.tree.map(widened, args), **keywords)
     return value if isinstance(value, jax.core.Tracer) else np.asarray(value)[()]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KeyData:
+    """A random key in a state, as plain integers that NumPy can hold."""
+
+    bits: jax.Array
+    dtype: Any = field(metadata={"static": True})
+
+
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def keys_as_data(state: Any) -> Any:
+    return jax.tree.map(lambda leaf: KeyData(jax.random.key_data(leaf), leaf.dtype) if is_key(leaf) else leaf, state)
+
+
+def data_as_keys(state: Any) -> Any:
+    def unpack(node: Any) -> Any:
+        return jax.random.wrap_key_data(node.bits, dtype=node.dtype) if isinstance(node, KeyData) else node
+
+    return jax.tree.map(unpack, state, is_leaf=lambda node: isinstance(node, KeyData))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

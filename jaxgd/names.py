@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import jax
@@ -87,6 +88,10 @@ class Layout:
             for index in np.ndindex(shape):
                 yield join(name, str(list(index)).replace(" ", "") if index else "")
 
+    def name_at(self, index: int) -> str:
+        """Of one entry of the flat vector."""
+        return next(islice(self.coordinates(), index, None)) or "the parameter"
+
     def shapes_as(self, dtype: np.dtype) -> Tree:
         """The parameters' pytree, for tracing."""
         return self.structure.unflatten(jax.ShapeDtypeStruct(shape, dtype) for shape in self.shapes.values())
@@ -132,25 +137,27 @@ class Layout:
     def _has(self, name: str) -> bool:
         return any(under(name, leaf) is not None for leaf in self.shapes)
 
-    def assign(self, flat: np.ndarray, name: str, value: Tree) -> None:
+    def assign(
+        self, flat: np.ndarray, name: str, value: Tree, what: str = "init", may_be_infinite: bool = False
+    ) -> None:
         """Write `value` under `name`. A scalar fills all that is there, and a mapping may leave parts out."""
         span, shape = self.locate(name)
         if isinstance(value, Mapping):
             parts = {str(key): part for key, part in value.items()}
         elif name in self.shapes or not self._has(name) or np.isscalar(value) or hasattr(value, "shape"):
-            numbers = as_numbers(value, join("init", name))
+            numbers = as_numbers(value, join(what, name), may_be_infinite)
             if numbers.ndim and numbers.shape != shape and (numbers.size, math.prod(shape)) != (1, 1):
-                raise InputError(f"{join('init', name)} has shape {numbers.shape}; expected {shape} or a scalar")
+                raise InputError(f"{join(what, name)} has shape {numbers.shape}; expected {shape} or a scalar")
             flat[..., span] = numbers.ravel()
             return
         elif isinstance(value, list | tuple) and self._has(join(name, "[0]")):
             if self._has(join(name, f"[{len(value)}]")):
-                raise InputError(f"{join('init', name)} has {len(value)} entries, which is too few")
+                raise InputError(f"{join(what, name)} has {len(value)} entries, which is too few")
             parts = {f"[{position}]": part for position, part in enumerate(value)}
         elif isinstance(value, list | tuple) and all(np.isscalar(part) for part in value):
-            self.assign(flat, name, np.asarray(value))
+            self.assign(flat, name, np.asarray(value), what, may_be_infinite)
             return
         elif "" in (parts := named_leaves(value)) or not parts:
-            raise InputError(f"{join('init', name)} must hold real numbers, not {value!r:.60}")
+            raise InputError(f"{join(what, name)} must hold real numbers, not {value!r:.60}")
         for key, part in parts.items():
-            self.assign(flat, join(name, key), part)
+            self.assign(flat, join(name, key), part, what, may_be_infinite)

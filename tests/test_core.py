@@ -38,7 +38,9 @@ def test_a_step_gives_the_loss_its_key_step_and_state_and_projects_the_update():
 
     with jax.enable_x64():
         project, w, mean = optax.projections.projection_simplex, jnp.array([0.3, 0.7]), jnp.zeros(())
-        descent = Descent(loss, optax.with_extra_args_support(optax.sgd(0.2)), (x, y), 4, 7, project)
+        descent = Descent(
+            loss, optax.with_extra_args_support(optax.sgd(0.2)), (x, y), 4, 7, project=lambda w, _: project(w)
+        )
         end, _ = loop.run(lambda state: descent.step(state)[0], lambda state: None, descent.init(w, mean), 1, 5)
         for step in range(5):
             rows, key = batch_rows(7, step, 12, 4), jax.random.fold_in(jax.random.key(7), step)

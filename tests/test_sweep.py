@@ -142,7 +142,7 @@ def test_a_surface_holds_the_other_parameters_still(count):
         ({"learning_rate": [0.1, np.inf]}, "learning_rate must be finite"),
         ({"learning_rate": {"log": [0, 1], "num": 3}}, "through zero"),
         ({"learning_rate": {"log": [1, 2]}}, "needs num"),
-        ({"learning_rate": 1, "problem.l1": [1]}, "did you mean 'problem.l2'"),
+        ({"learning_rate": 1, "problem.l22": [1]}, "did you mean 'problem.l2'"),
         ({"learning_rate": 1, "problem.l2": "x"}, "l2 must be one number"),
         ({"learning_rate": 1, "init.c": [1]}, "unknown parameter 'c'"),
         ({"learning_rate": 1, "seed": [0.5]}, "seed must be a whole number"),

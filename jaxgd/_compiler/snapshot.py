@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxgd._compiler.context import Context, is_jit_disabled
 from jaxgd._compiler.program import Program
 from jaxgd._compiler.tracing import shapes, signature, trace
+from jaxgd.arrays import is_key
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree, identity
 
@@ -39,13 +40,13 @@ class Snapshot:
     def __call__(self, *args: Tree, **keywords: Any) -> Any:
         if is_jit_disabled():  # so that a debugger stops in the user's own code
             return self.__wrapped__(*args, **keywords)
-        traced = {name: value for name, value in keywords.items() if isinstance(value, jax.core.Tracer)}
+        traced = {name: value for name, value in keywords.items() if _is_argument(name, value)}
         fixed = {name: value for name, value in keywords.items() if name not in traced}
         program = self.program(args, traced, fixed, Context.current(jax.dtypes.canonicalize_dtype(float)))
         if program in self._bound_to_trace:
             self._check_unchanged()
             return self.__wrapped__(*args, **keywords)
-        return program(jax.tree.map(jnp.asarray, args), traced)
+        return program(*jax.tree.map(jnp.asarray, (args, traced)))
 
     def program(self, args: Tree, traced: Mapping[str, Any], fixed: Mapping[str, Any], context: Context) -> Program:
         """The function of `args` and the `traced` keywords."""
@@ -69,8 +70,13 @@ class Snapshot:
             )
 
     def _trace(self, call: _Call) -> Program:
-        def function(args: Tree, traced: Mapping[str, Any]) -> jax.Array:
-            value = call_user_code(f"{self.name} failed", lambda: self.__wrapped__(*args, **traced, **call.fixed))
+        def function(args: Tree, traced: Mapping[str, Any]) -> Tree:
+            result = call_user_code(f"{self.name} failed", lambda: self.__wrapped__(*args, **traced, **call.fixed))
+            if "model_state" in traced and isinstance(result, tuple) and len(result) == 2:
+                return scalar(result[0]), result[1]
+            return scalar(result)
+
+        def scalar(value: Any) -> jax.Array:
             if hasattr(value, "shape") and value.shape != ():
                 got = f"an array of shape {value.shape}; sum or average it"
             elif not hasattr(value, "dtype") and not isinstance(value, int | float):
@@ -84,9 +90,14 @@ class Snapshot:
         return trace(function, call[:2], call.context, is_differentiable=True)
 
 
+def _is_argument(name: str, value: Any) -> bool:
+    """Whether a keyword is an argument of the trace, as opposed to a constant in it."""
+    return name == "model_state" or isinstance(value, jax.core.Tracer) or is_key(value)
+
+
 def _can_differentiate(program: Program, call: _Call) -> bool:
     def gradient(args: Tree, traced: Mapping[str, Any]) -> Tree:
-        return jax.grad(lambda params: program((params, *args[1:]), traced))(args[0])
+        return jax.grad(lambda params: jax.tree.leaves(program((params, *args[1:]), traced))[0])(args[0])
 
     try:
         trace(gradient, call[:2], call.context)

@@ -1,23 +1,25 @@
-"""One run, with its path."""
+"""One run, with its path, and taking it further."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from jaxgd.core.problem import Problem
+from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import Options
-from jaxgd.execution.run import Run, prepare_run
+from jaxgd.execution.run import Run, prepare_run, resumed
 from jaxgd.names import Tree
 
 
 def descend(
-    problem: Problem,
+    problem: Problem | Callable[..., Problem],
     optimizer: Any,
     settings: Mapping[str, Any] | None = None,
     *,
-    steps: int,
+    steps: int | None = None,
+    epochs: float | None = None,
     init: Tree = None,
     tolerance: float | None = None,
     batch_size: int | None = None,
@@ -33,10 +35,11 @@ def descend(
     """Runs one optimizer on one problem.
 
     Args:
-        problem: what to minimise.
+        problem: what to minimise, or a function that builds it from settings named `problem.…`.
         optimizer: a transformation, or a function or name that makes one from `settings`.
         settings: the optimizer's own, and `init.b` or `problem.l2`.
         steps: how many steps to take.
+        epochs: in place of `steps`, how many passes over the rows, rounded up to a whole batch.
         init: the start, in place of the problem's. A scalar fills every parameter under it.
         tolerance: stop once the run is within this relative error of a minimum.
         batch_size: the rows that each step sees; by default all.
@@ -56,5 +59,26 @@ def descend(
     >>> descend(quadratic([1, 25]), gd(0.05), steps=500).status
     'converged'
     """
-    options = Options(steps, init, tolerance, batch_size, seed, dtype, metrics, record, backend, sampling=sampling)
+    options = Options(steps, init, tolerance, batch_size, seed, dtype, metrics, record, backend, epochs, sampling)  # type: ignore[arg-type]
     return prepare_run(problem, optimizer, settings, options, every)(progress)
+
+
+def resume(run: Run, *, steps: int | None = None, epochs: float | None = None, progress: Progress | None = None) -> Run:
+    """Takes a run further, with its optimizer's state, its model's state, its batches and its keys.
+
+    Args:
+        run: from `descend`, `replay` or `resume`. One that overflowed or met its tolerance is returned as it is.
+        steps: how many more steps to take.
+        epochs: in place of `steps`, how many more passes over the rows.
+        progress: as for `descend`.
+
+    Returns:
+        What one unbroken run would have given, with its path from the first step.
+
+    >>> from jaxgd import gd, quadratic
+    >>> resume(descend(quadratic([1, 25]), gd(0.05), steps=20), steps=480).steps
+    500
+    """
+    if not isinstance(run, Run):
+        raise InputError(f"resume takes a run from descend or replay, not a {type(run).__name__}")
+    return resumed(run, Options(steps, epochs=epochs), progress)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """The bare loop."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,11 +10,14 @@ import optax
 
 from jaxgd.arrays import usual_promotion
 from jaxgd.core import loop
+from jaxgd.core.keywords import step_key
 from jaxgd.core.problem import Problem
-from jaxgd.core.step import Descent, State, stateless
+from jaxgd.core.step import Descent, State
 from jaxgd.errors import InputError
+from jaxgd.execution.options import Options
 from jaxgd.names import Layout, Tree
-from jaxgd.optimizers import adapter
+from jaxgd.optimizers import adapter, proximal
+from jaxgd.optimizers.handwritten import fista, gd
 from jaxgd.validation import check_int
 
 
@@ -31,6 +35,7 @@ def scan(
     init: Tree = None,
     every: int = 1,
     batch_size: int | None = None,
+    sampling: str = "reshuffle",
     seed: chex.Numeric = 0,
 ) -> Trajectory:
     """The loop that `descend` runs, for use under your own `jit`, `vmap` and `grad`, in the precision in force.
@@ -42,6 +47,7 @@ def scan(
         init: the start, as for `descend`. One that is traced must hold all the parameters.
         every: how many steps lie between two rows of the path.
         batch_size: the rows that each step sees; by default all.
+        sampling: as for `descend`.
         seed: for minibatches and a random start.
 
     Returns:
@@ -55,10 +61,9 @@ def scan(
     steps, every = check_int("steps", steps), check_int("every", every, 1)
     if steps % every:
         raise InputError(f"steps must be a multiple of every, but they are {steps} and {every}")
-    if batch_size is not None and check_int("batch_size", batch_size, 1) >= problem.rows:
-        batch_size = None
-    adapted = adapter.adapt(optimizer, is_one_loss=batch_size is None)
-    descent = Descent(stateless(problem), adapted, problem.data, batch_size, seed)
+    batch_size = Options(steps, batch_size=batch_size, sampling=sampling).on(problem).batch_size
+    adapted, project = _with_constraints(optimizer, problem, batch_size is None and set(problem.asks) <= {"training"})
+    descent = Descent(problem.evaluate, adapted, problem.data, batch_size, seed, sampling, project)
 
     def step(state: State) -> State:
         return descent.step(state)[0]
@@ -67,10 +72,29 @@ def scan(
         return adapter.eval_params(state.params, state.optimizer_state)
 
     with usual_promotion():
-        state = descent.init(_start(problem, init, seed))
+        state = descent.init(_start(problem, init, seed), problem.model_state)
         state = loop.cast_like(state, jax.eval_shape(step, state))
         state, path = loop.run(step, reported, state, every, steps // every)
-        return Trajectory(reported(state), jax.jit(problem.__call__)(reported(state)), path)
+        last = reported(state), problem.data, step_key(seed, steps), state.step, state.model_state
+        loss = jax.jit(partial(problem.evaluate, training=False))(*last)[0] + problem.constraints.penalty(last[0])
+        return Trajectory(reported(state), loss, path)
+
+
+def _with_constraints(optimizer: Any, problem: Problem, is_one_loss: bool) -> tuple[Any, Any]:
+    """The adapted optimizer, and the step that follows its update."""
+    if not problem.is_constrained:
+        return adapter.adapt(optimizer, is_one_loss=is_one_loss), None
+    factory, constraints = getattr(optimizer, "factory", None), problem.constraints
+    if factory is fista:
+        return adapter.adapt(fista(**optimizer.settings, prox=constraints.prox)), None
+    adapted = adapter.adapt(optimizer, is_one_loss=False)
+    if factory is not gd:
+        try:
+            with jax.ensure_compile_time_eval():
+                proximal.check_pair("the optimizer", proximal.traits(adapted, problem.layout), constraints)
+        except jax.errors.ConcretizationTypeError:
+            raise InputError("under constraints, only jaxgd.gd and jaxgd.fista may have traced settings") from None
+    return adapted, proximal.after_update(adapted, constraints)
 
 
 def _start(problem: Problem, init: Tree, seed: chex.Numeric) -> Tree:

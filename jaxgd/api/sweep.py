@@ -1,7 +1,7 @@
 """Many runs at once."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    problem: Problem,
+    problem: Problem | Callable[..., Problem],
     optimizer: Any,
     settings: Mapping[str, Any] | None = None,
     *,
-    steps: int,
+    steps: int | Sequence[int] | None = None,
+    epochs: float | Sequence[float] | None = None,
     init: Tree = None,
     tolerance: float | None = None,
     batch_size: int | None = None,
@@ -29,6 +30,7 @@ def sweep(
     dtype: DTypeLike = "float64",
     metrics: Any = (),
     curve: bool | int = False,
+    keep_params: bool | None = None,
     points: Sequence[Mapping[str, Any]] | None = None,
     sample: int | None = None,
     threads: int | None = None,
@@ -41,10 +43,12 @@ def sweep(
     """Runs every combination of the settings that are lists or ranges; the others are the same for all runs.
 
     Args:
-        problem: what to minimise.
+        problem: what to minimise, or a function that builds it from settings named `problem.…`.
         optimizer: a function from settings to an optimizer, or its name. A list of them is an axis.
-        settings: the optimizer's own, and `init`, `init.b`, `problem.l2`, `seed` or `batch_size`.
+        settings: the optimizer's own, and `init`, `init.b`, `problem.l2`, `problem.hidden`, `seed`, `batch_size`,
+            `sampling`, `steps` or `epochs`.
         steps: how many steps each run takes.
+        epochs: in place of `steps`, how many passes over the rows each run makes, whatever its batch size.
         init: the start, in place of the problem's. A scalar fills every parameter under it.
         tolerance: stop a run once it is within this relative error of a minimum.
         batch_size: the rows that each step sees; by default all.
@@ -53,6 +57,7 @@ def sweep(
         dtype: "float64" or "float32".
         metrics: names of the problem's metrics, or a mapping from names to functions or problems.
         curve: keep the loss and metrics at this many steps, or at 100 if True.
+        keep_params: whether the table holds each run's last parameters; by default, if all have the same shapes.
         points: a list of settings, one for each run, in place of the full grid.
         sample: draw this many runs at random in place of the full grid.
         threads: by default one for each core or accelerator.
@@ -69,14 +74,5 @@ def sweep(
     >>> sweep(quadratic([1, 25]), gd, {"learning_rate": [0.001, 0.05, 0.1]}, steps=500)["status"].values.tolist()
     ['slow', 'converged', 'diverged']
     """
-    options: dict[str, Any] = {
-        "steps": steps,
-        "init": init,
-        "tolerance": tolerance,
-        "batch_size": batch_size,
-        "seed": seed,
-        "sampling": sampling,
-    }
-    options |= {"dtype": dtype, "metrics": metrics, "curve": curve, "points": points, "sample": sample}
-    options |= {"threads": threads, "block_size": block_size, "store": store, "client": client, "backend": backend}
-    return prepare_sweep(problem, optimizer, settings, **options)(progress)
+    options = {name: value for name, value in locals().items() if name != "progress"}
+    return prepare_sweep(**options)(progress)

@@ -6,6 +6,8 @@
     grid        `vmap` over many runs, and over a plane of parameters
     problem     a loss, its data and where to start; `builtin` says what a built-in loss knows of itself
     minibatch   which rows a step sees
+    keywords    the key, step number and model state that a loss may ask for
+    constraints bounds, projections and the L1 penalty
 
 A sweep is just this, here for three step sizes on (w − 3)², seen after 1 and 2 steps:
 

@@ -45,7 +45,16 @@ class BuiltIn:
     minima: tuple[Tree, ...] = ()  # with the default values of its numbers
     # From a problem to its exact solution.
     solve: Callable[..., Solution] | None = None
+    # From a convex problem that has constraints to its optimum, or None.
+    solve_constrained: Callable[..., Optimum | None] | None = None
     # From a problem to whether its classes are shown to be separable, with less work than solving it.
     is_separable: Callable[..., bool] | None = None
     # From a problem to one with less data, and the same loss and derivatives over all the rows.
     compress: Callable[..., Any] | None = None
+
+    def under_constraints(self) -> "BuiltIn":
+        """The facts that still hold, which say nothing of where the minima are."""
+        facts = BuiltIn()
+        for name in ("kind", "has_rows", "is_linear_model", "is_quadratic", "solve_constrained", "compress"):
+            setattr(facts, name, getattr(self, name))
+        return facts

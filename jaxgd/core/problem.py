@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxgd.arrays import as_numbers, call_in_float64, lists_as_arrays
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
+from jaxgd.core.constraints import Constraints, flat_bounds
+from jaxgd.core.keywords import asked_for, step_key, value_and_state
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.expressions import as_loss
 from jaxgd.names import Layout, Tree, join, named_leaves
@@ -27,6 +29,14 @@ class Scaling(NamedTuple):
         return (x - self.mean) / self.spread
 
 
+class Maker(NamedTuple):
+    """The call that made a problem, whose arguments a sweep names `problem.<name>`."""
+
+    function: Callable[..., "Problem"]
+    arguments: Mapping[str, Any]
+    init: Tree  # that it gave
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """A pure scalar loss over a pytree of parameters, and where to start.
@@ -34,14 +44,21 @@ class Problem:
     Args:
         loss: called as `loss(params)`, or as `loss(params, data)` if there is data. It may instead take
             each name in `init` as an argument, as in `lambda x, y: …`, or be text, as in "x^2 + 10y^2".
+            It is given `key`, `step`, `training` or `model_state` if it declares that keyword with no default.
+            With `model_state` it returns `(value, model_state)`.
         init: a pytree of numbers, or a function from a random key to one. Only text can do without.
         data: arrays whose rows minibatches slice. A list of numbers or a data frame arrives as one array;
             `dict(frame)` keeps the columns' names.
         numbers: values for keywords of the loss, which a sweep names `problem.<name>`.
+        model_state: what the model carries from step to step but does not learn, such as batch statistics.
+        bounds: `(lower, upper)`, each a number, None, or a pytree that may leave parameters out.
+        project: from parameters to the nearest feasible ones, as in `optax.projections`.
+        l1: adds l1·‖params‖₁, by proximal steps that give exact zeros. A built-in model spares its intercepts.
         metrics: measures that a run can ask for by name, called like the loss but without `numbers`.
         predict: a model's outputs, or the (n, k) logits of all its classes, as `predict(params, x)`.
         window: for figures, the range of each coordinate that is worth showing.
         scaling: set by `standardised`.
+        maker: set by the function that builds the problem.
 
     >>> bowl = Problem(lambda p, centre=0.0: (p["x"] - centre) ** 2, {"x": 3.0}, numbers={"centre": 1.0})
     >>> print(bowl({"x": 4.0}))
@@ -53,10 +70,15 @@ class Problem:
     data: Tree = None
     _: KW_ONLY
     numbers: Mapping[str, Any] = field(default_factory=dict)
+    model_state: Tree = None
+    bounds: tuple[Tree, Tree] | None = None
+    project: Callable[[Tree], Tree] | None = None
+    l1: float | None = None
     metrics: Mapping[str, Callable[..., chex.Numeric]] = field(default_factory=dict)
     predict: Callable[[Tree, jax.Array], jax.Array] | None = None
     window: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     scaling: Scaling | None = None
+    maker: Maker | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", lists_as_arrays(self.data))
@@ -65,15 +87,68 @@ class Problem:
             raise InputError(f"the loss must be a function, not {loss!r:.60}")
         object.__setattr__(self, "loss", loss)
         object.__setattr__(self, "init", init)
+        if self.is_constrained:
+            _ = self.constraints  # refuses bad ones
 
     def __call__(self, params: Tree, data: Tree = None, **numbers: Any) -> Any:
-        """The loss at `params`: in float64, or under a JAX transformation in the precision of its inputs."""
-        data = self.data if data is None else data
-        arguments, numbers = (params,) if data is None else (params, data), {**self.numbers, **numbers}
-        return call_in_float64(self.loss, *arguments, **numbers)
+        """The loss at `params`, penalty included: in float64, or under a JAX transformation in that one's precision.
+
+        Unless they are given, a loss that asks has `training=False`, the first model state, and step 0 of seed 0.
+        """
+
+        def reported(params: Tree, data: Tree) -> Any:
+            step = numbers.get("step", 0)
+            key = step_key(0, step) if "key" in self.asks else None
+            value = self.evaluate(params, data, key, step, self.model_state, training=False, numbers=numbers)[0]
+            return value if self.l1 is None else value + self.constraints.penalty(params)
+
+        return call_in_float64(reported, params, self.data if data is None else data)
+
+    def evaluate(
+        self,
+        params: Tree,
+        data: Tree,
+        key: jax.Array | None,
+        step: chex.Numeric,
+        model_state: Tree,
+        *,
+        training: bool = True,
+        numbers: Mapping[str, Any] = {},
+    ) -> tuple[jax.Array, Tree]:
+        """The smooth part of the loss and the model's next state, as `core.step.Descent` takes them."""
+        provided = {"key": key, "step": step, "training": training, "model_state": model_state}
+        keywords = {name: provided[name] for name in self.asks} | {**self.numbers, **numbers}
+        result = self.loss(*((params,) if data is None else (params, data)), **keywords)
+        if "model_state" not in self.asks:
+            return result, model_state
+        if training:
+            return value_and_state(result, model_state)
+        return result[0] if isinstance(result, tuple) else result, model_state  # a metric need not return the state
 
     def __repr__(self) -> str:
         return f"<{self.kind} problem of {self.layout.size} parameters: {', '.join(self.layout.shapes):.80}>"
+
+    @cached_property
+    def asks(self) -> tuple[str, ...]:
+        """Which of `key`, `step`, `training` and `model_state` the loss asks for."""
+        return () if self.is_built_in else asked_for(self.loss, 1 if self.data is None else 2, self.numbers)
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.bounds is not None or self.project is not None or self.l1 is not None
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        if self.project is not None and not callable(self.project):
+            raise InputError(f"project must be a function of the parameters, not {self.project!r:.60}")
+        if self.project is not None and (self.bounds is not None or self.l1 is not None):
+            raise InputError("project cannot be combined with bounds or l1: one step after the other is not their prox")
+        if self.l1 is not None and "l1" in (self.keywords or self.numbers):
+            raise InputError("l1 is both the problem's penalty and a keyword of its loss; rename the keyword")
+        lower, upper = (None, None) if self.bounds is None else flat_bounds(self.layout, self.bounds)
+        penalised = tuple(not self.is_built_in or name.rpartition(".")[2] != "b" for name in self.layout.shapes)
+        l1 = None if self.l1 is None else _one_number("l1", self.l1)
+        return Constraints(self.layout, lower, upper, l1, penalised, self.project)
 
     @property
     def has_random_start(self) -> bool:
@@ -109,7 +184,7 @@ class Problem:
 
     @property
     def keywords(self) -> list[str] | None:
-        """The names of the loss's numbers, or None if it takes any."""
+        """The names of the loss's numbers, and of what it asks for; None if it takes any."""
         parameters = list(inspect.signature(self.loss).parameters.values())[1 if self.data is None else 2 :]
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return None
@@ -120,6 +195,8 @@ class Problem:
         if not numbers:
             return self
         valid = self.keywords
+        if "l1" in numbers and (self.l1 is not None or (valid is not None and "l1" not in valid)):
+            return self.replace(l1=_one_number("l1", numbers.pop("l1"))).with_numbers(**numbers)
         for name, value in numbers.items():
             if valid is not None and name not in valid:
                 raise unknown("setting", f"problem.{name}", [f"problem.{key}" for key in valid])
@@ -169,7 +246,8 @@ class Problem:
     @property
     def structure(self) -> BuiltIn:
         """What is known of the loss."""
-        return self.loss if isinstance(self.loss, BuiltIn) else BuiltIn()
+        known = self.loss if isinstance(self.loss, BuiltIn) else BuiltIn()
+        return known.under_constraints() if self.is_constrained else known
 
     @property
     def kind(self) -> str:
@@ -181,6 +259,8 @@ class Problem:
 
     @cached_property
     def solution(self) -> Solution:
+        if self.is_constrained and self.structure.solve_constrained:
+            return Solution(self.structure.solve_constrained(self))
         return self.structure.solve(self) if self.structure.solve else Solution(None)
 
     @cached_property
@@ -203,6 +283,6 @@ class Problem:
 def _one_number(name: str, value: Any) -> float:
     if isinstance(value, str) or as_numbers(value, name).ndim:
         raise InputError(f"{name} must be one number, but is {value!r:.40}")
-    if name == "l2" and value < 0:
-        raise InputError(f"l2 must be one number, not negative, but is {value!r:.40}")
+    if name in ("l1", "l2") and value < 0:
+        raise InputError(f"{name} must be one number, not negative, but is {value!r:.40}")
     return float(value)

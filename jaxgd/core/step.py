@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxgd.core.keywords import step_key
 from jaxgd.core.minibatch import batch_rows
 from jaxgd.names import Tree
 
@@ -37,7 +38,8 @@ class Descent(NamedTuple):
     batch_size: int | None = None
     seed: chex.Numeric = 0
     sampling: str = "reshuffle"
-    project: Callable[[optax.Params], optax.Params] | None = None
+    # A projection or proximal step. It is given the optimizer's state too, which tells the step size.
+    project: Callable[[optax.Params, optax.OptState], optax.Params] | None = None
 
     def init(self, params: optax.Params, model_state: Tree = None) -> State:
         """The state before the first step."""
@@ -47,7 +49,7 @@ class Descent(NamedTuple):
     def step(self, state: State) -> tuple[State, StepInfo]:
         """The next state, and what led to it."""
         batch = self.batch(state.step)
-        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        key = step_key(self.seed, state.step)
 
         def loss(params: optax.Params, rows: Tree = batch) -> tuple[jax.Array, Tree]:
             return self.loss(params, rows, key, state.step, state.model_state)
@@ -69,7 +71,7 @@ class Descent(NamedTuple):
         chex.assert_trees_all_equal_shapes(updates, state.params)
         params = optax.apply_updates(state.params, updates)
         if self.project is not None:
-            params = self.project(params)
+            params = self.project(params, state.optimizer_state)
 
         finite_steps = state.finite_steps + all_finite(state.params)
         return State(state.step + 1, params, optimizer_state, model_state, finite_steps), StepInfo(gradients, updates)

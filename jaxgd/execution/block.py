@@ -3,7 +3,7 @@
 import threading
 import timeit
 from collections.abc import Callable, Generator, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +15,8 @@ from jaxgd.execution.history import History
 from jaxgd.execution.kernel import Arrival, Carry, Inputs, Target
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.machine import map_on_threads, reuse_freed_memory
-from jaxgd.names import within
-from jaxgd.objective import BatchedObjective
+from jaxgd.names import Tree, within
+from jaxgd.objective import BatchedObjective, Situation
 
 # Nanoseconds of estimated work.
 _LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
@@ -87,9 +87,10 @@ class _BlockRuns:
         self.group, self.block, self.device, self.threads = plan.groups[block.group], block, device, threads
         self.kernel, self.options = self.group.kernel, self.group.options
         numbers = plan.runs(block)
-        self.start, self.values = plan.starts(numbers), plan.values(self.group, numbers)
+        self.start, self.values = plan.starts(self.group, numbers), plan.values(self.group, numbers)
         self.objective = self.bound(self.group.objective)
-        self.history = History(plan.observed_steps, len(numbers))
+        self.history = History(self.group.observed_steps, len(numbers))
+        self.resumption = plan.resumption
         self.extra_evaluations = np.zeros(len(numbers), int)
         self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
         self.state: State | None = None
@@ -106,6 +107,21 @@ class _BlockRuns:
         inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
         return _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
 
+    def situation(self, steps: np.ndarray, model_state: Callable[[str], np.ndarray]) -> Situation:
+        """Of points at these steps, which have shape (…, runs). The function gives a record at those points."""
+        seeds: Any = self.values.get("seed", self.group.values["seed"])
+        leaves, structure = jax.tree.flatten(self.objective.model_state)
+        records = [model_state(f"model_state[{n}]").reshape(*leaf.shape, -1) for n, leaf in enumerate(leaves)]
+        state: Tree = jax.tree.unflatten(structure, records)
+        return Situation(np.broadcast_to(seeds, steps.shape).ravel(), steps.astype(np.int32).ravel(), state)
+
+    def judged(self, row: int) -> BatchedObjective:
+        """The loss that the runs are on their way to: that of the last step, with the model's state at this row."""
+        if not self.objective.problem.asks:
+            return self.objective
+        history, last = self.history, np.full(self.history.count, self.options.steps)
+        return self.objective.within(self.situation(last, lambda name: history.at(name, history.observed_steps[[row]])))
+
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""
         steps, checks = self.options.steps, schedule.check_steps(self.options)
@@ -113,8 +129,15 @@ class _BlockRuns:
         early = [steps // share for share in (64, 16, 4) if steps / share > soonest]
         live = checked = self.begin()
         row = 0  # of the next observation
-        for pause in schedule.merged(checks, np.array([*early, steps])).tolist():
-            while live.runs.size and (live.step < pause or row == 0):
+        if self.resumption is not None:
+            state, known_steps, known_params = self.resumption
+            live = checked = live._replace(step=int(state.step), carry=self.kernel.carry_at(state))
+            earlier = self.history.observed_steps[self.history.observed_steps < live.step]
+            nearest = np.abs(earlier[:, None] - known_steps).argmin(axis=1)
+            self.history.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
+        first_row, pauses = row, schedule.merged(checks, np.array([*early, steps]))
+        for pause in pauses[(pauses > live.step) | (pauses == steps)].tolist():
+            while live.runs.size and (live.step < pause or row == first_row):
                 live, row = self.call(live, pause, row)
                 live = self.without_overflowed(live)
                 yield live.step / max(steps, 1)
@@ -172,8 +195,9 @@ class _BlockRuns:
         `checked` holds the runs as they were at the check before.
         """
         history, bound = self.history, self.options.bound
-        here = history.records["params"][:, np.searchsorted(history.observed_steps, live.step), live.runs]
-        nearest = status.nearest_minimum(self.objective.select(live.runs), here, self.start[:, live.runs], bound)
+        row = int(np.searchsorted(history.observed_steps, live.step))
+        here = history.records["params"][:, row, live.runs]
+        nearest = status.nearest_minimum(self.judged(row).select(live.runs), here, self.start[:, live.runs], bound)
         has_arrived = (nearest.distance(here) <= bound) & (nearest.reason <= status.Reason.flat_minimum)
         if not has_arrived.any():
             return live
@@ -198,7 +222,8 @@ class _BlockRuns:
         has_arrived[has_arrived] = stays
         arrived = self.select(arrived, np.flatnonzero(stays))
         runs, arrival = arrived.runs, _arrival(arrived)
-        last = {"params": arrival.params}
+        last = {f"model_state[{n}]": leaf for n, leaf in enumerate(jax.tree.leaves(arrival.model_state))}
+        last["params"] = arrival.params
         if arrival.state is not None:
             self.state = jax.tree.map(lambda leaf: leaf[..., 0], arrival.state)
             there = arrived._replace(carry=Carry(arrival.state, arrival))
@@ -229,28 +254,33 @@ class _BlockRuns:
         arrays["params"] = samples[-1].copy()  # a view would keep every sample alive
         path = history.at("params", saved) if saved.size else samples[-1][:, None]
         for name, objective in {"loss": self.group.objective, **self.group.metrics}.items():
-            curve = self.along(self.bound(objective), path)
+            curve = self.along(self.bound(objective), path, saved if saved.size else history.observed_steps[-1:])
             arrays[name] = curve[-1]
             if saved.size:
                 arrays[f"{name}_curve"] = curve
         if self.group.is_single:
+            arrays["samples"] = samples
             for name in history.records:
                 arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else history.at(name, saved), -2, 0)
         arrays["reason"] = reasons = self.arrived.copy()
+        objective, is_noisy = status.Feasible.of(self.judged(-1)), self.options.is_noisy_on(self.group.problem)
 
         def judge(first: int) -> None:
             runs, options = slice(first, first + _JUDGED_AT_ONCE), self.options
-            sampled = self.objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
-            reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, options.batch_size is not None)
+            sampled = objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
+            reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, is_noisy)
 
         map_on_threads(judge, range(0, history.count, _JUDGED_AT_ONCE), self.threads)
         return arrays
 
-    def along(self, objective: BatchedObjective, path: np.ndarray) -> np.ndarray:
+    def along(self, objective: BatchedObjective, path: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A loss or metric at each point of a path of shape (parameters, steps, runs); NaN after an overflow."""
         points = path.reshape(len(path), -1)
         if objective.swept:
             objective = objective.select(np.tile(np.arange(path.shape[2]), path.shape[1]))
+        if objective.problem.asks:
+            taken = np.minimum(steps[:, None], self.history.steps)
+            objective = objective.within(self.situation(taken, lambda name: self.history.at(name, steps)))
         if not self.history.has_ended_early.any():
             return objective.loss(points).reshape(path.shape[1:])
         is_finite, values = np.isfinite(points).all(axis=0), np.full(points.shape[1], np.nan, points.dtype)

@@ -10,16 +10,17 @@ import numpy as np
 
 from jaxgd._compiler import Batched, Program, Tiles, estimate, trace
 from jaxgd.core import loop
-from jaxgd.core.step import Descent, State, StepInfo, stateless
+from jaxgd.core.step import Descent, State, StepInfo
 from jaxgd.errors import InputError
 from jaxgd.execution.options import Options
 from jaxgd.machine import require_memory
 from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
-from jaxgd.optimizers import adapter
+from jaxgd.optimizers import adapter, proximal
 from jaxgd.optimizers.recipe import Recipe
 
 # The traced settings by name: the optimizer's numbers, the problem's as `problem.<name>`, and `seed`.
+# The leaves of the first model state are among them, as `model_state[0]` and so on.
 Values = Mapping[str, Any]
 LONG_LOOP = 1000  # steps
 _UNROLL = 16
@@ -38,6 +39,7 @@ class Arrival(NamedTuple):
     step: Any
     params: Any  # flat
     extra_evaluations: Any
+    model_state: Tree
     state: State | None  # kept for a single run
 
 
@@ -82,7 +84,9 @@ class Kernel:
         target = Target(flat, flat) if options.tolerance else None
         self._inputs = Inputs(flat, {name: values[name] for name in swept}, target)
 
+        self._state_structure: Any = jax.tree.structure(objective.model_state)
         identity = recipe.identity and (recipe.identity, self.layout, options.tolerance and (keeps_state,))
+        identity = identity and (identity, self._state_structure)
         start = trace(
             self._start, (self._inputs, self._shared), self.context, identity=identity and ("start", identity)
         )
@@ -109,6 +113,15 @@ class Kernel:
         """The carry for a first call. A run at step 0 begins from its `start`."""
         return jax.tree.map(lambda leaf: np.zeros((*leaf.shape, tiles.runs), leaf.dtype), self._types)
 
+    def carry_at(self, state: State) -> Carry:
+        """The carry of one run that goes on from this state."""
+        with self.context.applied():
+            carry = Carry(state, self._arrival(state) if self.options.tolerance else None)
+        leaves = zip(jax.tree.leaves(carry), jax.tree.leaves(self._types), strict=True)
+        return jax.tree.unflatten(
+            jax.tree.structure(self._types), [np.asarray(x, t.dtype)[..., None] for x, t in leaves]
+        )
+
     def advance(
         self, carry: Carry, inputs: Inputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
     ) -> tuple[Carry, dict[str, jax.Array]]:
@@ -130,12 +143,20 @@ class Kernel:
 
     def _descent(self, inputs: Inputs, shared: Values, data: Tree) -> Descent:
         values = {**shared, **inputs.values}
-        loss = partial(self.objective.loss_of, numbers=within("problem", values))
-        optimizer = self.recipe.build(values, self.layout, is_one_loss=self.options.batch_size is None)
-        return Descent(stateless(loss), optimizer, data, self.options.batch_size, values["seed"], self.options.sampling)
+        problem, options, numbers = self.objective.problem, self.options, within("problem", values)
+        constraints, project = self.objective.constraints_with(numbers), None
+        prox = constraints.prox if problem.is_constrained and self.recipe.takes_prox else None
+        is_one_loss = options.batch_size is None and set(problem.asks) <= {"training"}
+        optimizer = self.recipe.build(values, self.layout, is_one_loss=is_one_loss, prox=prox)
+        if problem.is_constrained and prox is None:
+            project = proximal.after_update(optimizer, constraints)
+        loss = partial(self.objective.step_loss, numbers=numbers)
+        return Descent(loss, optimizer, data, options.batch_size, values["seed"], options.sampling, project)
 
     def _start(self, inputs: Inputs, shared: Values) -> Carry:
-        state = self._descent(inputs, shared, None).init(self.layout.unflatten(inputs.start))
+        leaves = [shared[f"model_state[{n}]"] for n in range(self._state_structure.num_leaves)]
+        model_state = self._state_structure.unflatten(leaves)
+        state = self._descent(inputs, shared, None).init(self.layout.unflatten(inputs.start), model_state)
         return Carry(state, None if inputs.target is None else self._arrival(state))
 
     def _step(self, carry: Carry, inputs: Inputs, shared: Values, data: Tree) -> tuple[Carry, StepInfo]:
@@ -158,6 +179,7 @@ class Kernel:
             record, seen = self.options.record, {"params": self._reported(carry.state)}
             if (evaluations := carry.state.optimizer_state.extra_evaluations) is not None:
                 seen["extra_evaluations"] = evaluations
+            seen |= {f"model_state[{n}]": x for n, x in enumerate(jax.tree.leaves(carry.state.model_state))}
             if "gradients" in record or "step_sizes" in record:
                 gradients, updates = (self.layout.flatten(x, jnp) for x in step(carry, inputs, values, data)[1])
                 seen |= {"gradients": gradients, "step_sizes": -updates / gradients}
@@ -175,7 +197,7 @@ class Kernel:
         """The step, and the types of a carry that it leaves as they are."""
         data = self.objective.data
         # Two losses that agree on all the rows may differ on some of them, as `sum / 40` and `mean` do.
-        parts = [identity, *map(self.objective.identity_on, row_counts)]
+        parts = [identity, *(self.objective.identity_on(rows, is_trained=True) for rows in row_counts)]
         identity = None if None in parts else ("step", self.options.batch_size, self.options.sampling, *parts)
         for _ in range(4):
             try:
@@ -191,7 +213,9 @@ class Kernel:
 
     def _arrival(self, state: State) -> Arrival:
         evaluations = state.optimizer_state.extra_evaluations
-        return Arrival(state.step, self._reported(state), evaluations, state if self.keeps_state else None)
+        return Arrival(
+            state.step, self._reported(state), evaluations, state.model_state, state if self.keeps_state else None
+        )
 
     def _reported(self, state: State) -> jax.Array:
         return self.layout.flatten(adapter.eval_params(state.params, state.optimizer_state), jnp)

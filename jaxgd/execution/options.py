@@ -14,6 +14,7 @@ from jaxgd._compiler import BACKENDS, Context, JaxFlags
 from jaxgd.core.minibatch import SAMPLINGS
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
+from jaxgd.execution.space import Space
 from jaxgd.names import Tree
 from jaxgd.status import DEFAULT_TOLERANCE
 from jaxgd.validation import Count, Number, Seed, Whole, expected, one_of, validate
@@ -22,7 +23,7 @@ MOST_STEPS = 2_000_000_000  # optax counts steps in int32
 RECORDABLE = ("gradients", "state", "step_sizes")
 RESULT_NAMES = ("loss", "status", "reason", "steps", "steps_taken", "evaluations", "step", "point", "params", "path")
 NO_STEPS = np.zeros(0, int)
-# The options that may be axes of a sweep. Each value of any but the seed has a group of its own.
+# The options that may be axes of a sweep.
 AXES = ("seed", "batch_size", "sampling", "steps", "epochs")
 
 # Configs are checked against these types too.
@@ -85,7 +86,7 @@ class Options:
         for name in changes:
             if name not in valid:
                 raise unknown("option", name, valid)
-        unset = {"steps": None, "epochs": None} if changes.keys() & {"steps", "epochs"} else {}
+        unset: dict[str, Any] = {"steps": None, "epochs": None} if changes.keys() & {"steps", "epochs"} else {}
         return dataclasses.replace(self, **{**unset, **changes})
 
     def on(self, problem: Problem) -> "Options":
@@ -98,6 +99,10 @@ class Options:
             options = options.replace(steps=math.ceil(round(self.epochs * batches, 6)))
         return options
 
+    def is_noisy_on(self, problem: Problem) -> bool:
+        """Whether the steps are random."""
+        return self.batch_size is not None or "key" in problem.asks
+
     @property
     def bound(self) -> float:
         """The relative error within which a run has converged."""
@@ -106,6 +111,17 @@ class Options:
     @property
     def context(self) -> Context:
         return Context.current(self.dtype, self.backend, self.flags)
+
+
+def options_of(space: Space, given: Mapping[str, Any]) -> Options:
+    """A call's options. Its length may be among the settings instead, and is then that of the first run."""
+    length = {name: given.get(name) for name in ("steps", "epochs")}
+    length |= {name: space.settings(0)[name] for name in length if name in space.axes}
+    if all(value is None for value in length.values()):
+        length = {name: space.fixed.pop(name, None) for name in length}
+    others = {name: value for name, value in given.items() if name not in length}
+    others |= {"sampling": space.fixed.pop("sampling")} if "sampling" in space.fixed else {}
+    return Options(length["steps"], epochs=length["epochs"]).replace(**others)  # type: ignore[arg-type]
 
 
 def float_type(dtype: Any) -> np.dtype:

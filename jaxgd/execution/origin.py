@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,14 @@ from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution import table
 from jaxgd.execution.block import time_block
+from jaxgd.execution.groups import Group, own_start
 from jaxgd.execution.options import Options
-from jaxgd.execution.plan import Plan, own_start, partition
+from jaxgd.execution.plan import Plan, partition
 from jaxgd.execution.run import Run, run_again
+from jaxgd.execution.space import is_table
 from jaxgd.names import under
 from jaxgd.optimizers.recipe import Recipe
+from jaxgd.problems.remaking import arguments_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -73,8 +77,8 @@ def cells_of(results: "xr.Dataset") -> Iterator[Cells]:
     plan = _plan(results)
     runs = _run_numbers(plan, results).ravel()
 
-    def start_of(position: int) -> np.ndarray:
-        return plan.starts(runs[[position]])[:, 0].astype(float)
+    def start_of(group: Group, position: int) -> np.ndarray:
+        return plan.starts(group, runs[[position]])[:, 0].astype(float)
 
     for group in plan.groups:
         positions = np.flatnonzero(np.isin(runs, group.runs) if len(plan.groups) > 1 else np.ones(len(runs)))
@@ -82,7 +86,8 @@ def cells_of(results: "xr.Dataset") -> Iterator[Cells]:
             group.traced_again()
             own, objective = runs[positions], group.objective
             values = {**group.values, **plan.values(group, own)}
-            yield Cells(positions, objective.problem, group.recipe, group.options, values, objective.swept, start_of)
+            start = partial(start_of, group)
+            yield Cells(positions, objective.problem, group.recipe, group.options, values, objective.swept, start)
 
 
 def replay_cell(cell: "xr.Dataset", every: int | None, changes: Mapping[str, Any]) -> Run:
@@ -91,14 +96,17 @@ def replay_cell(cell: "xr.Dataset", every: int | None, changes: Mapping[str, Any
         raise InputError(f"choose one cell with sel, isel or jaxgd.best; this table has {cell['loss'].size:,}")
     number = _run_numbers(plan, cell).item()
     group = next(group for group in plan.groups if number in group.runs)
-    settings = plan.space.settings(number)
+    # The group has its own options and problem already.
+    applied = {"steps", "epochs", "sampling", *(f"problem.{name}" for name in arguments_of(group.problem))}
+    settings = {name: value for name, value in plan.space.settings(number).items() if name not in applied}
+    settings = {name: value for name, value in settings.items() if not is_table(name, value)}
     settings |= {name: value for name, value in group.recipe.settings.items() if name not in group.swept}
     # The cell's own `seed`, `batch_size` or `init.b` would win over an option.
     replaced = changes.keys() & {"seed", "batch_size", "init"}
     settings = {name: value for name, value in settings.items() if all(under(key, name) is None for key in replaced)}
-    if not np.array_equal(own_start(plan.problem, plan.groups[0].options), plan.first_start):
+    if not np.array_equal(own_start(group.problem, group.options), group.first_start):
         raise InputError("the problem's init has changed since the sweep was made; run it again")
-    return run_again(group, plan.problem, settings, every, changes)
+    return run_again(group, group.problem, settings, every, changes)
 
 
 def seconds_per_step(cells: "xr.Dataset", steps: int) -> float:
@@ -108,7 +116,7 @@ def seconds_per_step(cells: "xr.Dataset", steps: int) -> float:
     index = next(index for index, group in enumerate(plan.groups) if numbers[0] in group.runs)
     group = replace(plan.groups[index], runs=numbers)
     vars(group)["kernel"] = plan.groups[index].kernel
-    block = partition(0, group, len(plan.observed_steps), 1, len(numbers))[0]
+    block = partition(0, group, 1, len(numbers))[0]
     return time_block(replace(plan, groups=[group]), block, steps)
 
 

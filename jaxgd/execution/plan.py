@@ -2,9 +2,7 @@
 
 import copy
 import math
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +10,15 @@ import numpy as np
 
 from jaxgd._compiler import Tiles
 from jaxgd.core.problem import Problem
+from jaxgd.core.step import State
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.execution import schedule
-from jaxgd.execution.groups import Group, make_groups, metric_as_problem
-from jaxgd.execution.options import Options
+from jaxgd.execution.groups import Group, make_groups
+from jaxgd.execution.options import NO_STEPS, Options
 from jaxgd.execution.space import Space
 from jaxgd.names import under, within
 from jaxgd.objective import snapshot
-from jaxgd.status import sample_steps
+from jaxgd.problems.remaking import arguments_of, made_by
 from jaxgd.validation import check_int
 
 # Nanoseconds of estimated work.
@@ -30,6 +29,7 @@ _JUDGING_A_NUMBER = 5
 # Observed numbers.
 _USUAL_IN_BLOCK = 2**21  # with fewer, threads queue for the interpreter; with more, they leave the shared cache
 _MOST_IN_BLOCK = 2**23
+_STARTS_AT_ONCE = 2**22
 _FEWEST_STRIDES, _MOST_STRIDES = 16, 2**16
 
 
@@ -43,10 +43,20 @@ class Block(NamedTuple):
     strides: int  # in one call of the loop
 
 
-def partition(index: int, group: Group, observations: int, workers: int, block_size: int | None) -> list[Block]:
-    """The blocks of the group with this index, whose runs are each observed so many times."""
+class Resumption(NamedTuple):
+    """Where a single run goes on from, and what is known of its way there."""
+
+    state: State
+    steps: np.ndarray
+    params: np.ndarray  # flat, with a row for each of those steps
+
+
+def partition(index: int, group: Group, workers: int, block_size: int | None) -> list[Block]:
+    """The blocks of the group with this index."""
     cost, count, device = group.kernel.cost, len(group.runs), group.devices[0]
     width, observed = cost.tile_width(device), group.objective.layout.size * (1 + 2 * len(group.options.record))
+    observed += sum(map(np.size, jax.tree.leaves(group.objective.model_state)))
+    observations = len(group.observed_steps)
     history = observed * observations
     one_tile = max(1, min(width, count, _MOST_IN_BLOCK // history))
     per_run = group.options.steps * cost.of_tile(one_tile) / one_tile + _JUDGING_A_NUMBER * history
@@ -77,19 +87,12 @@ def _strides(observations: int, numbers: int, is_cheap: bool) -> int:
 
 @dataclass(frozen=True)
 class Plan:
-    problem: Problem  # a snapshot, as is each of the options' metrics
-    optimizer: Any
     space: Space
-    options: Options
+    options: Options  # with the steps of the longest run
     groups: list[Group]
-    first_start: np.ndarray  # the problem's own, for the first run's seed
+    keeps_params: bool
+    resumption: Resumption | None = None
     blocks: list[Block] = field(default_factory=list)
-
-    @cached_property
-    def observed_steps(self) -> np.ndarray:
-        """The steps at which every run is observed: for its path or curve, for its status and for its tolerance."""
-        options = self.options
-        return schedule.merged(options.save_steps, sample_steps(options.steps), schedule.check_steps(options))
 
     def runs(self, block: Block) -> np.ndarray:
         """The block's runs, numbered as in the flattened result."""
@@ -100,15 +103,15 @@ class Plan:
         """The traced settings in which these runs of a group differ."""
         return {name: self.space.values(name, runs).astype(group.values[name].dtype) for name in group.swept}
 
-    def starts(self, runs: np.ndarray) -> np.ndarray:
+    def starts(self, group: Group, runs: np.ndarray) -> np.ndarray:
         """The first parameters, as (parameters, runs): the problem's, then `init`, then any `init.…` setting."""
-        problem, space, layout = self.problem, self.space, self.problem.layout
+        problem, space, layout = group.problem, self.space, group.problem.layout
         if problem.has_random_start and "seed" in space.axes:
             seeds, back = np.unique(space.values("seed", runs), return_inverse=True)
             with self.options.context.applied():
                 flat = layout.flatten(jax.vmap(problem.start)(seeds.astype(np.uint32)))[back].astype(float)
         else:
-            flat = np.tile(self.first_start, (len(runs), 1))
+            flat = np.tile(group.first_start, (len(runs), 1))
         if self.options.init is not None:
             layout.assign(flat, "", self.options.init)
         # The more particular name wins, as `init.b` over `init`.
@@ -126,47 +129,61 @@ class Plan:
 
 
 def make_plan(
-    problem: Problem,
+    problem: Any,
     optimizer: Any,
     space: Space,
     options: Options,
     workers: int = 1,
     block_size: int | None = None,
     *,
+    curve: bool | int = False,
+    keep_params: bool | None = None,
     is_single: bool = False,
+    every: int | None = None,
 ) -> Plan:
     """Checks everything, and cuts the work for `workers` threads or processes. A single run keeps its state."""
+    if callable(problem) and not isinstance(problem, Problem):
+        problem = made_by(problem, within("problem", space.settings(0)))
     problem = snapshot(problem)
     block_size = None if block_size is None else check_int("block_size", block_size, 1)
-    _check_settings(problem, space, options)
-    metrics = {name: metric_as_problem(problem, name, metric) for name, metric in options.metrics.items()}
-    options = copy.copy(options)
-    options.metrics, options.init = metrics, copy.deepcopy(options.init)
+    _check_numbers(problem, space, options)
+    options = replace(options, init=copy.deepcopy(options.init))
     groups = make_groups(problem, optimizer, space, options, is_single)
-    plan = Plan(problem, optimizer, space.with_own_starts(), options, groups, own_start(problem, groups[0].options))
-    for index, group in enumerate(plan.groups):
-        plan.blocks.extend(partition(index, group, len(plan.observed_steps), workers, block_size))
+
+    lengths = np.unique([group.options.steps for group in groups])
+    if not is_single:
+        saved = schedule.merged(schedule.curve_steps(lengths[-1], curve), lengths) if curve else NO_STEPS
+    elif every is None and options.save_steps.size:
+        saved = options.save_steps
+    else:
+        saved = schedule.path_steps(groups[0].problem, groups[0].options, every)
+    for group in groups:
+        group.options.save_steps = saved if group.options.steps == lengths[-1] else saved[saved <= group.options.steps]
+    options = options.replace(steps=lengths[-1], save_steps=saved, metrics=groups[0].options.metrics)
+
+    has_one_layout = len({group.problem.layout for group in groups}) == 1
+    if keep_params and not has_one_layout:
+        raise InputError(
+            "the runs' parameters differ in shape, so one table cannot keep them; replay a cell for its own"
+        )
+    plan = Plan(space.with_own_starts(), options, groups, has_one_layout if keep_params is None else keep_params)
+    for index, group in enumerate(groups):
+        _check_starts(plan, group)
+        plan.blocks.extend(partition(index, group, workers, block_size))
     return plan
 
 
-def own_start(problem: Problem, options: Options) -> np.ndarray:
-    """The problem's start for the options' seed, flat."""
-    with options.context.applied() if problem.has_random_start else nullcontext():
-        return problem.layout.flatten(problem.start(options.seed)).astype(float)
-
-
-def _check_settings(problem: Problem, space: Space, options: Options) -> None:
-    """Those that are not the optimizer's, and that the first run of a group would not show to be bad."""
-    scratch = np.zeros(problem.layout.size)
-    if options.init is not None:
-        problem.layout.assign(scratch, "", options.init)
+def _extremes(space: Space) -> dict[str, Any]:
+    """The values of each setting that would show it to be bad."""
     extremes = {name: axis if axis.dtype == object else [axis.min(), axis.max()] for name, axis in space.axes.items()}
-    settings = {name: [value] for name, value in space.fixed.items()} | extremes
-    for part, values in within("init", settings).items():
-        for value in values:
-            problem.layout.assign(scratch, part, value)
+    return {name: [value] for name, value in space.fixed.items()} | extremes
+
+
+def _check_numbers(problem: Problem, space: Space, options: Options) -> None:
+    """Those that the first run of a group would not show to be bad."""
+    settings = _extremes(space)
     for number, values in within("problem", settings).items():
-        for value in values:
+        for value in () if number in arguments_of(problem) else values:
             problem.with_numbers(**{number: value})
     if "seed" in space.axes:
         for seed in settings["seed"]:
@@ -176,3 +193,18 @@ def _check_settings(problem: Problem, space: Space, options: Options) -> None:
         if problem.has_random_start:
             with options.context.applied():
                 call_user_code("init failed on a traced key", lambda: jax.eval_shape(problem.start, np.uint32(0)))
+
+
+def _check_starts(plan: Plan, group: Group) -> None:
+    problem, scratch = group.problem, np.zeros(group.problem.layout.size)
+    if plan.options.init is not None:
+        problem.layout.assign(scratch, "", plan.options.init)
+    for part, values in within("init", _extremes(plan.space)).items():
+        for value in values:
+            problem.layout.assign(scratch, part, value)
+    if problem.bounds is not None:
+        is_varied = within("init", plan.space.axes) or (problem.has_random_start and "seed" in plan.space.axes)
+        runs, size = group.runs if is_varied else group.runs[:1], max(1, _STARTS_AT_ONCE // len(scratch))
+        constraints = group.objective.constraints_with(group.objective.numbers)  # rounded as the starts are
+        for first in range(0, len(runs), size):
+            constraints.check_start(plan.starts(group, np.asarray(runs[first : first + size])).T)

@@ -1,12 +1,13 @@
 """One run with its path, and the one way to run it again."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxgd.arrays import data_as_keys
 from jaxgd.core.problem import Problem
 from jaxgd.core.step import State
 from jaxgd.execution import pickling, schedule, space
@@ -14,11 +15,11 @@ from jaxgd.execution.block import Outcome
 from jaxgd.execution.execute import Progress, execute, local_workers, on_threads
 from jaxgd.execution.groups import Group
 from jaxgd.execution.options import NO_STEPS, Options
-from jaxgd.execution.plan import Plan, make_plan
+from jaxgd.execution.plan import Plan, Resumption, make_plan
 from jaxgd.names import Tree, under
-from jaxgd.objective import BatchedObjective, snapshot
+from jaxgd.objective import BatchedObjective, Situation
 from jaxgd.optimizers.recipe import Recipe
-from jaxgd.status import Reason
+from jaxgd.status import Reason, sample_steps
 from jaxgd.storage.markup import html_table
 
 _SHOWN_COORDINATES = 8
@@ -42,6 +43,8 @@ class Run:
     history: Mapping[str, Tree]
     state: State  # the loop's, at the end; `state.optimizer_state.inner` is the optimizer's own
     _group: Group = field(repr=False)
+    _samples: np.ndarray = field(repr=False)  # the flat parameters that its status was judged by
+    _every: int | None = field(repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # It holds functions that plain pickle refuses, such as those of a built optimizer.
@@ -55,7 +58,13 @@ class Run:
     @property
     def objective(self) -> BatchedObjective:
         """The problem's loss and derivatives at any points, in float64."""
-        return self._group.objective.in_float64()
+        last = Situation(np.uint32(self.options.seed), np.int32(self.steps), self.state.model_state)
+        return self._group.objective.in_float64().within(jax.tree.map(lambda leaf: leaf[..., None], last))
+
+    @property
+    def model_state(self) -> Tree:
+        """As the last step left it."""
+        return data_as_keys(self.state.model_state)
 
     @property
     def options(self) -> Options:
@@ -105,8 +114,7 @@ class Run:
         Returns:
             The new run.
         """
-        start = jax.tree.map(lambda leaf: leaf[0], self.path)
-        options = {"init": start} | options
+        options = {"init": _start(self)} | options
         settings = space.flatten(settings)
         if "optimizer" not in settings:
             # A schedule replaces a number, as `learning_rate.schedule` does `learning_rate`, and the reverse.
@@ -133,15 +141,11 @@ def _unpickled(packed: bytes) -> Run:
 
 
 def prepare_run(
-    problem: Problem, optimizer: Any, settings: Mapping[str, Any] | None, options: Options, every: int | None = None
+    problem: Any, optimizer: Any, settings: Mapping[str, Any] | None, options: Options, every: int | None = None
 ) -> Callable[[Progress | None], Run]:
     """Checks everything now, and gives the function that does the work. `options` may list the path's steps."""
-    problem, one = snapshot(problem), space.single(settings)
-    if every is not None or not options.save_steps.size:
-        own = options.replace(batch_size=one.fixed.get("batch_size", options.batch_size))
-        options = options.replace(save_steps=schedule.path_steps(problem, own, every))
-    plan = make_plan(problem, optimizer, one, options, is_single=True)
-    return lambda progress: _run(plan, progress)
+    plan = make_plan(problem, optimizer, space.single(settings), options, is_single=True, every=every)
+    return lambda progress: _run(plan, progress, every)
 
 
 def run_again(
@@ -154,10 +158,48 @@ def run_again(
     return prepare_run(problem, settings.pop("optimizer"), settings, options, every)(None)
 
 
-def _run(plan: Plan, progress: Progress | None) -> Run:
+def resumed(run: Run, more: Options, progress: Progress | None) -> Run:
+    """The run, taken further by the steps or epochs of `more`."""
+    group, done, layout = run._group, run.steps, run.problem.layout
+    group.traced_again()
+    if done < run.options.steps or not np.isfinite(layout.flatten(run.params)).all():
+        return run  # an unbroken run would have ended here too
+    if run.options.tolerance and run.status == "converged":
+        return run
+    if more.epochs is not None:  # counted from the start, so that part batches do not add up
+        batches = run.problem.rows / run.options.batch_size if run.options.batch_size else 1
+        whole = round(done / batches) if 0 <= done - round(done / batches) * batches < 1 else done / batches
+        options = run.options.replace(epochs=whole + more.epochs).on(run.problem)
+    else:
+        options = run.options.replace(steps=done + more.steps)
+    saved = schedule.path_steps(run.problem, options, run._every)
+    options.save_steps = np.append(done, saved[saved > done])
+    settings = dict(run.recipe.settings)
+    plan = make_plan(
+        run.problem,
+        settings.pop("optimizer"),
+        space.single(settings),
+        options.replace(init=_start(run)),
+        is_single=True,
+    )
+    known = np.append(sample_steps(done), run.path_steps), np.vstack([run._samples, layout.flatten(run.path)])
+    later = _run(replace(plan, resumption=Resumption(run.state, *known)), progress, run._every)
+
+    # The last row of the first part is the first of the second, and stays only if an unbroken run would keep it.
+    first = 0 if done in saved else 1
+    along = [(part.path, part.path_steps, part.losses, part.history) for part in (run, later)]
+    path, steps, losses, history = jax.tree.map(lambda old, new: np.concatenate([old[:-1], new[first:]]), *along)
+    return replace(later, path=path, path_steps=steps, losses=losses, history=history)
+
+
+def _start(run: Run) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[0], run.path)
+
+
+def _run(plan: Plan, progress: Progress | None, every: int | None) -> Run:
     outcomes: list[Outcome] = []
     execute(plan, on_threads(local_workers()), outcomes.append, progress)
-    (_, arrays, state), options, layout = outcomes[0], plan.options, plan.problem.layout
+    (_, arrays, state), options, layout = outcomes[0], plan.options, plan.groups[0].problem.layout
     assert state is not None
     arrays = {name: array[..., 0] for name, array in arrays.items()}
     steps, reason = int(arrays["steps"]), Reason(int(arrays["reason"]))
@@ -186,4 +228,6 @@ def _run(plan: Plan, progress: Progress | None) -> Run:
         history=history,
         state=state,
         _group=plan.groups[0],
+        _samples=arrays["samples"],
+        _every=every,
     )

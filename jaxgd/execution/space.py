@@ -86,8 +86,13 @@ def _is_sequence(value: Any) -> bool:
     return type(value) in (list, tuple, range) or getattr(value, "ndim", 0) > 0
 
 
-def _is_axis(value: Any) -> bool:
-    return _is_range(value) or _is_sequence(value)
+def is_table(name: str, value: Any) -> bool:
+    """Whether this is a schedule that lists a value for each step."""
+    return name.endswith(".schedule") and _is_sequence(value) and all(map(is_number, value[:1]))
+
+
+def is_axis(name: str, value: Any) -> bool:
+    return _is_range(value) or (_is_sequence(value) and not is_table(name, value))
 
 
 def single(settings: Mapping[str, Any] | None) -> Space:
@@ -101,7 +106,7 @@ def single(settings: Mapping[str, Any] | None) -> Space:
 
 def grid(settings: Mapping[str, Any] | None) -> Space:
     flat = flatten(settings)
-    axes = {name: _axis(name, value) for name, value in flat.items() if _is_axis(value)}
+    axes = {name: _axis(name, value) for name, value in flat.items() if is_axis(name, value)}
     space = Space({name: value for name, value in flat.items() if name not in axes}, axes)
     if space.size > MOST_RUNS:
         raise InputError(
@@ -132,7 +137,7 @@ def sampled(settings: Mapping[str, Any] | None, count: int, seed: int) -> Space:
             scale, low, high = _ends(name, value)
             share = random.random(count)
             axes[name] = low * (high / low) ** share if scale == "log" else low + (high - low) * share
-        elif _is_axis(value):
+        elif is_axis(name, value):
             choices = _axis(name, value)
             axes[name] = choices[random.integers(len(choices), size=count)]
     if not axes:

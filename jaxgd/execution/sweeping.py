@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
-from jaxgd.execution import origin, schedule, space, table
+from jaxgd.execution import origin, space, table
 from jaxgd.execution.execute import Map, Progress, local_workers, on_threads
-from jaxgd.execution.options import Options
+from jaxgd.execution.options import AXES, options_of
 from jaxgd.execution.plan import make_plan
 from jaxgd.execution.store import Store
 from jaxgd.machine import require_memory
-from jaxgd.objective import snapshot
-from jaxgd.validation import check_int
+from jaxgd.validation import Flag, Seed, check_int, validate
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
 def prepare_sweep(
-    problem: Problem,
+    problem: Problem | Callable[..., Problem],
     optimizer: Any,
     settings: Mapping[str, Any] | None = None,
     *,
     curve: bool | int = False,
+    keep_params: bool | None = None,
     points: Sequence[Mapping[str, Any]] | None = None,
     sample: int | None = None,
     threads: int | None = None,
@@ -37,22 +37,31 @@ def prepare_sweep(
     """Checks the arguments of `jaxgd.sweep` now, and gives the function that does the work."""
     if "record" in run_options:
         raise InputError("record is for a single run; replay a cell to record its steps")
-    problem, options = snapshot(problem), Options(run_options.pop("steps")).replace(**run_options)
-    options.save_steps = schedule.curve_steps(options.steps, curve)
+    settings = space.flatten(settings)
+    settings |= {name: run_options.pop(name) for name in AXES if space.is_axis(name, run_options.get(name))}
     if type(optimizer) in (list, tuple):
-        optimizer, settings = None, {"optimizer": optimizer, **space.flatten(settings)}
+        optimizer, settings = None, {"optimizer": optimizer, **settings}
     if points is not None and sample is not None:
         raise InputError("give either points or sample, not both")
     if points is not None:
         runs = space.listed(settings, points)
+    elif sample is not None:
+        runs = space.sampled(settings, sample, validate("seed", run_options.get("seed", 0), Seed))
     else:
-        runs = space.grid(settings) if sample is None else space.sampled(settings, sample, options.seed)
-    if store is None:
-        numbers = 6 + problem.layout.size + (1 + len(options.metrics)) * (1 + options.save_steps.size)
+        runs = space.grid(settings)
+    options = options_of(runs, run_options)
+    keep_params = None if keep_params is None else validate("keep_params", keep_params, Flag)
+
+    def require_room(params: int, points: int) -> None:
+        numbers = 6 + params + (1 + len(options.metrics)) * (1 + points)
         fix = "give `store` a path to keep the results on disk, or use fewer values"
-        require_memory(8 * numbers * runs.size, f"a sweep of {runs.size:,} runs", fix)
+        if store is None:
+            require_memory(8 * numbers * runs.size, f"a sweep of {runs.size:,} runs", fix)
+
+    require_room(0, 0)  # before planning, whose time grows with the runs
     workers, map = _workers(threads, client)
-    plan = make_plan(problem, optimizer, runs, options, workers, block_size)
+    plan = make_plan(problem, optimizer, runs, options, workers, block_size, curve=curve, keep_params=keep_params)
+    require_room(plan.keeps_params * plan.groups[0].problem.layout.size, plan.options.save_steps.size)
     fill = partial(table.in_memory, plan) if store is None else Store(plan, store).fill
     return lambda progress: origin.attach(fill(map, progress), plan)
 

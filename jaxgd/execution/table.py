@@ -34,10 +34,10 @@ def columns(plan: Plan) -> dict[str, Column]:
     if options.save_steps.size:
         found |= {f"{name}_curve": Column({"step": options.save_steps.size}, real) for name in found}
         found["evaluations_curve"] = Column({"step": options.save_steps.size}, np.dtype(np.int64))
-    found |= {"reason": Column({}, np.dtype(np.int8))} | dict.fromkeys(
-        ("steps", "evaluations"), Column({}, np.dtype(np.int64))
-    )
-    for leaf, shape in plan.problem.layout.shapes.items():
+    found["reason"] = Column({}, np.dtype(np.int8))
+    counts = ("steps_taken" if "steps" in plan.space.axes else "steps", "evaluations")
+    found |= dict.fromkeys(counts, Column({}, np.dtype(np.int64)))
+    for leaf, shape in plan.groups[0].problem.layout.shapes.items() if plan.keeps_params else ():
         name = join("params", leaf)
         found[name] = Column({f"{name}.axis{axis}": size for axis, size in enumerate(shape)}, real)
     return found
@@ -45,7 +45,13 @@ def columns(plan: Plan) -> dict[str, Column]:
 
 def rows(plan: Plan, outcome: Outcome) -> dict[str, np.ndarray]:
     """A block's part of each column, with the run first."""
-    layout, arrays = plan.problem.layout, outcome.arrays
+    layout, arrays = plan.groups[outcome.block.group].problem.layout, outcome.arrays
+    arrays = arrays | {"steps_taken": arrays["steps"]}
+    if missing := plan.options.save_steps.size - len(arrays.get("loss_curve", ())):
+        beyond = [(0, missing), (0, 0)]  # a run that is shorter than others has no loss after its end
+        for name in ("loss", *plan.options.metrics):
+            arrays[f"{name}_curve"] = np.pad(arrays[f"{name}_curve"], beyond, constant_values=np.nan)
+        arrays["evaluations_curve"] = np.pad(arrays["evaluations_curve"], beyond, "edge")
     params = {
         join("params", leaf): arrays["params"][span].T.reshape(len(arrays["loss"]), *layout.shapes[leaf])
         for leaf, span in layout.spans.items()

@@ -6,7 +6,6 @@ Quirks are told from the transformation's state, so a user's own chain is treate
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import chex
@@ -15,21 +14,14 @@ import jax.numpy as jnp
 import optax
 from optax import contrib
 
+from jaxgd.arrays import data_as_keys, keys_as_data
 from jaxgd.core.step import all_finite
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree
 from jaxgd.optimizers.counting import Loss, count_calls
+from jaxgd.optimizers.handwritten import FistaState
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class KeyData:
-    """A random key in a state, as plain integers that NumPy can hold."""
-
-    bits: jax.Array
-    dtype: Any = field(metadata={"static": True})
 
 
 class AdaptedState(NamedTuple):
@@ -61,7 +53,7 @@ def adapt(
             inner = call_user_code(failure, lambda: optimizer.init(_at_least_1d(params)))
         inner = call_user_code(f"{failure}, as its state must hold arrays", lambda: jax.tree.map(jnp.asarray, inner))
         probes_loss = _find(inner, *_LINE_SEARCHES, contrib.SAMState) or _calls_loss(optimizer, inner, params, slow)
-        return AdaptedState(_keys_as_data(inner), slow, jnp.zeros((), int) if probes_loss else None)
+        return AdaptedState(keys_as_data(inner), slow, jnp.zeros((), int) if probes_loss else None)
 
     def update(
         gradients: optax.Updates,
@@ -73,7 +65,7 @@ def adapt(
         value_fn: Loss,
         batch: Tree,
     ) -> tuple[optax.Updates, AdaptedState]:
-        before, slow, evaluations = _data_as_keys(state.inner), state.slow_params, state.extra_evaluations
+        before, slow, evaluations = data_as_keys(state.inner), state.slow_params, state.extra_evaluations
         is_sm3 = bool(_find(before, optax.ScaleBySM3State))
         given = _at_least_1d(_joined(params, slow)) if is_sm3 else _joined(params, slow)
 
@@ -103,7 +95,7 @@ def adapt(
             updates, slow = updates.fast, optax.apply_updates(slow, updates.slow)
         if is_sm3:
             updates = jax.tree.map(lambda change, leaf: change.reshape(leaf.shape), updates, params)
-        return updates, AdaptedState(_keys_as_data(inner), slow, evaluations)
+        return updates, AdaptedState(keys_as_data(inner), slow, evaluations)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
@@ -112,12 +104,20 @@ def eval_params(params: optax.Params, state: AdaptedState) -> optax.Params:
     """The parameters by which a run is reported, which are not always those at which it takes gradients."""
     if state.slow_params is not None:
         return state.slow_params
+    if isinstance(state.inner, FistaState):
+        return state.inner.params
     for averaging in _find(state.inner, contrib.ScheduleFreeState):
         params = _schedule_free_average(params, averaging)
     for sam in _find(state.inner, contrib.SAMState):
         if sam.cache is not None:  # between two updates the parameters are the adversary's
             params = optax.tree.where(sam.steps_since_sync == 0, params, sam.cache)
     return params
+
+
+def ignores_constraints(params: optax.Params, state: AdaptedState) -> bool:
+    """Whether it searches, or keeps parameters of its own, which a projection after its update would not reach."""
+    kinds = (*_LINE_SEARCHES, optax.ScaleByLBFGSState, FistaState)
+    return eval_params(params, state) is not params or bool(_find(state.inner, *kinds))
 
 
 def needs_rows(state: AdaptedState) -> bool:
@@ -190,21 +190,6 @@ def _find(state: optax.OptState, *kinds: type) -> list[Any]:
 
 def _as_update_of(leaf: jax.Array, update: chex.Numeric) -> jax.Array:
     return jnp.broadcast_to(update, leaf.shape)
-
-
-def _keys_as_data(state: optax.OptState) -> optax.OptState:
-    def pack(leaf: Any) -> Any:
-        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return KeyData(jax.random.key_data(leaf), leaf.dtype) if is_key else leaf
-
-    return jax.tree.map(pack, state)
-
-
-def _data_as_keys(state: optax.OptState) -> optax.OptState:
-    def unpack(node: Any) -> Any:
-        return jax.random.wrap_key_data(node.bits, dtype=node.dtype) if isinstance(node, KeyData) else node
-
-    return jax.tree.map(unpack, state, is_leaf=lambda node: isinstance(node, KeyData))
 
 
 def _at_least_1d(tree: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""The lessons' update rules, written to optax's interface. To add one, write it here under `@rule`."""
+"""The lessons' update rules and FISTA, written to optax's interface. To add one, write it here under `@rule`."""
 
 import inspect
 from collections.abc import Callable
@@ -98,5 +98,49 @@ def adagrad(
         squares = jax.tree.map(lambda total, g: total + g * g, state.sum_of_squares, gradients)
         updates = jax.tree.map(lambda g, total: -rate * scaled(g, total), gradients, squares)
         return updates, AdagradState(optax.safe_increment(state.step), squares)
+
+    return optax.GradientTransformation(init, update)
+
+
+class FistaState(NamedTuple):
+    step: jax.Array
+    t: jax.Array
+    params: Tree  # x, by which the run is reported; those that take the updates are y
+
+
+@rule
+def fista(
+    learning_rate: optax.ScalarOrSchedule, restart: bool = False, prox: Callable[[Tree, Tree], Tree] | None = None
+) -> optax.GradientTransformation:
+    """Accelerated proximal descent (Beck and Teboulle, 2009): x′ ← prox(y − η·g), y ← x′ + (t − 1)/t′·(x′ − x).
+
+    Args:
+        learning_rate: η, at most 1/curvature.
+        restart: whether to drop the momentum whenever it points uphill (O'Donoghue and Candès, 2015).
+        prox: from parameters and their step sizes to the proximal point. A run supplies its problem's.
+
+    Returns:
+        The transformation. t starts at 1, and t′ = (1 + √(1 + 4t²))/2.
+
+    >>> from jaxgd import descend, least_squares
+    >>> lasso = least_squares([0, 1, 2], [0, 1, 2], "half_mean", l1=0.1)
+    >>> print(round(descend(lasso, fista(0.3), steps=500).params["w"], 6))
+    0.85
+    """
+
+    def init(params: Tree) -> FistaState:
+        return FistaState(jnp.zeros((), jnp.int32), jnp.ones(()), params)
+
+    def update(gradients: Tree, state: FistaState, params: Tree = None) -> tuple[Tree, FistaState]:
+        rate, t = _rate(learning_rate, state.step), state.t
+        x = jax.tree.map(lambda y, g: y - rate * g, params, gradients)
+        if prox is not None:
+            x = prox(x, jax.tree.map(lambda _: rate, x))
+        move = optax.tree.sub(x, state.params)
+        if restart:
+            t = jnp.where(optax.tree.vdot(optax.tree.sub(params, x), move) > 0, 1, t)
+        next_t = (1 + jnp.sqrt(1 + 4 * t**2)) / 2
+        updates = jax.tree.map(lambda x, y, move: x - y + (t - 1) / next_t * move, x, params, move)
+        return updates, FistaState(optax.safe_increment(state.step), next_t, x)
 
     return optax.GradientTransformation(init, update)

@@ -3,6 +3,7 @@
 Settings are flat, with dotted names, so that each can be an axis:
 
     learning_rate.schedule, learning_rate.decay_steps   a schedule and its arguments
+    learning_rate.schedule = [0.1, 0.05, …]             or the value for each step
     learning_rate.b, learning_rate.layers[0]            a step size for each group of parameters
     chain.clip_by_global_norm.max_norm                  transformations applied to the gradient first, in order
     fast_optimizer.optimizer, fast_optimizer.b1         an optimizer inside another
@@ -13,13 +14,16 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxgd import usercode
+from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.names import Layout, join, under, within
 from jaxgd.optimizers import adapter, catalogue
@@ -64,13 +68,22 @@ class Recipe:
             return None
         return tuple(self.settings), tuple((name, repr(value)) for name, value in fixed.items())
 
+    @property
+    def takes_prox(self) -> bool:
+        """Whether it applies a proximal step itself, with nothing chained that the step would not know of."""
+        has_groups = not {"", "schedule"} & within("learning_rate", self.settings).keys()
+        is_alone = not has_groups and not within("chain", self.settings) and "step_scale" not in self.settings
+        return is_alone and "prox" in catalogue.parameters(self.settings["optimizer"])
+
     def build(
-        self, values: Mapping[str, Any], layout: Layout, *, is_one_loss: bool = True
+        self, values: Mapping[str, Any], layout: Layout, *, is_one_loss: bool = True, prox: Any = None
     ) -> optax.GradientTransformationExtraArgs:
         """The optimizer, adapted for the core. `values` holds the traced settings and the run's "seed"."""
         settings = {name: values[name] if name in self.traced else value for name, value in self.settings.items()}
         # Each transformation that needs a key gets its own.
         keys = (jax.random.fold_in(jax.random.key(values["seed"]), number) for number in itertools.count(1))
+        if prox is not None:
+            settings["prox"] = prox
         scale = settings.pop("step_scale", None)
         optimizer = _build(settings, layout, keys)
         if scale is not None:
@@ -78,7 +91,7 @@ class Recipe:
         return adapter.adapt(optimizer, self.name, is_one_loss=is_one_loss)
 
 
-def resolve(optimizer: Any, settings: Settings, load: usercode.Load) -> Recipe:
+def resolve(optimizer: Any, settings: Settings, load: usercode.Load, steps: int, layout: Layout) -> Recipe:
     """The recipe for an optimizer given as a transformation, a function or a name. `load` reads the user's files."""
     settings = dict(settings)
     if optimizer is not None and is_built(settings.get("optimizer")):
@@ -96,13 +109,34 @@ def resolve(optimizer: Any, settings: Settings, load: usercode.Load) -> Recipe:
 
     if not is_number(settings.get("step_scale", 1)):
         raise InputError(f"step_scale must be a number, not {settings['step_scale']!r:.40}")
-    named = {"optimizer": optimizer, **settings}
+    named = {"optimizer": optimizer} | dict(_with_table(*item, steps, layout) for item in settings.items())
     loaded = {name: load(value) if usercode.is_reference(value) else value for name, value in named.items()}
     recipe = Recipe(loaded | {"optimizer": catalogue.find("optimizer", loaded["optimizer"], catalogue.optimizers())})
     for name in recipe.numbers:
         if math.isnan(settings[name]) or (name == "learning_rate" and math.isinf(settings[name])):
             raise InputError(f"{name} must be finite, but is {settings[name]}")
     return recipe
+
+
+def _with_table(name: str, value: Any, steps: int, layout: Layout) -> tuple[str, Any]:
+    """A setting, with an array of step sizes made into a schedule. A bare one must be unable to mean anything else."""
+    is_declared = name.endswith(".schedule")
+    if not (is_declared or "learning_rate" in name.split(".")[-2:]) or callable(value) or not np.ndim(value):
+        return name, value
+    table = as_numbers(value, name).copy()
+    if is_declared and (table.ndim != 1 or not table.size):
+        raise InputError(f"{name} must be a list with a value for each step, but has shape {table.shape}")
+    if not is_declared and (table.shape != (steps,) or table.shape in layout.shapes.values()):
+        raise InputError(
+            f"{name} is an array of shape {table.shape}, and the run has {steps:,} steps. For a schedule, write "
+            "{'schedule': values}; for a step size for each group of parameters, a mapping such as {'b': 1, 'w': 0.1}; "
+            "to try each value, use a sweep"
+        )
+    return name.removesuffix(".schedule"), partial(_table_schedule, table)
+
+
+def _table_schedule(table: np.ndarray, count: jax.Array) -> jax.Array:
+    return jnp.asarray(table).at[count].get(mode="clip")
 
 
 def _factory_of(built: optax.GradientTransformation) -> catalogue.Factory:

@@ -14,6 +14,7 @@ from jaxgd.core.builtin import BuiltIn
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
+from jaxgd.problems.constrained import constrained_optimum
 from jaxgd.problems.likelihood import is_separable, maximise_likelihood
 from jaxgd.problems.registry import built_in, checked_rows, with_l2, zero_params
 
@@ -27,6 +28,7 @@ class Logistic(BuiltIn):
     kind = "logistic"
     is_linear_model = True
     solve = staticmethod(maximise_likelihood)
+    solve_constrained = staticmethod(constrained_optimum)
     is_separable = staticmethod(is_separable)
 
     def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:

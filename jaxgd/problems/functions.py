@@ -13,6 +13,7 @@ from jaxgd.core.builtin import BuiltIn, HessianFactors, Optimum, Solution
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.names import Tree
+from jaxgd.problems.constrained import constrained_optimum
 from jaxgd.problems.registry import built_in
 
 MOST_ROTATED = 10_000  # eigenvalues, as the rotation is a dense matrix
@@ -39,6 +40,7 @@ class Quadratic(BuiltIn):
 
 class ConvexQuadratic(Quadratic):
     solve = staticmethod(_solve_quadratic)
+    solve_constrained = staticmethod(constrained_optimum)
 
 
 @built_in

@@ -11,6 +11,7 @@ from jaxgd.core.builtin import BuiltIn
 from jaxgd.core.problem import Problem
 from jaxgd.names import Tree
 from jaxgd.problems import qr
+from jaxgd.problems.constrained import constrained_optimum
 from jaxgd.problems.registry import built_in, checked_rows, with_l2, zero_params
 
 
@@ -21,6 +22,7 @@ class LeastSquares(BuiltIn):
     kind = "least_squares"
     is_linear_model = is_quadratic = True
     solve = staticmethod(qr.solve_least_squares)
+    solve_constrained = staticmethod(constrained_optimum)
     compress = staticmethod(qr.compress_least_squares)
 
     def __call__(self, params: Tree, data: Tree, l2: chex.Numeric | None = None) -> jax.Array:

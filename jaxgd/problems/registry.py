@@ -1,25 +1,45 @@
 """The built-in problems by name, and the checks that their data shares."""
 
+import copy
+import inspect
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import replace
+from functools import wraps
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgd.arrays import as_numbers, frozen
 from jaxgd.core.losses import REDUCTIONS
-from jaxgd.core.problem import Problem
+from jaxgd.core.problem import Maker, Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
 
-Make = TypeVar("Make", bound=Callable[..., Problem])
 KINDS: dict[str, Callable[..., Problem]] = {}
+_CONSTRAINTS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    for name, annotation in {"bounds": Any, "project": Any, "l1": float}.items()
+]
 
 
-def built_in(make: Make) -> Make:
-    """Offers a problem to configs as a `kind`."""
-    KINDS[make.__name__] = make
-    return make
+def built_in(make: Callable[..., Problem]) -> Callable[..., Problem]:
+    """Offers a problem to configs as a `kind`, and gives its function `Problem`'s `bounds`, `project` and `l1`."""
+    signature = inspect.signature(make)
+
+    @wraps(make)
+    def maker(
+        *args: Any, bounds: Tree = None, project: Any = None, l1: float | None = None, **keywords: Any
+    ) -> Problem:
+        problem = make(*args, **keywords)
+        given = signature.bind(*args, **keywords).arguments
+        arguments = copy.deepcopy({name: value for name, value in given.items() if name not in ("x", "y")})
+        constraints = {"bounds": copy.deepcopy(bounds), "project": project, "l1": l1 if np.any(l1) else None}
+        return replace(problem, **constraints, maker=Maker(maker, arguments, problem.init))
+
+    maker.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_CONSTRAINTS])  # type: ignore[attr-defined]
+    KINDS[make.__name__] = maker
+    return maker
 
 
 def checked_rows(x: ArrayLike, y: ArrayLike, reduction: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """How a run ended. `judging` holds the rule, and the other modules what it asks of each run."""
 
+from jaxgd.status.fixed_point import Feasible
 from jaxgd.status.judging import OPEN, judge
 from jaxgd.status.minimum import known_minimum, nearest_minimum
 from jaxgd.status.path import Path, sample_steps
@@ -9,6 +10,7 @@ __all__ = [
     "DEFAULT_TOLERANCE",
     "OPEN",
     "STATUSES",
+    "Feasible",
     "Nearest",
     "Path",
     "Reason",

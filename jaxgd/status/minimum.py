@@ -8,6 +8,7 @@ from jaxgd.objective import BatchedObjective
 from jaxgd.solvers import newton
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 from jaxgd.solvers.eigenvalues import DENSE_LIMIT
+from jaxgd.status.fixed_point import Envelope
 from jaxgd.status.rule import Nearest, Reason, error_scale
 
 # A larger problem is solved only once some run may be within the tolerance.
@@ -41,7 +42,8 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
     if is_small(objective.problem) and _has_one_answer(objective):
         return exact_minimum(objective, start, tolerance)
     params, structure = params.astype(float, copy=False), objective.problem.structure
-    objective, found, gradient = objective.in_float64(), Nearest.unknown(params), np.zeros_like(params)
+    objective = Envelope.near(objective.in_float64(), params, start)
+    found, gradient = Nearest.unknown(params), np.zeros_like(params)
     reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
     runs = np.flatnonzero(np.isfinite(params).all(axis=0))
     if runs.size:

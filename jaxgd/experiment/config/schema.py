@@ -5,7 +5,7 @@ A key that is left out takes the default of the Python call, so the None here is
 
 from typing import Annotated, Any
 
-from jaxgd.execution.options import Backend, FloatName, Steps, Tolerance
+from jaxgd.execution.options import Backend, Epochs, FloatName, Sampling, Steps, Tolerance
 from jaxgd.validation import Count, FirstStepCount, Flag, Number, Schema, Seed, Text, Whole, expected
 
 _Column = Annotated[str | int, expected("a name or a position")]
@@ -15,9 +15,11 @@ NameList = Annotated[str | list[str], expected("a name or a list of names")]
 
 
 class _Descent(Schema):
-    steps: Steps
+    steps: Steps | None = None
+    epochs: Epochs | None = None
     tolerance: Tolerance | None = None
     batch_size: Count | None = None
+    sampling: Sampling | None = None
     seed: Seed | None = None
     dtype: FloatName | None = None
     backend: Backend | None = None
@@ -36,6 +38,7 @@ class RunOptions(_Descent):
 
 
 class SweepOptions(_ManyDescents):
+    keep_params: Flag | None = None
     points: Points | None = None
     sample: Whole | None = None
 

@@ -82,6 +82,9 @@ def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
     if not named and kind != "comparisons":
         raise InputError('it has no optimizer; add one, as in optimizer = "gd"')
     taken = {key: value for key, value in settings.items() if head(key) in keys or (takes_any and key not in _OPTIONS)}
+    for length, other in (("steps", "epochs"), ("epochs", "steps")):  # a section's own length replaces a default one
+        if length in own and other not in own:
+            taken.pop(other, None)
     return Section(kind, name, taken, frozenset(taken.keys() - own.keys()), keys)
 
 

@@ -158,5 +158,8 @@ def store(run: Run, name: str, file: Path) -> None:
             owner = join("state" if prefix == "state" else "params", leaf)
             axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
             variables[join(prefix, leaf)] = ((*leading, *axes), values)
+    for leaf, values in named_leaves(run.state.model_state).items():
+        key = join("model_state", leaf)
+        variables[key] = (tuple(f"{key}.axis{axis}" for axis in range(np.ndim(values))), values)
     streams = {key: storage.stream_of(*variable) for key, variable in variables.items()}
     storage.write_streams(streams, file, {"label": run.label, "name": name})

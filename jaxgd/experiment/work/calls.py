@@ -8,7 +8,7 @@ from jaxgd import usercode
 from jaxgd.api.compare import prepare_comparison
 from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
-from jaxgd.execution.options import Options
+from jaxgd.execution.options import AXES, Options
 from jaxgd.execution.run import prepare_run
 from jaxgd.execution.sweeping import prepare_sweep
 from jaxgd.experiment.config.dotted import head
@@ -23,7 +23,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     """`files` are where a sweep, under "", or each optimizer of a comparison is stored."""
     kind, settings, problem = section.kind, dict(section.settings), setup.problem
     schema = SECTIONS[kind]
-    axes = [key for key in ("seed", "batch_size") if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
+    axes = [key for key in AXES if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
     given = {key: settings.pop(key) for key in schema.model_fields if key in settings and key not in axes}
     for key in settings:
         if head(key) in schema.model_fields and key not in axes:

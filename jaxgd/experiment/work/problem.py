@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+import optax
 from numpy.typing import ArrayLike
 from pydantic import Field
 
 import jaxgd
 from jaxgd import usercode
 from jaxgd.arrays import as_numbers
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.experiment.config.dotted import DottedTable, head, located
 from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
 from jaxgd.expressions import is_typed
 from jaxgd.names import Tree, within
 from jaxgd.problems import KINDS, Problem
+from jaxgd.problems.remaking import arguments_of, made_by
 from jaxgd.usercode import Load
 from jaxgd.validation import Flag, Number, Text, Whole, validate
 
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 Rows = tuple[ArrayLike, ArrayLike]
 # How an argument of a built-in problem is checked, by its annotation.
 _ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Annotated[Whole, Field(ge=0)]}
+_CONSTRAINTS = ("bounds", "project")  # l1 is a number
+_PROJECTIONS = ("non_negative", "simplex", "l1_ball", "l2_ball", "linf_ball", "l1_sphere", "l2_sphere")
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Setup:
         rows = _held_out(reading.pop("data"), reading, self.design)
         # A penalty belongs to training, not to the score.
         numbers = {} if self.problem.is_built_in else self.problem.numbers
-        held_out = replace(self.problem, data=rows, numbers=numbers, scaling=None)
+        held_out = replace(self.problem, data=rows, numbers=numbers, scaling=None, l1=None)
         if (measure := str(table.get("measure", "loss"))) == "loss":
             return held_out
         if not usercode.is_reference(measure) and measure not in held_out.metrics:
@@ -80,6 +84,8 @@ def metric_tables(settings: DottedTable) -> dict[str, DottedTable]:
 
 
 def build(table: DottedTable, load: Load) -> Setup:
+    if "make" in table:
+        return _made(table, load)
     kind = table.get("kind")
     if not isinstance(kind, str):
         raise InputError(f'kind must be "file.py:function", a function such as "x^2", or one of {", ".join(KINDS)}')
@@ -87,7 +93,8 @@ def build(table: DottedTable, load: Load) -> Setup:
     if not is_own and is_typed(kind):
         numbers = {name: value for name, value in table.items() if head(name) not in ("kind", "init")}
         start = within("init", table)
-        return Setup(Problem(kind, start.get("", start), numbers=numbers), None, {}, load)
+        extras = _extras(numbers, _CONSTRAINTS, load)
+        return Setup(Problem(kind, start.get("", start), numbers=numbers, **extras), None, {}, load)
     if not is_own and kind not in KINDS:
         raise unknown("kind", kind, KINDS)
     takes = {} if is_own else inspect.signature(KINDS[kind]).parameters
@@ -95,6 +102,8 @@ def build(table: DottedTable, load: Load) -> Setup:
     keys = ["kind", *takes, *data_keys]
     if is_own:
         keys.append("init")
+    table = dict(table)
+    extras = _extras(table, (*_CONSTRAINTS, "model_state") if is_own else _CONSTRAINTS, load)
     others = {
         name: value for name, value in table.items() if name not in keys and not (is_own and head(name) == "init")
     }
@@ -107,7 +116,7 @@ def build(table: DottedTable, load: Load) -> Setup:
             arguments[name] = validate(name, value, _ARGUMENT_TYPES[takes[name].annotation])
     rows, design = _rows(table, kind) if data_keys else (None, None)
     if is_own:
-        problem = Problem(load(kind), _start(within("init", table), load), rows and _as_arrays(*rows))
+        problem = Problem(load(kind), _start(within("init", table), load), rows and _as_arrays(*rows), **extras)
         _ = problem.layout  # refuses a bad start
     else:
         if data_keys and rows is None:
@@ -117,17 +126,45 @@ def build(table: DottedTable, load: Load) -> Setup:
         for name, parameter in takes.items():
             if parameter.default is parameter.empty and name not in arguments:
                 raise InputError(f"{kind} needs a value for {name}")
-        problem = KINDS[kind](**arguments)
+        problem = KINDS[kind](**arguments, **extras)
 
     if data_keys and validate("standardise", table.get("standardise", False), Flag):
         problem = problem.standardised()
 
     keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
     if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):
-        _refuse_unknown(others, [*keys, *(keyword.name for keyword in keywords)])
+        _refuse_unknown(others, [*keys, *_CONSTRAINTS, "l1", *(keyword.name for keyword in keywords)])
     if not is_own:
         others = {name: validate(name, value, Number) for name, value in others.items()}
     return Setup(problem.with_numbers(**others), design, ReadingOptions.read(table), load)
+
+
+def _made(table: DottedTable, load: Load) -> Setup:
+    """The problem that the user's function builds from the table's other keys."""
+    if not usercode.is_reference(table["make"]) or "kind" in table:
+        raise InputError('make must be "file.py:function", for a function that returns a Problem, in place of kind')
+    settings = {name: value for name, value in table.items() if name != "make"}
+    problem = made_by(load(table["make"]), settings)
+    numbers = {name: value for name, value in settings.items() if name not in arguments_of(problem)}
+    return Setup(problem.with_numbers(**numbers), None, {}, load)
+
+
+def _extras(table: DottedTable, names: tuple[str, ...], load: Load) -> dict[str, Any]:
+    """Takes those of `Problem`'s own keywords out of the table."""
+    found = {}
+    for name in names:
+        if parts := {key: table.pop(key) for key in [*table] if head(key) == name}:
+            found[name] = _start(within(name, parts), load) if name == "model_state" else parts.get(name, parts)
+    if isinstance(project := found.get("project"), str):
+        if project in _PROJECTIONS:
+            found["project"] = getattr(optax.projections, f"projection_{project}")
+        elif usercode.is_reference(project):
+            found["project"] = load(project)
+        else:
+            raise unknown("projection", project, _PROJECTIONS)
+    if callable(found.get("model_state")):
+        found["model_state"] = call_user_code("model_state failed", found["model_state"])
+    return found
 
 
 def _refuse_unknown(settings: DottedTable, valid: list[str]) -> None:

@@ -35,5 +35,6 @@ from .problems.functions import rosenbrock as rosenbrock
 from .problems.functions import saddle as saddle
 from .problems.least_squares import least_squares as least_squares
 from .problems.network import network as network
+from .web import explore as explore
 
 __version__: str

@@ -95,8 +95,9 @@ class Expression:
 
     def __call__(self, params: Mapping[str, chex.Numeric], **numbers: chex.Numeric) -> chex.Numeric:
         values = {**CONSTANTS, **dict(self.numbers), **numbers, **params}
-        operations = _OPERATIONS | {"name": values.get}
-        tree, results = _parsed(self.text, (*self.parameters, *dict(self.numbers))), {}
+        operations: dict[str, Callable[..., Any]] = {**_OPERATIONS, "name": values.get}
+        tree = _parsed(self.text, (*self.parameters, *dict(self.numbers)))
+        results: dict[int, chex.Numeric] = {}
         for node in tree.iter_subtrees():  # children come first
             results[id(node)] = operations[node.data](*(results.get(id(part), part) for part in node.children))
         return results[id(tree)]

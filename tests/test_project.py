@@ -19,7 +19,7 @@ LAYERS = [
     ["optimizers"],
     ["problems"],
     ["_compiler"],
-    ["objective"],
+    ["objective", "notation"],
     ["status"],
     ["execution"],
     ["api"],

@@ -5,6 +5,7 @@ python experiments/benchmarks W2 W5        some of them
 python experiments/benchmarks wide         random shapes; --seed and --draws choose which
 python experiments/benchmarks fit          jaxgd fit on a large CSV, with its memory
 python experiments/benchmarks commands     every command, on a small and a large input
+python experiments/benchmarks explorer     the HTML explorer redrawing lesson 1, in Chromium
 python experiments/benchmarks W11          a million runs, for a GPU
 """
 
@@ -13,6 +14,7 @@ import platform
 from pathlib import Path
 
 import commands
+import explorer
 import fit_csv
 import jax
 import memory
@@ -55,8 +57,8 @@ def main():
     chosen = {name: make for name, make in known.items() if name.split()[0] in asked.names}
     if "wide" in asked.names:
         chosen |= dict(wide.draw((asked.seed, number)) for number in range(asked.draws))
-    if not chosen and not {"memory", "commands"} & set(asked.names):
-        parser.error("name W1 to W11, wide, fit, commands or memory")
+    if not chosen and not {"memory", "commands", "explorer"} & set(asked.names):
+        parser.error("name W1 to W11, wide, fit, commands, explorer or memory")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {machine.cores()} cores\n")
     print(timing.HEADER)
@@ -72,6 +74,8 @@ def main():
         fit_csv.report()
     if "commands" in asked.names:
         commands.report()
+    if "explorer" in asked.names:
+        explorer.report()
     if "memory" in asked.names:
         memory.report()
 

@@ -17,5 +17,8 @@ app.command("run")(guarded(experiments.run))
 app.command("report")(guarded(experiments.report))
 app.command("fit")(guarded(fits.fit))
 app.command("predict")(guarded(fits.predict))
-app.command("explore")(guarded(experiments.explore))
+# A function may begin with a minus sign.
+app.command("explore", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
+    guarded(experiments.explore)
+)
 app.command("list")(guarded(experiments.list_all))

@@ -7,6 +7,7 @@ import typer
 
 from jaxgd import experiment
 from jaxgd.cli import terminal
+from jaxgd.errors import InputError
 
 NameOrFile = Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")]
 Overrides = Annotated[
@@ -47,9 +48,27 @@ def report(
         terminal.say(*writer.notes, f"The report is {page}")
 
 
-def explore(name_or_file: NameOrFile, overrides: Overrides = None) -> None:
-    """Open a window on an experiment's problem, with a click for the start and sliders for the step sizes."""
-    experiment.explore(experiment.load(name_or_file, overrides or ()))
+def explore(
+    context: typer.Context,
+    subject: Annotated[
+        str, typer.Argument(help='A function such as "x^4 - 3x^2 + x", a problem, an experiment or a TOML file.')
+    ],
+    overrides: Overrides = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page that needs only a browser, and open no window.")
+    ] = None,
+) -> None:
+    """Explore a problem, with a click for the start and sliders for the step sizes."""
+    if subject == "-h":  # as an option, it would match the h in "-tanh(x)"
+        terminal.say(*context.get_help().splitlines())
+        return
+    if subject.startswith("--"):
+        raise InputError(f"there is no option {subject}; see jaxgd explore --help")
+    config = experiment.load_subject(subject, overrides or ())
+    if html is None:
+        experiment.explore(config)
+    else:
+        terminal.say(f"The explorer is {experiment.page(config).save(html)}")
 
 
 def list_all(as_json: terminal.AsJson = False) -> None:

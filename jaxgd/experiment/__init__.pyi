@@ -6,4 +6,6 @@ from .listing import inventory as inventory
 from .output.report import redraw as redraw
 from .output.results import Results as Results
 from .work.exploring import explore as explore
+from .work.exploring import load_subject as load_subject
+from .work.exploring import page as page
 from .work.preparing import prepare as prepare

@@ -13,28 +13,26 @@ from matplotlib.backends import BackendFilter, backend_registry
 from matplotlib.figure import Figure
 from matplotlib.widgets import CheckButtons, Slider
 
-from jaxgd.analysis import curvature
-from jaxgd.api.descend import descend
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
-from jaxgd.figures import style
+from jaxgd.figures import style, suggestions
 from jaxgd.figures.drawing import axes, runs
 from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.landscapes import contour, loss_contours
+from jaxgd.figures.kinds.landscapes import contour, loss_contours, profile
+from jaxgd.figures.suggestions import MOST_OPTIMIZERS
 from jaxgd.problems import Problem
 
 Optimizers = Mapping[str, Mapping[str, Any]]
 _OPTIONS = ("steps", "init", "plane", "window", "figure", "tolerance", "batch_size", "seed", "dtype", "backend")
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
-MOST_OPTIMIZERS = 6
 _ON_AT_FIRST = 3
 _PANEL_LEFT = 0.66
 
 
 def explore(
-    problem: Problem, optimizers: Optimizers | None = None, *, figure: Figure | None = None, **options: Any
+    problem: Problem | str, optimizers: Optimizers | None = None, *, figure: Figure | None = None, **options: Any
 ) -> "Explorer":
     """Open the explorer. In a script this waits until the window is closed.
 
@@ -49,6 +47,7 @@ def explore(
     """
     if others := options.keys() - _OPTIONS:
         raise unknown("option", min(others), _OPTIONS)
+    problem = Problem(problem) if isinstance(problem, str) else problem
     if figure is not None:
         return Explorer(problem, optimizers, options, lambda: figure)
     backend = matplotlib.get_backend().lower()
@@ -57,7 +56,7 @@ def explore(
     if backend in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
         raise InputError(
             "the explorer needs a display and a window toolkit (Tk or Qt), and matplotlib found none; "
-            "use a desktop, `ssh -X`, or a notebook with `%matplotlib widget`"
+            "use a desktop, `ssh -X`, or a notebook with `%matplotlib widget`, or write a page with --html FILE"
         )
     explorer = Explorer(problem, optimizers, options, _window)
     pyplot.show()
@@ -84,7 +83,9 @@ class Explorer:
         view = contour.validated({key: options.pop(key, None) for key in ("plane", "window")})
         self.problem = problem
         self.options: dict[str, Any] = {"steps": 1000} | options
-        given = usual_optimizers(problem, options.get("init")) if optimizers is None else optimizers
+        start = suggestions.start_of(problem, options.get("init"))
+        minima = suggestions.local_minima(problem, start)
+        given = suggestions.usual_optimizers(problem, start, minima) if optimizers is None else optimizers
         self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
         rates = [each.get("learning_rate") for each in self.settings.values()]
         if not 0 < len(rates) <= MOST_OPTIMIZERS or not all(isinstance(x, int | float) and x > 0 for x in rates):
@@ -94,14 +95,25 @@ class Explorer:
         self.runs = {label: self._run(label) for label in self.settings}
         trajectories = [paths.Trajectory(label, run) for label, run in self.runs.items()]
         point = paths.centre(problem, trajectories, None)
-        self.plane = paths.choose(problem, trajectories, view.get("plane"), point, seed=0)
-        self.limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
+        paint: Callable[..., Any]
+        if len(start) == 1:  # the loss is the second axis
+            self.plane = paths.along(problem, point, list(problem.layout.coordinates()))
+            window = view.get("window") or suggestions.usual_window(problem, start, minima).tolist()
+            ends = paths.window_limits(problem, self.plane, [], window)
+            content, paint = profile.compose(problem, window=ends.tolist()), runs.profile
+            names = [content["xlabel"], content["ylabel"]]
+            content = {key: content[key] for key in ("curve", "limits", "minima")}
+        else:
+            self.plane = paths.choose(problem, trajectories, view.get("plane"), point, seed=0)
+            limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
+            content, paint, names = loss_contours(problem, self.plane, limits), runs.contour, self.plane.names
+        self.limits = content["limits"]
 
         self.figure = make_figure()
         self.ax = self.figure.add_axes((0.075, 0.1, 0.47, 0.8))
         note = "" if self.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
-        axes.label_axes(self.ax, "Click to set the start", note, *self.plane.names)
-        runs.contour(self.ax, paths=[], **loss_contours(problem, self.plane, self.limits))
+        axes.label_axes(self.ax, "Click to set the start", note, *names)
+        paint(self.ax, paths=[], **content)
         if legend := self.ax.get_legend():  # the switches take its place
             legend.remove()
         self.switches: dict[str, Any] = {}
@@ -161,7 +173,8 @@ class Explorer:
 
     def _show(self, label: str) -> None:
         run = self.runs[label]
-        places = paths.drawable(self.plane.project(paths.Trajectory(label, run).points), self.limits)
+        path = paths.Trajectory(label, run)
+        places = paths.drawable(np.column_stack([self.plane.project(path.points), path.losses])[:, :2], self.limits)
         runs.set_path(self.lines[label], places, run.status != "diverged")
         end = f"loss {style.number(run.loss, 5)}" if np.isfinite(run.loss) else f"by step {run.steps:,}"
         self.verdicts[label].set_text(f"{run.status} ({run.reason.replace('_', ' ')}), {end}")
@@ -181,7 +194,8 @@ class Explorer:
     def _clicked(self, event: Any) -> None:
         # While the toolbar zooms or pans, it holds the lock.
         if event.inaxes is self.ax and event.button == 1 and not self.figure.canvas.widgetlock.locked():
-            self.options["init"] = self.problem.layout.unflatten(self.plane.lift(np.array([event.xdata, event.ydata])))
+            place = np.array([event.xdata, event.ydata])[: len(self.plane.names)]
+            self.options["init"] = self.problem.layout.unflatten(self.plane.lift(place))
             self._update(list(self.settings))
 
     def _update(self, labels: list[str]) -> None:
@@ -214,17 +228,3 @@ class Explorer:
         if canvas.supports_blit and not canvas.is_saving():
             self._background = canvas.copy_from_bbox(self.figure.bbox)
             self._paint()
-
-
-def usual_optimizers(problem: Problem, init: Any) -> dict[str, dict[str, Any]]:
-    start = descend(problem, "gd", {"learning_rate": 0.0}, steps=0, init=init).params
-    points = np.vstack([problem.layout.flatten(start), paths.minima(problem)])
-    sharpness = max(np.abs(curvature(problem, problem.layout.unflatten(at)).largest) for at in points)
-    rate = float(1 / sharpness) if 0 < sharpness < np.inf else 0.01
-    stride = np.abs(points - points[0]).max() / 20 or 0.1
-    return {
-        "gd": {"optimizer": "gd", "learning_rate": rate},
-        "momentum": {"optimizer": "optax.sgd", "learning_rate": rate, "momentum": 0.9},
-        "adagrad": {"optimizer": "adagrad", "learning_rate": float(stride)},
-        "adam": {"optimizer": "optax.adam", "learning_rate": float(stride) / 10, "b1": 0.9},
-    }

@@ -84,6 +84,11 @@ def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
         raise InputError(f"{name_or_file}: cannot read it ({error.strerror}); check the path") from None
     with located(name_or_file):
         config = _from_tables(_parsed(content), file.stem, str(name_or_file), file.absolute().parent)
+    return overridden(config, overrides)
+
+
+def overridden(config: Config, overrides: Iterable[str]) -> Config:
+    """The config, after each `KEY=VALUE` has been applied to it."""
     for override in overrides:
         with located(f"--set {override:.80}"):
             _override(config, override)

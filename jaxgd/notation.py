@@ -1,0 +1,81 @@
+"""Models, losses and update rules as a reader would see them on a blackboard. Nothing is computed from these."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from jaxgd.core.problem import Problem
+from jaxgd.expressions import Expression
+
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_FUNCTIONS = {
+    "rosenbrock": "({a:g} − x)² + {b:g}(y − x²)²",
+    "beale": "(1.5 − x + xy)² + (2.25 − x + xy²)² + (2.625 − x + xy³)²",
+    "himmelblau": "(x² + y − 11)² + (x + y² − 7)²",
+    "rastrigin": "x² + y² + {a:g}(2 − cos 2πx − cos 2πy)",
+    "saddle": "x² − y²",
+    "quadratic": "½(w − w*)ᵀH(w − w*)",
+}
+# The prediction from the linear part, and one row's loss.
+_MODELS = {
+    "least_squares": ("ŷ = {}", "(ŷ − y)²"),
+    "logistic": ("p = σ({}), where σ(z) = 1/(1 + e⁻ᶻ)", "[−y·log p − (1 − y)·log(1 − p)]"),
+    "softmax": ("p = softmax({})", "[−log p(y)]"),
+}
+_REDUCTIONS = {"sum": "Σ", "mean": "(1/n) Σ", "half_mean": "(1/2n) Σ"}
+_PENALTIES = {"l1": "‖w‖₁", "l2": "‖w‖²"}
+_RULES = {
+    "gd": "θ ← θ − η·g",
+    "optax.sgd": "θ ← θ − η·g",
+    "momentum": "v ← β·v + g;  θ ← θ − η·v",
+    "nesterov": "v ← β·v + g;  θ ← θ − η·(g + β·v)",
+    "adagrad": "G ← G + g²;  θ ← θ − η·g/√G",
+    "optax.adagrad": "G ← G + g²;  θ ← θ − η·g/√(G + ε)",
+    "optax.rmsprop": "v ← β·v + (1 − β)·g²;  θ ← θ − η·g/√(v + ε)",
+    "optax.adam": "m, v ← averages of g, g²;  θ ← θ − η·m̂/(√v̂ + ε)",
+}
+# Any other setting might change the rule.
+_PLAIN_SETTINGS = {"optimizer", "learning_rate", "b1", "b2", "decay"}
+
+
+def model_text(problem: Problem) -> str:
+    """What a built-in linear model predicts; empty for any other problem."""
+    if problem.kind not in _MODELS:
+        return ""
+    return _MODELS[problem.kind][0].format("b + w·x" if "b" in problem.layout.shapes else "w·x")
+
+
+def loss_text(problem: Problem) -> str:
+    """The formula of the loss; empty if it is the user's Python.
+
+    >>> loss_text(Problem("x^4 - 3*x**2 + a x", numbers={"a": 2}))
+    'x⁴ − 3·x² + a x, with a = 2'
+    """
+    loss = inspect.unwrap(problem.loss)
+    if problem.kind in _MODELS:
+        penalties = [
+            f"{problem.numbers[name]:g}·{norm}" for name, norm in _PENALTIES.items() if name in problem.numbers
+        ]
+        return " + ".join([f"{_REDUCTIONS[loss.reduction]} {_MODELS[problem.kind][1]}", *penalties])
+    if isinstance(loss, Expression):
+        values = " and ".join(f"{name} = {value:g}" for name, value in problem.numbers.items())
+        return f"{_typeset(loss.text)}, with {values}" if values else _typeset(loss.text)
+    if problem.kind not in _FUNCTIONS:
+        return ""
+    defaults = {name: keyword.default for name, keyword in inspect.signature(loss).parameters.items()}
+    return _FUNCTIONS[problem.kind].format_map({**defaults, **problem.numbers})
+
+
+def rule_text(settings: Mapping[str, Any]) -> str:
+    """The update of parameters θ by the gradient g and step size η, given a run's settings; empty if not known."""
+    name, others = settings["optimizer"], settings.keys() - _PLAIN_SETTINGS
+    if name == "optax.sgd" and settings.get("momentum") is not None:
+        name, others = "nesterov" if settings.get("nesterov") else "momentum", others - {"momentum", "nesterov"}
+    return "" if others else _RULES.get(name, "")
+
+
+def _typeset(text: str) -> str:
+    text = text.rpartition("=")[2].strip().replace("**", "^")
+    text = re.sub(r"\^(-?[0-9]+)(?![0-9.eE]|\s*\^)", lambda power: power[1].translate(_RAISED), text)
+    return text.replace("*", "·").replace("-", "−")

@@ -21,6 +21,7 @@ from .api.sweep import sweep as sweep
 from .errors import InputError as InputError
 from .execution.run import Run as Run
 from .fitting import fit as fit
+from .gradient_check import check_gradient as check_gradient
 from .optimizers.handwritten import adagrad as adagrad
 from .optimizers.handwritten import fista as fista
 from .optimizers.handwritten import gd as gd

@@ -14,7 +14,7 @@ LAYERS = [
     ["errors", "blas", "fingerprint"],
     ["machine", "arrays", "validation"],
     ["names", "usercode", "storage"],
-    ["expressions"],
+    ["expressions", "gradient_check"],
     ["core", "solvers", "tables"],
     ["optimizers"],
     ["problems"],

@@ -68,3 +68,15 @@ def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
     body = "".join(line("td", row) for row in rows)
     return f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table>"
+
+
+def html_prose(
+    text: str, items: Sequence[str] = (), columns: Sequence[str] = (), rows: Sequence[Sequence[object]] = ()
+) -> str:
+    """A paragraph, with any list and any table under it, for a notebook.
+
+    >>> html_prose("a < b", ["c"])
+    '<p>a &lt; b</p><ul><li>c</li></ul>'
+    """
+    listing = "".join(f"<li>{escape(item)}</li>" for item in items)
+    return f"<p>{escape(text)}</p>{f'<ul>{listing}</ul>' if items else ''}{html_table(columns, rows) if rows else ''}"

@@ -11,13 +11,13 @@ from .analysis import explain as explain
 from .analysis import predict as predict
 from .api.best import best as best
 from .api.best import replay as replay
-from .api.compare import compare as compare
 from .api.descend import descend as descend
 from .api.descend import resume as resume
 from .api.first_steps import first_steps as first_steps
 from .api.scan import scan as scan
 from .api.surface import surface as surface
 from .api.sweep import sweep as sweep
+from .comparison import compare as compare
 from .errors import InputError as InputError
 from .execution.run import Run as Run
 from .fitting import fit as fit
@@ -36,6 +36,7 @@ from .problems.functions import rosenbrock as rosenbrock
 from .problems.functions import saddle as saddle
 from .problems.least_squares import least_squares as least_squares
 from .problems.network import network as network
+from .problems.suites import suite as suite
 from .web import explore as explore
 
 __version__: str

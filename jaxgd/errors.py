@@ -1,6 +1,7 @@
 """The one exception for bad input, and the wording that its messages share."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -47,3 +48,12 @@ def call_user_code(what: str, call: Callable[[], Result]) -> Result:
         if isinstance(error, JAXTypeError):
             cause += " Write it with jax.numpy, and with jnp.where in place of `if`."
         raise InputError(f"{what}: {type(error).__name__}: {cause}") from error
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Say where any bad input came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error

@@ -23,7 +23,7 @@ LAYERS = [
     ["status"],
     ["execution"],
     ["api"],
-    ["analysis"],
+    ["analysis", "comparison"],
     ["fitting"],
     ["figures"],
     ["web"],

@@ -1,8 +1,10 @@
 """Puts files on the disk whole, or not at all."""
 
+import hashlib
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from jaxgd.errors import InputError
 
 FORMAT_VERSION = 2  # of results, reports, saved fits and resolved configs
 PathLike = str | os.PathLike[str]
+_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
 
 
 @contextmanager
@@ -55,3 +58,15 @@ def write_file(path: Path, content: bytes) -> Path:
     with atomic(path) as temporary:
         temporary.write_bytes(content)
     return path
+
+
+def file_name(name: str, siblings: Collection[str] = ()) -> str:
+    """A name that is one file of its own on every system, whatever text it comes from.
+
+    >>> file_name("gd_1e-6"), file_name("../up")[:3]
+    ('gd_1e-6', 'up-')
+    """
+    if _PLAIN.fullmatch(name) and all(other == name or other.lower() != name.lower() for other in siblings):
+        return name
+    words = "_".join(re.findall(r"\w+", name, re.ASCII))[:48] or "unnamed"
+    return f"{words}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"

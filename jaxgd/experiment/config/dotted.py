@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,6 @@ DottedTable = dict[str, Any]
 _LAYERED = ("init", "metrics")
 _DATA_KEY = re.compile(r"(metrics\.\w+\.)?data")
 _WORDS = ("title", "note", "label", "xlabel", "ylabel")  # of a figure, which may speak of a file
-
-
-@contextmanager
-def located(where: object) -> Iterator[None]:
-    """Say where any bad input came from."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
 
 
 def head(name: str) -> str:

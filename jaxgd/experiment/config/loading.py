@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxgd import storage, usercode
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, located, unknown
 from jaxgd.experiment.config import dotted
-from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, located, overlaid
+from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, overlaid
 from jaxgd.experiment.config.schema import SECTIONS, DataOptions
 from jaxgd.names import join, under, within
 

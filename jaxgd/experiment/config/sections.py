@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxgd import usercode
-from jaxgd.errors import InputError, nearest, unknown
-from jaxgd.experiment.config.dotted import DottedTable, head, located
+from jaxgd.errors import InputError, located, nearest, unknown
+from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.schema import SECTIONS, Points
 from jaxgd.names import within

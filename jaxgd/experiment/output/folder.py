@@ -23,12 +23,12 @@ from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
-from jaxgd.experiment.output.report import RECORD, file_name, writing
+from jaxgd.experiment.output.report import RECORD, writing
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import join, named_leaves
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
-from jaxgd.storage.files import locked
+from jaxgd.storage.files import file_name, locked
 
 _LONGEST_WAIT = 60  # seconds, for another process to write one small file
 

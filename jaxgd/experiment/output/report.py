@@ -1,12 +1,10 @@
 """Figures and one self-contained page, written so that they can be redrawn with no JAX, data or code of the user's."""
 
 import base64
-import hashlib
 import json
-import re
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,12 +13,12 @@ from jinja2 import Environment, PackageLoader
 
 from jaxgd import __version__, figures, storage
 from jaxgd.errors import InputError
+from jaxgd.storage.files import file_name
 from jaxgd.storage.markup import html_table
 
 PAGE, OUTLINE, RECORD = "report.html", "report.json", "resolved.toml"
 # The formats of each figure, by its name.
 Formats = Mapping[str, Sequence[str]]
-_PLAIN = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w([\w.-]{0,62}\w)?", re.ASCII)
 
 
 @dataclass
@@ -44,18 +42,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return _page(self, [], [], is_whole=False)
-
-
-def file_name(name: str, siblings: Collection[str] = ()) -> str:
-    """A name that is one file of its own on every system, whatever text it comes from.
-
-    >>> file_name("gd_1e-6"), file_name("../up")[:3]
-    ('gd_1e-6', 'up-')
-    """
-    if _PLAIN.fullmatch(name) and all(other == name or other.lower() != name.lower() for other in siblings):
-        return name
-    words = "_".join(re.findall(r"\w+", name, re.ASCII))[:48] or "unnamed"
-    return f"{words}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
 
 
 def files(formats: Formats) -> list[Path]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxgd.analysis import Explanation
 from jaxgd.api.best import best
-from jaxgd.api.compare import Comparison
 from jaxgd.api.first_steps import FirstSteps
+from jaxgd.comparison import Comparison
 from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config

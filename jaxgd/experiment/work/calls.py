@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxgd import usercode
-from jaxgd.api.compare import prepare_comparison
+from jaxgd.comparison import prepare_comparison
 from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import AXES, Options

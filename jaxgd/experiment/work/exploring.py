@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from jaxgd import figures, usercode, web
-from jaxgd.errors import InputError, nearest, unknown
+from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.experiment.config import loading, sections
-from jaxgd.experiment.config.dotted import head, located
+from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.schema import RunOptions
 from jaxgd.experiment.work import calls, figure_plan, problem

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from jaxgd import figures, usercode
 from jaxgd.api.best import best
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, located, unknown
 from jaxgd.execution.space import flatten
-from jaxgd.experiment.config.dotted import DottedTable, head, located
+from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output.report import Writer

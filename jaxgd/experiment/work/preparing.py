@@ -10,9 +10,8 @@ import jax
 from jaxgd import usercode
 from jaxgd.analysis import explain
 from jaxgd.api.first_steps import first_steps
-from jaxgd.errors import InputError, call_user_code
+from jaxgd.errors import InputError, call_user_code, located
 from jaxgd.experiment.config import sections
-from jaxgd.experiment.config.dotted import located
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import folder, report
 from jaxgd.experiment.output.results import Results

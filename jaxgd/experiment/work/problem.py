@@ -12,8 +12,8 @@ from pydantic import Field
 import jaxgd
 from jaxgd import usercode
 from jaxgd.arrays import as_numbers
-from jaxgd.errors import InputError, call_user_code, unknown
-from jaxgd.experiment.config.dotted import DottedTable, head, located
+from jaxgd.errors import InputError, call_user_code, located, unknown
+from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
 from jaxgd.expressions import is_typed
 from jaxgd.names import Tree, within

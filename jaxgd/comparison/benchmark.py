@@ -1,0 +1,138 @@
+"""What `compare` returns for several problems."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxgd.api.best import EFFORTS
+from jaxgd.comparison import latex
+from jaxgd.comparison.causes import Failure
+from jaxgd.comparison.results import Comparison, Table, as_html
+from jaxgd.errors import unknown
+from jaxgd.storage.markup import text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Standing(NamedTuple):
+    """One optimizer over all the problems."""
+
+    name: str
+    mean_rank: float
+    wins: int  # problems on which none did better
+    solved: float  # the share of its scored runs
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark(Mapping[str, Comparison]):
+    """Optimizers on several problems: a `Comparison` for each, by the problem's name."""
+
+    comparisons: dict[str, Comparison]
+
+    def __getitem__(self, name: str) -> Comparison:
+        return self.comparisons[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.comparisons)
+
+    def __len__(self) -> int:
+        return len(self.comparisons)
+
+    @property
+    def first(self) -> Comparison:
+        """The first problem's, whose optimizers and terms all share."""
+        return next(iter(self.values()))
+
+    def costs(self, effort: str = "evaluations", tau: float | None = None) -> dict[str, np.ndarray]:
+        """Those of `Comparison.costs`, with a row for each problem and a column for each seed."""
+        found = [each.costs(effort, tau) for each in self.values()]
+        return {name: np.array([costs[name] for costs in found]) for name in self.first.results}
+
+    @property
+    def standings(self) -> list[Standing]:
+        """By mean rank, the best first."""
+        ranks, costs, found = [each.ranks for each in self.values()], self.costs(), []
+        for name in self.first.results:
+            wins = sum(own[name] == min(own.values()) for own in ranks)
+            mean_rank = float(np.mean([own[name] for own in ranks]))
+            found.append(Standing(name, mean_rank, wins, float(np.isfinite(costs[name]).mean())))
+        return sorted(found, key=lambda one: one.mean_rank)
+
+    @property
+    def winner(self) -> Standing | None:
+        return self.standings[0] if any(each.winner for each in self.values()) else None
+
+    @property
+    def terms(self) -> str:
+        lengths = {each.length for each in self.values()}  # an epoch differs from one problem to the next
+        length = self.first.length if len(lengths) == 1 else "the same epochs"
+        return f"{self.first.by} over {self.first.seeds}, with {length} each, on {len(self):,} problems"
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know before trusting the ranking."""
+        edges: dict[tuple[str, str, str], list[str]] = {}
+        for problem, each in self.items():
+            for one in each.results.values():
+                for key, end in one.edges.items():
+                    edges.setdefault((one.name, key, end), []).append(problem)
+        return [
+            f"{name}'s best {key} is at the {end} edge of its range on {', '.join(problems)}; widen the range."
+            for (name, key, end), problems in edges.items()
+        ]
+
+    def table(self) -> Table:
+        """The standings, rounded for reading."""
+        rows = [[one.name, round(one.mean_rank, 2), one.wins, round(100 * one.solved, 1)] for one in self.standings]
+        return ["optimizer", "mean rank", "wins", "solved, %"], rows
+
+    def medians(self, value: str | None = None) -> dict[str, dict[str, float]]:
+        """By problem and optimizer, the median over seeds of the score, or else of the loss, a metric or an effort."""
+        if value not in (None, *(valid := [*self.first.standings[0].measured, *EFFORTS])):
+            raise unknown("value", value, valid)
+        return {
+            problem: {
+                name: one.median if value in (None, each.by) else one.median_of(str(value))
+                for name, one in each.results.items()
+            }
+            for problem, each in self.items()
+        }
+
+    def failures(self, tau: float | None = None) -> dict[str, list[Failure]]:
+        """Those of `Comparison.failures`, for each problem."""
+        return {problem: each.failures(tau) for problem, each in self.items()}
+
+    def to_dataframe(self, tau: float | None = None) -> "pd.DataFrame":
+        """One row for each problem and optimizer. `tau` says what counts as solved, as for `costs`."""
+        import pandas as pd
+
+        frames = [each.to_dataframe(tau).assign(problem=problem) for problem, each in self.items()]
+        return pd.concat(frames, ignore_index=True)
+
+    def to_latex(self, value: str | None = None) -> str:
+        """A LaTeX `tabular` of `medians`, with the best of each row in bold, above the mean ranks and shares solved."""
+        first, medians, body = self.first, self.medians(value), []
+        is_score = value in (None, first.by)
+        is_upward = first.highest if is_score else first.standings[0].scored[value].attrs.get("better") == "higher"
+        for problem, row in medians.items():
+            shown = [float(f"{median:.3g}") for median in row.values()]
+            best = (max if is_upward else min)(filter(math.isfinite, shown), default=None)
+            body.append([latex.text(problem), *(latex.number(median, median == best) for median in shown)])
+        standings = {one.name: one for one in self.standings}
+        totals = [
+            [f"mean rank by {latex.text(first.by)}", *(f"{standings[name].mean_rank:.2f}" for name in first.results)],
+            ["runs solved", *(rf"{100 * standings[name].solved:.0f}\%" for name in first.results)],
+        ]
+        comment = f"The median {value or first.by}, tuned and ranked by the {self.terms}."
+        heading = ["problem", *map(latex.text, first.results)]
+        return latex.tabular(comment, "l" + "r" * len(first.results), [heading], body, totals)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.table(), [self.terms, *self.notes])
+
+    def __repr__(self) -> str:
+        return "\n".join([self.terms, text_table(*self.table()), *self.notes])

@@ -1,0 +1,166 @@
+"""The public call: each optimizer is tuned on each problem with the same trials, seeds and budget."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, overload
+
+from pydantic import Field
+
+from jaxgd.api.best import EFFORTS, highest_is_best
+from jaxgd.comparison.benchmark import Benchmark
+from jaxgd.comparison.results import Comparison
+from jaxgd.comparison.tuning import Rules, Tuner
+from jaxgd.core.problem import Problem
+from jaxgd.errors import InputError, located, unknown
+from jaxgd.execution.execute import Progress
+from jaxgd.execution.options import MOST_STEPS
+from jaxgd.execution.origin import common_problem
+from jaxgd.objective import snapshot
+from jaxgd.storage.files import file_name
+from jaxgd.validation import Number, check_int, expected, validate
+
+Optimizers = Mapping[str, Mapping[str, Any]]
+Spread = Annotated[Number, Field(ge=0), expected("a relative spread, such as 0.1")]
+_MOST_RUNS, _MOST_SEEDS = 100_000, 1000
+
+
+@overload
+def compare(problem: Problem, optimizers: Optimizers, **options: Any) -> Comparison: ...
+@overload
+def compare(problem: Mapping[str, Problem], optimizers: Optimizers, **options: Any) -> Benchmark: ...
+def compare(
+    problem: Problem | Mapping[str, Problem],
+    optimizers: Optimizers,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Comparison | Benchmark:
+    """Tunes each optimizer over its ranges, on each problem, and ranks them by the median over seeds.
+
+    Args:
+        problem: what to minimise, or several by name, as `suite` gives them.
+        optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
+            the optimizer, unless its settings hold an `optimizer`.
+        progress: called with the share of the work that is done.
+        options: what each run may spend, in `steps`, `epochs` or `evaluations`; `budget`, the most trials of each
+            optimizer (32); `seeds` for each trial (5); `final_seeds`, fresh ones on which to score the best trial;
+            `random_starts`, the relative noise that each seed adds to a fixed start; `by` and `highest`, as for
+            `best`; `store`, a folder from which an interrupted call carries on; and the other options of `sweep`,
+            such as `init`, `batch_size`, `tolerance`, `metrics` and `client`.
+
+    Returns:
+        For one problem a `Comparison`: the optimizers, best first, each with its tuned settings and its scores.
+        For several a `Benchmark`, which holds one for each.
+
+    >>> from jaxgd import quadratic
+    >>> rates = {"learning_rate": {"log": [1e-4, 1e-2]}}
+    >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
+    ["gd's best learning_rate, 0.01, is at the high edge of its range; widen the range."]
+    """
+    return prepare_comparison(problem, optimizers, **options)(progress)
+
+
+def prepare_comparison(
+    problem: Problem | Mapping[str, Problem],
+    optimizers: Optimizers,
+    *,
+    highest: bool | None = None,
+    store: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Callable[[Progress | None], Comparison | Benchmark]:
+    """Checks the arguments of `compare` now, and gives the function that does the work."""
+    if not isinstance(optimizers, Mapping) or not optimizers:
+        raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
+    rules, folder = _rules(**options), _folder(store)
+    if not isinstance(problem, Mapping):
+        return _prepare_one(problem, optimizers, rules, highest, folder)
+    if not problem or not all(isinstance(name, str) for name in problem):
+        raise InputError("give the problems by name, as in {'valley': jaxgd.rosenbrock()} or jaxgd.suite('classic')")
+    works = {}
+    for name, each in problem.items():
+        with located(name):
+            works[name] = _prepare_one(each, optimizers, rules, highest, folder and folder / file_name(name, problem))
+
+    def run(progress: Progress | None) -> Benchmark:
+        return Benchmark({name: works[name](_part(progress, n, len(works))) for n, name in enumerate(works)})
+
+    return run
+
+
+def _prepare_one(
+    problem: Problem, optimizers: Optimizers, rules: Rules, highest: bool | None, folder: Path | None
+) -> Callable[[Progress | None], Comparison]:
+    problem, tuners, names = snapshot(problem), [], list(map(str, optimizers))
+    for name, settings in optimizers.items():
+        with located(name):
+            tuners.append(
+                Tuner(name, settings, problem, rules, folder and folder / f"{file_name(str(name), names)}.nc")
+            )
+
+    def run(progress: Progress | None) -> Comparison:
+        parts = len(tuners) + 1  # the last is all the scoring
+        tables = [tuner.tune(_part(progress, n, parts)) for n, tuner in enumerate(tuners)]
+        upward, scoring = highest_is_best(tables, rules.by, highest), _part(progress, len(tuners), parts)
+        results = [tuner.score(tables[n], upward, _part(scoring, n, len(tuners))) for n, tuner in enumerate(tuners)]
+        if progress is not None:
+            progress(1.0)
+        # With other numbers for some runs, such as a tuned `problem.l2`, the problem's own minimum says nothing.
+        is_shared = all((ran := common_problem(table)) and ran.numbers == problem.numbers for table in tables)
+        return Comparison(
+            results={one.name: one for one in results},
+            by=rules.by,
+            highest=upward,
+            steps=int(tables[0].attrs["steps"]),
+            evaluations=rules.evaluations,
+            has_fresh_seeds=bool(rules.final_seeds),
+            kind=problem.kind,
+            problem=problem if is_shared else None,
+        )
+
+    return run
+
+
+def _rules(
+    *,
+    evaluations: int | None = None,
+    budget: int = 32,
+    seeds: int = 5,
+    final_seeds: int = 0,
+    random_starts: float = 0,
+    by: str = "loss",
+    seed: int = 0,
+    **options: Any,
+) -> Rules:
+    for name in ("points", "sample"):
+        if name in options:
+            raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
+    lengths = {"steps": options.get("steps"), "epochs": options.get("epochs"), "evaluations": evaluations}
+    if len(given := [name for name, length in lengths.items() if length is not None]) != 1:
+        found = f"not {' and '.join(given)}" if given else "as in steps = 1000"
+        raise InputError(f"give each run a length in one of steps, epochs and evaluations, {found}")
+    if evaluations is not None:
+        evaluations = check_int("evaluations", evaluations, 1, MOST_STEPS)
+    seed, seeds = check_int("seed", seed), check_int("seeds", seeds, 1, _MOST_SEEDS)
+    final_seeds = check_int("final_seeds", 0 if final_seeds is None else final_seeds, 0, _MOST_SEEDS)
+    budget = check_int("budget", budget, 1, _MOST_RUNS // seeds)
+    metrics = options.get("metrics") or ()
+    if by not in (results := ["loss", *EFFORTS, *([metrics] if isinstance(metrics, str) else metrics)]):
+        raise InputError(f"by: {unknown('result', by, results)}")
+    if by in EFFORTS and options.get("tolerance") is None:
+        raise InputError(f"to rank by {by}, give a tolerance at which runs stop")
+    tuning, fresh = range(seed, seed + seeds), range(seed + seeds, seed + seeds + final_seeds)
+    return Rules(budget, tuning, fresh, evaluations, validate("random_starts", random_starts, Spread), by, options)
+
+
+def _folder(store: str | os.PathLike[str] | None) -> Path | None:
+    if store is None:
+        return None
+    if not isinstance(store, str | os.PathLike) or Path(store).suffix == ".nc" or os.path.isfile(store):
+        raise InputError(f"store must be a folder, as a comparison keeps a file for each sweep, not {store!r:.60}")
+    return Path(store)
+
+
+def _part(progress: Progress | None, done: int, parts: int) -> Progress | None:
+    """Reports the share of one among equal parts as a share of the whole."""
+    return progress and (lambda share: progress((done + share) / parts))

@@ -1,0 +1,43 @@
+"""Tables for a paper, with the rules of the booktabs package. Text comes out as it was typed."""
+
+import math
+from collections.abc import Sequence
+
+_ESCAPES = str.maketrans(
+    {letter: f"\\{letter}" for letter in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "*": "{*}"}  # which would belong to the `\\` before them
+    | dict.fromkeys(map(chr, range(32)), " ")
+)
+
+
+def text(words: object) -> str:
+    r"""
+    >>> print(text("50% of \\input_1"))
+    50\% of \textbackslash{}input\_1
+    """
+    return str(words).translate(_ESCAPES)
+
+
+def number(value: float, is_bold: bool = False) -> str:
+    r"""To three digits, or a dash if it is not finite.
+
+    >>> print(number(0.000123456), number(85822.2, True), number(math.inf))
+    $1.23\times10^{-4}$ {\boldmath$8.58\times10^{4}$} --
+    """
+    if not math.isfinite(value):
+        return "--"
+    if value == 0 or 1e-2 <= abs(value) < 1e4:
+        digits = f"{float(f'{value:.3g}'):g}"
+    else:
+        factor, exponent = f"{value:.2e}".split("e")
+        digits = rf"{factor}\times10^{{{int(exponent)}}}"
+    return rf"{{\boldmath${digits}$}}" if is_bold else f"${digits}$"
+
+
+def tabular(comment: str, sides: str, *sections: Sequence[Sequence[str]]) -> str:
+    """Sections of rows, with a rule between them, under a comment that says what they hold."""
+    body = "\\midrule\n".join("".join(" & ".join(row) + " \\\\\n" for row in rows) for rows in sections)
+    lead = f"% Needs \\usepackage{{booktabs}}.\n% {text(comment)}\n"
+    return f"{lead}\\begin{{tabular}}{{{sides}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"

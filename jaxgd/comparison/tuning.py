@@ -1,0 +1,182 @@
+"""One optimizer on one problem: a sweep over its trials, and another that scores the best of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgd.api.best import EFFORTS, costs, replay
+from jaxgd.comparison.budget import affordable_steps, within_budget
+from jaxgd.comparison.trials import best_trial, edges_of, settings_of, trials_of
+from jaxgd.core.problem import Problem
+from jaxgd.execution.execute import Progress
+from jaxgd.execution.origin import seconds_per_step
+from jaxgd.execution.run import Run
+from jaxgd.execution.sweeping import prepare_sweep
+from jaxgd.storage.markup import cell
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FEWEST_SAVED, _MOST_SAVED, _SAVED_NUMBERS = 16, 256, 2**22
+
+
+class Rules(NamedTuple):
+    """What is the same for every optimizer and problem."""
+
+    trials: int
+    seeds: range
+    final_seeds: range  # which may be empty
+    evaluations: int | None
+    random_starts: float
+    by: str
+    options: Mapping[str, Any]  # of `sweep`
+
+
+@dataclass(frozen=True, eq=False)
+class OptimizerResult:
+    """One optimizer at the best of its trials. A seed on which it failed scores the worst infinity."""
+
+    name: str
+    settings: dict[str, Any]  # the tuned ones
+    scores: np.ndarray  # one for each seed
+    edges: dict[str, str]  # "low" or "high", for each setting that is at an end of what was tried
+    tried: "xr.Dataset" = field(repr=False)  # the results of all its trials within the budget, along `point`
+    trial_scores: np.ndarray = field(repr=False)  # of those, with a row for each trial and a column for each seed
+    scored: "xr.Dataset" = field(repr=False)  # the results behind `scores`, with their curves
+    table: "xr.Dataset" = field(repr=False)  # the sweep of its trials, as it was stored
+    point: int = field(repr=False)  # in `table`, of the best trial on its median seed
+    file: Path | None = field(repr=False)  # of `table`
+    median_seed: int = field(repr=False)  # a position in `scores`
+    _cells: "xr.Dataset" = field(repr=False)  # the part of a sweep from which `scored` comes
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.scores))
+
+    @property
+    def failures(self) -> int:
+        """Seeds that diverged or, when ranking by effort, did not converge."""
+        return int(np.isinf(self.scores).sum())
+
+    @property
+    def evaluations(self) -> float:
+        """The median for one run, the optimizer's own calls of the loss included."""
+        return self.median_of("evaluations")
+
+    @property
+    def tuning_evaluations(self) -> int:
+        """Over all its trials and their seeds."""
+        return int(self.tried["evaluations"].sum())
+
+    @property
+    def trials(self) -> int:
+        return len(self.trial_scores)
+
+    @property
+    def tuned(self) -> str:
+        """The settings, rounded for reading."""
+        return ", ".join(f"{key}={_short(value)}" for key, value in self.settings.items())
+
+    @property
+    def measured(self) -> list[str]:
+        """The names of the loss and the metrics."""
+        return [str(name) for name in self.scored if f"{name}_curve" in self.scored and name != "evaluations"]
+
+    def median_of(self, value: str) -> float:
+        """Over the scored runs. One that diverged has the worst loss or metric."""
+        if value in EFFORTS:
+            return float(np.median(self.scored[value]))
+        highest = self.scored[value].attrs.get("better") == "higher"
+        return (-1 if highest else 1) * float(np.median(costs(self.scored, value, highest)))
+
+    def replay(self, position: int | None = None) -> Run:
+        """The run behind one of `scores`, by default the median one, with its path."""
+        position = self.median_seed if position is None else position
+        cell, steps = self._cells.isel(point=position), int(self.scored["steps"][position])
+        return replay(cell) if steps == cell["steps"] else replay(cell, steps=steps)
+
+    def time_step(self) -> float:
+        """Measures the seconds for one step of one run, apart from compiling, with its seeds side by side."""
+        return seconds_per_step(self._cells, int(self.median_of("steps")))
+
+
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else cell(getattr(value, "__name__", value))
+
+
+class Tuner:
+    """Making it checks everything. `tune` and then `score` do the work."""
+
+    def __init__(self, name: str, settings: Mapping[str, Any], problem: Problem, rules: Rules, file: Path | None):
+        self.name, self.problem, self.rules, self.file = name, problem, rules, file
+        self.trials = trials_of(settings, rules.trials, rules.seeds[0])
+        self.fixed = dict(self.trials.fixed)
+        self.optimizer = self.fixed.pop("optimizer", name)
+        self.options = dict(rules.options)
+        self.options["curve"] = self.options.get("curve") or self._saved_steps()
+        if rules.evaluations is not None:
+            self.options["steps"] = rules.evaluations  # as no step costs less than one
+        points = self._points(range(self.trials.size), rules.seeds)
+        self.tune = prepare_sweep(problem, self.optimizer, self.fixed, points=points, store=file, **self.options)
+
+    def score(self, table: "xr.Dataset", highest: bool, progress: Progress | None) -> OptimizerResult:
+        """Chooses the best trial in the table from `tune`, and runs it again if its own runs cannot score it."""
+        rules, count, sign = self.rules, len(self.rules.seeds), -1 if highest else 1
+        tried = within_budget(table, rules.evaluations)
+        trial_costs = costs(tried, rules.by, highest).reshape(-1, count)
+        chosen = best_trial(trial_costs)
+        cells = table.isel(point=slice(chosen * count, (chosen + 1) * count))
+        steps = affordable_steps(cells, rules.evaluations) if rules.evaluations else None
+        if rules.final_seeds or steps != rules.evaluations:
+            points = self._points([chosen], rules.final_seeds or rules.seeds)
+            options = {"block_size": len(points)} | self.options | ({} if steps is None else {"steps": steps})
+            store = self.file and self.file.parent / "final" / self.file.name
+            work = prepare_sweep(self.problem, self.optimizer, self.fixed, points=points, store=store, **options)
+            cells = work(progress)
+        scored = within_budget(cells, rules.evaluations)
+        final_costs, settings = costs(scored, rules.by, highest), settings_of(self.trials, chosen)
+        return OptimizerResult(
+            name=self.name,
+            settings=settings,
+            scores=sign * final_costs,
+            edges={} if np.isinf(trial_costs[chosen]).all() else edges_of(self.trials, settings),
+            tried=tried,
+            trial_scores=sign * trial_costs,
+            scored=scored,
+            table=table,
+            point=chosen * count + _middle(trial_costs[chosen]),
+            file=self.file,
+            median_seed=_middle(final_costs),
+            _cells=cells,
+        )
+
+    def _points(self, trials: range | list[int], seeds: range) -> list[dict[str, Any]]:
+        of_seeds: list[dict[str, Any]] = [{"seed": seed} for seed in seeds]
+        if self.rules.random_starts and not self.problem.has_random_start:
+            of_seeds = [{"seed": seed, "init": self._random_start(seed)} for seed in seeds]
+        return [own | settings_of(self.trials, trial) for trial in trials for own in of_seeds]
+
+    def _random_start(self, seed: int) -> np.ndarray:
+        """The start with normal noise, in proportion to each coordinate that is not 0."""
+        layout = self.problem.layout
+        start = layout.flatten(self.problem.start()).astype(float)
+        if (init := self.options.get("init")) is not None:
+            layout.assign(start, "", init)
+        noise = np.random.default_rng(seed).normal(size=layout.size)
+        moved = start + self.rules.random_starts * np.where(start == 0, 1, np.abs(start)) * noise
+        return moved.reshape(layout.locate("")[1])
+
+    def _saved_steps(self) -> int:
+        """How many steps the curves hold. Each costs the memory of the parameters, and a pass over all the rows."""
+        numbers = self.problem.layout.size + self.rules.trials * len(self.rules.seeds)
+        if self.options.get("batch_size") or "batch_size" in self.fixed | self.trials.axes:
+            numbers += sum(map(np.size, jax.tree.leaves(self.problem.data)))
+        return int(np.clip(_SAVED_NUMBERS // numbers, _FEWEST_SAVED, _MOST_SAVED))
+
+
+def _middle(values: np.ndarray) -> int:
+    return int(np.argsort(values)[len(values) // 2])

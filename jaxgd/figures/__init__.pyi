@@ -5,6 +5,8 @@ from .kinds import available as available
 from .kinds import basins as basins
 from .kinds import comparison as comparison
 from .kinds import contour as contour
+from .kinds import convergence as convergence
+from .kinds import data_profile as data_profile
 from .kinds import final_loss as final_loss
 from .kinds import find as find
 from .kinds import fit as fit
@@ -13,10 +15,13 @@ from .kinds import gap as gap
 from .kinds import heatmap as heatmap
 from .kinds import loss as loss
 from .kinds import parameters as parameters
+from .kinds import performance_profile as performance_profile
 from .kinds import phase as phase
 from .kinds import profile as profile
 from .kinds import race as race
+from .kinds import rank_by_budget as rank_by_budget
 from .kinds import scene as scene
+from .kinds import sensitivity as sensitivity
 from .kinds import sharpness as sharpness
 from .kinds import step_sizes as step_sizes
 from .kinds import surface as surface

@@ -1,14 +1,13 @@
 """The colours, numbers and scales of every figure, which both stages need."""
 
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
 
 from jaxgd.figures.scenes import Content
-
-if TYPE_CHECKING:
-    pass
 
 INK, FAINT, RULE = "#1a1a1a", "#5f6368", "#e4e6e8"
 # Okabe and Ito's colours, which stay apart under each common colour blindness.
@@ -21,6 +20,10 @@ STATUS_COLOURS = {
     "oscillating": "#cc79a7",
     "diverged": "#3d3d3d",
 }
+# The places in COLOURS of the usual rivals. The first is left for the user's own optimizer.
+_USUAL_PLACES = {"adam": 1, "momentum": 2, "lbfgs": 3, "adagrad": 4, "rmsprop": 5, "gd": 6, "sgd": 7}
+MATH = "\u2063"  # an invisible letter, which in a scene stands for a dollar sign that opens or closes mathematics
+_FORMULA = re.compile(r"(?<!\\)\$(?=\S)([^$\n]*[^\s$\\])\$(?!\d)")
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -28,6 +31,29 @@ def line_style(index: int, count: int = 2) -> dict[str, Any]:
     """The colour and dashes of one line among `count`. A line on its own is black."""
     rounds, place = divmod(index, len(COLOURS))
     return {"color": INK if count == 1 else COLOURS[place], "ls": DASHES[rounds % len(DASHES)]}
+
+
+def named_styles(names: Sequence[str]) -> list[dict[str, Any]]:
+    """Those of optimizers' lines. A usual optimizer has one colour in every figure; the others follow in order.
+
+    >>> named_styles(["adam", "mine"]) == named_styles(["mine", "gd", "Adam"])[::-2]
+    True
+    """
+    keys = [str(name).lower().removeprefix("optax.").replace("-", "") for name in names]
+    own = [_USUAL_PLACES.get(key) if keys.count(key) == 1 else None for key in keys]
+    free = (place for place in range(len(names) + len(COLOURS)) if place not in own)
+    return [line_style(next(free) if place is None else place) for place in own]
+
+
+def with_math(text: str) -> str:
+    """Marks what stands between dollar signs as mathematics. It is for what the user wrote, and never for data.
+
+    As in Pandoc, no space may touch the inside of a dollar sign, and no digit may follow the last.
+
+    >>> with_math("$x^2$").count(MATH), with_math("from $5 to $10").count(MATH)
+    (2, 0)
+    """
+    return _FORMULA.sub(rf"{MATH}\1{MATH}", text)
 
 
 def number(value: float, digits: int = 3) -> str:

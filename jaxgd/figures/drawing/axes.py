@@ -12,13 +12,15 @@ from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, Normalize
 from matplotlib.font_manager import get_font_names
+from matplotlib.mathtext import MathTextParser
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
 from jaxgd.figures.scenes import Content
-from jaxgd.figures.style import FAINT, INK, RAISED, RULE, number
+from jaxgd.figures.style import FAINT, INK, MATH, RAISED, RULE, number
 
 _WIDE_FONTS = (
     "Noto Sans CJK SC", "Noto Sans SC", "Source Han Sans SC", "PingFang SC", "Hiragino Sans GB", "Microsoft YaHei",
@@ -45,6 +47,24 @@ def literal_text(text: str, size: float = 10) -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontsize": size} | ({"family": _families()} if is_wide else {})
 
 
+def _as_mathtext(text: str) -> str:
+    """For matplotlib's parser: only what `style.with_math` marked is mathematics, and only if it can be read."""
+    marked = text.replace("$", r"\$").replace(MATH, "$")
+    try:
+        for line in marked.split("\n") if MATH in text else ():
+            MathTextParser("path").parse(line)
+    except (ValueError, RecursionError):
+        return _as_mathtext(text.replace(MATH, "$"))
+    return marked
+
+
+def typeset_math(ax: Axes) -> None:
+    """Call once everything is drawn."""
+    for text in ax.findobj(Text):
+        if MATH in text.get_text():
+            text.set(text=_as_mathtext(text.get_text()), parse_math=True)
+
+
 def _letters_across(ax: Axes) -> int:
     return int(ax.bbox.width / ax.figure.dpi * _LETTERS_PER_INCH)
 
@@ -52,7 +72,9 @@ def _letters_across(ax: Axes) -> int:
 def _wrapped(text: str, letters: float) -> str:
     # Chinese letters are twice as wide.
     most = max(8, int(letters / (1 + sum(letter >= "\u2e80" for letter in text) / max(len(text), 1))))
-    return "\n".join(textwrap.fill(line, most) if len(line) > most else line for line in text.split("\n"))
+    return "\n".join(
+        textwrap.fill(line, most) if len(line) > most and MATH not in line else line for line in text.split("\n")
+    )
 
 
 def label_axes(ax: Axes, title: str = "", note: str = "", xlabel: str = "", ylabel: str = "") -> None:
@@ -78,7 +100,10 @@ def add_grid(ax: Axes) -> None:
 
 
 def ticks(axis: Axis, places: ArrayLike, labels: Sequence[str], **properties: Any) -> None:
-    axis.set_ticks(places, labels, **literal_text("".join(labels), 9), **properties)
+    look = literal_text("".join(labels), 9)
+    if MATH in "".join(labels):  # ticks are made again as the figure is drawn, so `typeset_math` cannot reach them
+        labels, look = list(map(_as_mathtext, labels)), look | {"parse_math": True}
+    axis.set_ticks(places, labels, **look, **properties)
 
 
 def log_ticks(low: float, high: float, most: int = 8) -> tuple[np.ndarray, list[str]]:

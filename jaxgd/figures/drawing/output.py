@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.figures.drawing import axes, runs, sweeps
+from jaxgd.figures.drawing import axes, comparisons, runs, sweeps
 from jaxgd.figures.scenes import File, Scene, file_format
 from jaxgd.figures.style import RULE
 from jaxgd.storage.files import write_file
@@ -28,7 +28,9 @@ _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 120, 2000
 _INCHES = (6.4, 4.8)
 _PAINTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (runs.contour, runs.surface, runs.profile, runs.race, runs.fit, runs.fitting)},
-    **{each.__name__: each for each in (sweeps.heatmap, sweeps.final_loss, sweeps.comparison)},
+    **{each.__name__: each for each in (sweeps.heatmap, sweeps.final_loss, comparisons.comparison)},
+    **dict.fromkeys(["performance_profile", "data_profile"], comparisons.lines_with_bands),
+    **dict.fromkeys(["convergence", "sensitivity", "rank_by_budget"], comparisons.lines_with_bands),
     **dict.fromkeys(["loss", "gap", "parameters", "step_sizes", "sharpness"], runs.curves),
     **dict.fromkeys(["phase", "basins"], sweeps.status_map),
 }
@@ -83,6 +85,7 @@ def _paint(scene: Scene, place: Axes | Figure) -> tuple[Axes, runs.ShowFrame]:
     axes.label_axes(ax, **scene.words)
     with np.errstate(all="ignore"):
         show = _PAINTERS[scene.kind](ax, **scene.content)
+    axes.typeset_math(ax)
     return ax, _with_step_counter(ax, show, scene.content["frames"]) if scene.is_animation else show
 
 

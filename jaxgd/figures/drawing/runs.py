@@ -54,7 +54,8 @@ def _paths(ax: Axes, paths: list[Content], minima: np.ndarray, minimum: str = "o
     stars = [(ax.plot(*minima.T, **axes.STAR)[0], minimum)] if len(minima) else []
     drawn, entries = [], []
     for index, path in enumerate(paths):
-        lines = path_lines(ax, style.line_style(index, len(paths)) | {"lw": axes.line_width(index, len(paths))})
+        look = path.get("look") or style.line_style(index, len(paths))
+        lines = path_lines(ax, look | {"lw": axes.line_width(index, len(paths))})
         set_path(lines, path["places"], path["has_end"])
         lines[0].set_zorder(4 if path["has_end"] else 3)  # a diverged path sweeps over everything
         drawn.append(lines)
@@ -168,8 +169,8 @@ def fit(ax: Axes, table: Content | None = None, **content: Any) -> list[Line2D]:
         if content["is_scatter"]:
             look = style.line_style(index) | dots | {"marker": _MARKERS[index % len(_MARKERS)]}
         else:  # dashes differ too, since boundaries often coincide
-            look = style.line_style(index + len(content["classes"]), len(lines))
-            look |= {"lw": 1.7, "ls": style.DASHES[index % len(style.DASHES)]}
+            look = line.get("look") or style.line_style(index + len(content["classes"]), len(lines))
+            look = look | {"lw": 1.7, "ls": style.DASHES[index % len(style.DASHES)]}
         drawn += ax.plot(*line["places"].T, **look, zorder=4)
         entries.append((drawn[-1], line["label"]))
     if (best := content.get("optimum")) is not None:

@@ -1,4 +1,4 @@
-"""Draws the figures of sweeps and comparisons."""
+"""Draws the figures of sweeps."""
 
 from typing import Any
 
@@ -75,7 +75,7 @@ def final_loss(ax: Axes, lines: list[Content], x: list[Any], y: list[Any], texts
         axes.ticks(ax.xaxis, range(len(texts)), texts)
     entries = []
     for index, line in enumerate(lines):
-        line_style, across = style.line_style(index, len(lines)), line["x"]
+        line_style, across = line.get("look") or style.line_style(index, len(lines)), line["x"]
         # Dashes differ too, since lines often coincide.
         dashes = style.DASHES[index % len(style.DASHES)] if joined else ""
         look: Content = line_style | {"lw": 1.8 * axes.line_width(index, len(lines)) - 1, "ls": dashes}
@@ -93,21 +93,3 @@ def final_loss(ax: Axes, lines: list[Content], x: list[Any], y: list[Any], texts
     if any(line["lost"].any() for line in lines):
         entries.append((Line2D([], [], marker="x", ms=5, ls="", color=style.FAINT), "diverged"))
     axes.legend(ax, entries)
-
-
-def comparison(ax: Axes, rows: list[Content], x: list[Any]) -> None:
-    axes.add_grid(ax)
-    axes.set_scale(ax, "x", *x)
-    axes.ticks(ax.yaxis, range(len(rows)), [row["name"] for row in rows])
-    ax.set_ylim(len(rows) - 0.6, -0.6)
-    ax.yaxis.grid(False)
-    if not any(np.isfinite(row["scores"]).any() for row in rows):
-        ax.set_xticks([])
-    ax.hlines(np.arange(len(rows) - 1) + 0.4, x[0], x[1], color=style.RULE, lw=1.2)
-    for place, row in enumerate(rows):
-        colour, scores = style.line_style(place)["color"], row["scores"]
-        seeds = ax.plot(scores, np.full(len(scores), place), "o", color=colour, alpha=0.55, ms=7, mew=0)[0]
-        median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8)[0]
-        above: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 12), "textcoords": "offset points"}
-        ax.annotate(row["remark"], (0, place), color=style.FAINT, **above, **axes.literal_text(row["remark"], 8))
-    axes.legend(ax, [(seeds, "one seed"), (median, "median")])

@@ -58,11 +58,11 @@ _curve_figure = figure(passes_to=[_over_steps])
 def loss(results: Any, *, value: Label = "loss", **axes: Any) -> Content:
     """The loss at each step, or the metric named by `value`."""
     trajectories, lines = trajectories_of(results), []
-    for index, each in enumerate(trajectories):
+    for each in trajectories:
         if value != "loss" and value not in each.run.metrics:
             raise unknown("value", value, ["loss", *each.run.metrics])
         values = each.losses if value == "loss" else each.run.history[value][each.rows]
-        lines.append(_line(each, values, each.caption, style.line_style(index, len(trajectories))))
+        lines.append(_line(each, values, each.caption, each.style))
     return _over_steps(lines, [], value, **axes)
 
 
@@ -71,10 +71,10 @@ def gap(results: Any, *, scale: Scale = "log", **axes: Any) -> Content:
     """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached."""
     trajectories, lines = trajectories_of(results), []
     lowest = min(float(np.min(each.losses[each.before_blowup])) for each in trajectories)
-    for index, each in enumerate(trajectories):
-        optimum, line_style = each.run.problem.optimum, style.line_style(index, len(trajectories))
+    for each in trajectories:
+        optimum = each.run.problem.optimum
         gaps = style.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
-        lines.append(_line(each, np.where(gaps > 0, gaps, np.nan), each.caption, line_style))
+        lines.append(_line(each, np.where(gaps > 0, gaps, np.nan), each.caption, each.style))
     floor = "optimal loss" if all(each.run.problem.optimum for each in trajectories) else "lowest loss seen"
     return _over_steps(lines, [], f"loss − {floor}", scale=scale, **axes)
 
@@ -96,13 +96,13 @@ def _by_coordinate(
         names = list(coordinates)
         indices = [layout.index(name) for name in names]
     lines = []
-    for place, (each, table) in enumerate(zip(trajectories, tables, strict=True)):
+    for each, table in zip(trajectories, tables, strict=True):
         for order, (name, index) in enumerate(zip(names, indices, strict=True)):
             if len(trajectories) == 1:
                 lines.append(_line(each, table[:, index], name, style.line_style(order, len(names))))
             else:
-                line_style = style.line_style(place) | {"ls": style.DASHES[order % len(style.DASHES)]}
-                lines.append(_line(each, table[:, index], f"{name}, {each.label}", line_style))
+                line_style = each.style | {"ls": style.DASHES[order % len(style.DASHES)]}
+                lines.append(_line(each, table[:, index], f"{name}, {style.with_math(each.label)}", line_style))
     return lines, indices, note
 
 
@@ -125,10 +125,10 @@ def parameters(results: Any, *, coordinates: Names | None = None, scale: Scale =
 def step_sizes(results: Any, *, coordinates: Names | None = None, scale: Scale = "log", **axes: Any) -> Content:
     """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
     trajectories, tables = trajectories_of(results), []
-    for place, each in enumerate(trajectories):
+    for each in trajectories:
         if "step_sizes" not in each.run.history:
             again = each.run.rerun(record="step_sizes", save_steps=each.run.options.save_steps)
-            trajectories[place] = each = Trajectory(each.label, again)
+            each.run = again  # whose path is the same
         sizes = np.abs(each.flatten(each.run.history["step_sizes"]))
         tables.append(np.where(np.isfinite(sizes) & (sizes > 0), sizes, np.nan))
     lines, _, note = _by_coordinate(trajectories, tables, coordinates)

@@ -152,6 +152,9 @@ class _View:
         content |= {"points": self.points, "limits": self.limits, "is_scatter": is_scatter}
         content |= {"codes": self.model.y, "classes": [f"{self.target} = {name}" for name in self.classes]}
         content["lines"] = [{"places": self.line(each.points[-1]), "label": each.caption} for each in self.trajectories]
+        if not self.classes:  # which would need the colours
+            for line, each in zip(content["lines"], self.trajectories, strict=True):
+                line["look"] = each.style
         if self.problem.optimum is not None and not is_scatter:
             content["optimum"] = self.line(paths.minima(self.problem)[0])
         if self.has_regions and len(self.trajectories) == 1 and not best.has_diverged:

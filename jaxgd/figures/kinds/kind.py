@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -11,7 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from jaxgd import figures
 from jaxgd.errors import InputError, unknown
 from jaxgd.figures.scenes import WORDS, Content, File, Scene
-from jaxgd.validation import Number, Whole, expected, one_of, validate
+from jaxgd.figures.style import with_math
+from jaxgd.problems import Problem
+from jaxgd.validation import Flag, Number, Whole, expected, one_of, validate
 
 
 def _as_tuple(value: Any) -> Any:
@@ -60,6 +62,12 @@ Window = Annotated[dict[str, Interval] | list[Interval], PlainValidator(_ranges)
 LineWindow = Annotated[Window, PlainValidator(_one_range)]
 
 
+class WithoutStatus(NamedTuple):
+    """Runs whose labels should not say how they ended."""
+
+    results: Any
+
+
 class Kind:
     """One figure. `compose(results, **options)` gives its content, and the annotations of its options check them.
 
@@ -73,6 +81,8 @@ class Kind:
         for each in rest:
             if each.kind is Parameter.KEYWORD_ONLY:
                 own.setdefault(each.name, each)
+        if takes == "runs":
+            own["status"] = Parameter("status", Parameter.KEYWORD_ONLY, default=True, annotation=Flag)
         self.types = {name: each.annotation for name, each in own.items()} | dict.fromkeys(WORDS, Label)
         self.options, self.is_animation = list(self.types), "frames" in own
         common = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in (*WORDS, "ax", "file")]
@@ -91,7 +101,9 @@ class Kind:
 
     def scene(self, results: Any, /, **options: Any) -> Scene:
         options = self.validated(options)
-        given = {name: options.pop(name) for name in WORDS if name in options}
+        given = {name: with_math(options.pop(name)) for name in WORDS if name in options}
+        if not options.pop("status", True) and not isinstance(results, Problem):
+            results = WithoutStatus(results)
         content = self.compose(results, **options)
         words = {name: content.pop(name) for name in WORDS if name in content}
         return Scene(self.name, content, words | given)

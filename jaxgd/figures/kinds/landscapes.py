@@ -50,7 +50,8 @@ def _loss_grid(problem: Problem, plane: paths.Plane, limits: np.ndarray, resolut
 
 def _path(each: Trajectory, places: np.ndarray, limits: np.ndarray) -> Content:
     places = paths.drawable(places, limits)
-    return {"label": each.caption, "places": places, "steps": each.steps, "has_end": not each.has_diverged}
+    path = {"label": each.caption, "places": places, "steps": each.steps, "has_end": not each.has_diverged}
+    return path | {"look": each.style}
 
 
 def loss_contours(

@@ -6,9 +6,11 @@ import jax
 import numpy as np
 
 from jaxgd.analysis import curvature
+from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.run import Run
-from jaxgd.figures.kinds.kind import PlaneChoice, Window
+from jaxgd.figures import style
+from jaxgd.figures.kinds.kind import PlaneChoice, Window, WithoutStatus
 from jaxgd.figures.scenes import UnsuitableError
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
@@ -28,7 +30,8 @@ class Trajectory:
         self.label, self.run = label, run
         self.rows = thinned_rows(len(run.path_steps)) if rows is None else rows
         self.steps, self.points = run.path_steps[self.rows], self.flatten(run.path)
-        self.has_diverged, self.caption = run.status == "diverged", f"{label}: {run.status}"
+        self.has_diverged, self.caption = run.status == "diverged", f"{style.with_math(label)}: {run.status}"
+        self.style = style.line_style(0, 1)
 
     def flatten(self, history: Tree) -> np.ndarray:
         """Something recorded for each parameter, with the shape (rows, parameters)."""
@@ -62,7 +65,19 @@ def thinned_rows(count: int, later: int = _LATER_ROWS) -> np.ndarray:
 
 def trajectories_of(results: Any) -> list[Trajectory]:
     """From one run, a list of them, a mapping of labels to them, or a comparison."""
-    results = results.runs if hasattr(results, "standings") else results
+    if isinstance(results, WithoutStatus):
+        trajectories = trajectories_of(results.results)
+        for each in trajectories:
+            each.caption = style.with_math(each.label)
+        return trajectories
+    if isinstance(results, Benchmark):
+        raise InputError(f"this figure takes the runs on one problem, as in result[{next(iter(results))!r}]")
+    if isinstance(results, Comparison):
+        trajectories = trajectories_of(results.runs)
+        looks = dict(zip(results.results, style.named_styles(list(results.results)), strict=True))
+        for each, name in zip(trajectories, results.runs, strict=True):
+            each.style = looks[name]
+        return trajectories
     runs = (
         results.values() if isinstance(results, dict) else results if isinstance(results, list | tuple) else [results]
     )
@@ -71,10 +86,15 @@ def trajectories_of(results: Any) -> list[Trajectory]:
         expected = "a run from `descend`, a list or dictionary of runs, or a comparison"
         raise InputError(f"this figure takes {expected}, not {strays[0] if strays else 'none'}")
     labels = [str(key) for key in results] if isinstance(results, dict) else [run.label for run in runs]
-    return [
+    trajectories = [
         Trajectory(f"{label} ({place})" if labels.count(label) > 1 else label, run)
         for place, (label, run) in enumerate(zip(labels, runs, strict=True), 1)
     ]
+    if len(runs) > 1:
+        names = labels if isinstance(results, dict) else [run.recipe.name for run in runs]
+        for each, look in zip(trajectories, style.named_styles(names), strict=True):
+            each.style = look
+    return trajectories
 
 
 def shared_problem(trajectories: list[Trajectory]) -> Problem:

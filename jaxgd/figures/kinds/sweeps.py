@@ -1,4 +1,4 @@
-"""Sweeps as maps over two axes and as curves over one, and comparisons as rankings."""
+"""Sweeps as maps over two axes and as curves over one."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -300,6 +300,9 @@ def final_loss(
         chosen = {name: array[name].values.tolist()[place] for name, place in zip(others, at, strict=True)}
         parts = [str(one) if name == "optimizer" else f"{name} = {style.text_of(one)}" for name, one in chosen.items()]
         lines.append(_line(across, values[at].reshape(len(across), -1), ", ".join(parts)))
+    if others == ["optimizer"] and len(lines) > 1:
+        looks = style.named_styles([line["label"] for line in lines])
+        lines = [line | {"look": look} for line, look in zip(lines, looks, strict=True)]
     if lines[0]["low"] is not None:
         note += f"Median and range of {array.sizes['seed']} seeds."
     is_log, x_is_log = style.wants_log(values, scale), is_number and style.wants_log(across, xscale)
@@ -310,29 +313,3 @@ def final_loss(
     content = {"lines": lines, "x": [*x_ends, x_is_log], "y": [*ends, is_log and ends[0] > 0], "texts": texts}
     words = {"xlabel": x, "ylabel": value if value in ("steps", "evaluations") else f"final {value}", "note": note}
     return content | words | {"joined": is_number and along == x}
-
-
-@figure("comparison")
-def comparison(result: Any, *, scale: Scale | None = None) -> Content:
-    """Each optimizer's score on every seed, the best first, with its tuned settings and its failures."""
-    if not hasattr(result, "standings"):
-        raise InputError(f"this figure takes what `compare` returns, not {type(result).__name__}")
-    rows = []
-    for one in result.standings:
-        remarks = [f"median {style.number(one.median, 6)}"] if np.isfinite(one.median) else []
-        for key, value in one.settings.items():
-            edge = f" ({one.edges[key]} edge)" if key in one.edges else ""
-            remarks.append(f"{key} = {style.text_of(value)}{edge}")
-        if one.failures:
-            remarks.append(f"failed on {one.failures} of {len(one.scores)} seeds")
-        rows.append({"name": one.name, "scores": one.scores, "median": one.median, "remark": ", ".join(remarks)})
-    scores = np.concatenate([row["scores"] for row in rows])
-    is_log = style.wants_log(scores, scale)
-    ends = style.extent(scores, is_log, 0.08)
-    if is_log and np.any(scores == 0):
-        # A score of exactly 0 stands at the edge rather than vanishing.
-        for row in rows:
-            row["scores"], row["median"] = np.maximum(row["scores"], ends[0]), max(row["median"], ends[0])
-    xlabel = f"{result.by} to converge" if result.by in ("steps", "evaluations") else f"final {result.by}"
-    note = f"The best of up to {max(one.trials for one in result.standings)} trials each, of {result.steps:,} steps."
-    return {"rows": rows, "x": [*ends, is_log], "xlabel": xlabel, "note": note}

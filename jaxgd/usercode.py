@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import optax
 
 from jaxgd.errors import InputError, unknown
 
@@ -105,4 +106,5 @@ def _functions_in(file: str) -> dict[str, Callable[..., Any]]:
     finally:
         sys.path.remove(folder)
         sys.modules.pop(module.__name__, None)
-    return {name: value for name, value in vars(module).items() if callable(value)}
+    # An optimizer that is already built is a pair of functions.
+    return {name: x for name, x in vars(module).items() if callable(x) or isinstance(x, optax.GradientTransformation)}

@@ -10,6 +10,7 @@ from jaxgd.cli import terminal
 from jaxgd.errors import InputError
 
 NameOrFile = Annotated[str, typer.Argument(help="A bundled experiment (see `jaxgd list`) or a TOML file.")]
+Client = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as steps=500 or problem.data=FILE."),
@@ -21,11 +22,15 @@ def run(
     overrides: Overrides = None,
     out: terminal.Out = None,
     as_json: terminal.AsJson = False,
-    client: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")] = None,
+    client: Client = None,
 ) -> None:
     """Run an experiment and store its results, figures and report."""
     with terminal.working() as progress:
         results = experiment.prepare(experiment.load(name_or_file, overrides or ()), out, client)(progress)
+    show_results(results, as_json)
+
+
+def show_results(results: "experiment.Results", as_json: bool) -> None:
     if as_json:
         terminal.print_json(results.summary())
     else:

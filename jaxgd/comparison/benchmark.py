@@ -33,6 +33,11 @@ class Benchmark(Mapping[str, Comparison]):
 
     comparisons: dict[str, Comparison]
 
+    @classmethod
+    def of(cls, result: "Comparison | Benchmark") -> "Benchmark":
+        """Whatever `compare` returned, by problem."""
+        return cls({result.kind: result}) if isinstance(result, Comparison) else result
+
     def __getitem__(self, name: str) -> Comparison:
         return self.comparisons[name]
 

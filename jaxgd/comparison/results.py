@@ -49,6 +49,11 @@ class Comparison:
         return vars(self) | kept | {"problem": None}
 
     @property
+    def is_by_effort(self) -> bool:
+        """Whether the score is what a run spent to meet its tolerance."""
+        return self.by in EFFORTS
+
+    @property
     def standings(self) -> list[OptimizerResult]:
         """The best first."""
         return sorted(
@@ -108,7 +113,7 @@ class Comparison:
         found = {}
         for name, one in self.results.items():
             spent = self.spent(name, effort)
-            if tau is None and self.by in EFFORTS:
+            if tau is None and self.is_by_effort:
                 found[name] = np.where(np.isinf(one.scores), np.inf, spent[:, -1])
                 continue
             is_solved = self.gaps(one.scored) <= (TAU if tau is None else validate("tau", tau, Tau))

@@ -1,6 +1,7 @@
 from . import fitted as fitted
 from .config.loading import Config as Config
 from .config.loading import load as load
+from .config.rivals import against_rivals as against_rivals
 from .listing import REQUIRED as REQUIRED
 from .listing import inventory as inventory
 from .output.report import redraw as redraw

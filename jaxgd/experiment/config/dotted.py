@@ -14,7 +14,7 @@ from jaxgd.names import under
 DottedTable = dict[str, Any]
 # A part of these refines the whole, as `init.b` does `init`. A part of any other setting replaces it.
 _LAYERED = ("init", "metrics")
-_DATA_KEY = re.compile(r"(metrics\.\w+\.)?data")
+_DATA_KEY = re.compile(r"(metrics\.\w+\.|problems\.[^.]+\.)?data")
 _WORDS = ("title", "note", "label", "xlabel", "ylabel")  # of a figure, which may speak of a file
 
 

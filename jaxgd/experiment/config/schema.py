@@ -44,8 +44,13 @@ class SweepOptions(_ManyDescents):
 
 
 class ComparisonOptions(_ManyDescents):
+    evaluations: Count | None = None
     budget: Whole | None = None
     seeds: Whole | None = None
+    final_seeds: Whole | None = None
+    random_starts: Number | None = None
+    suite: Text | None = None
+    explain: NameList | None = None
     by: Text | None = None
     highest: Flag | None = None
 

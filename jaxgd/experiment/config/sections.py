@@ -30,6 +30,11 @@ class Section:
     def optimizer_names(self) -> list[str]:
         return list(dict.fromkeys(map(head, within("optimizers", self.settings))))
 
+    @property
+    def has_own_problems(self) -> bool:
+        """Whether it is a comparison on several problems, in place of the config's one."""
+        return self.kind == "comparisons" and any(head(key) in ("suite", "problems") for key in self.settings)
+
 
 def resolve(config: Config, load: Load) -> list[Section]:
     """Every section with its defaults. A key that nothing takes is refused."""
@@ -64,6 +69,8 @@ def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
         [*SECTIONS[kind].model_fields, *_SHARED, "optimizers" if kind == "comparisons" else "optimizer"],
         False,
     )
+    if kind == "comparisons":
+        keys.append("problems")
     named = [] if kind == "comparisons" else _optimizers(settings)
     for optimizer in named:
         found = load(optimizer) if usercode.is_reference(optimizer) else optimizer

@@ -34,11 +34,12 @@ _LONGEST_WAIT = 60  # seconds, for another process to write one small file
 
 
 def files_of(section: Section, config: Config) -> dict[str, Path]:
-    """Where in the folder a section's numbers go: under "", or under each optimizer of a comparison."""
-    stem = Path(section.kind, file_name(section.name, config.sections[section.kind]))
+    """Where in the folder a section's numbers go: under "", and a comparison's tables under their endings."""
+    name = file_name(section.name, config.sections[section.kind])
     if section.kind != "comparisons":
-        return {"": Path(f"{stem}.nc")}
-    return {name: stem / f"{file_name(name, section.optimizer_names)}.nc" for name in section.optimizer_names}
+        return {"": Path(section.kind, f"{name}.nc")}
+    endings = ["tex", "csv"] if section.has_own_problems else ["tex"]
+    return {"": Path(section.kind, name)} | {ending: Path("tables", f"{name}.{ending}") for ending in endings}
 
 
 def record(
@@ -137,9 +138,14 @@ def claim(name: str, out: str | Path | None, record: dict[str, Any], files: Coll
 
 
 def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
-    """Copy any of `files` that it lacks from an earlier folder whose experiment differs only in how it is shown."""
+    """Copy any of `files` that it lacks from an earlier folder whose experiment differs only in how it is shown.
+
+    One that is a folder stands for the sweeps in it.
+    """
     for earlier in itertools.takewhile(os.path.lexists, _usual(name)):
-        wanted = [file for file in files if os.path.isfile(earlier / file) and not os.path.lexists(folder / file)]
+        inner = [each.relative_to(earlier) for file in files for each in (earlier / file).rglob("*.nc")]
+        stored = [*files, *(file for file in inner if file.parent.suffix != ".partial")]
+        wanted = [file for file in stored if os.path.isfile(earlier / file) and not os.path.lexists(folder / file)]
         if wanted and _provenance(earlier, "work_fingerprint") == record["provenance"]["work_fingerprint"]:
             for file in wanted:
                 with storage.atomic(folder / file) as temporary:

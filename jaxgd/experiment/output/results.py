@@ -9,10 +9,12 @@ import numpy as np
 from jaxgd.analysis import Explanation
 from jaxgd.api.best import best
 from jaxgd.api.first_steps import FirstSteps
-from jaxgd.comparison import Comparison
+from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
+from jaxgd.experiment.output import comparisons
+from jaxgd.experiment.output.comparisons import Explanations
 from jaxgd.experiment.output.report import Part, Report
 from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.names import Tree
@@ -38,9 +40,10 @@ class Results:
     folder: Path
     runs: dict[str, Run] = field(default_factory=dict)
     sweeps: "dict[str, xr.Dataset]" = field(default_factory=dict)
-    comparisons: dict[str, Comparison] = field(default_factory=dict)
+    comparisons: dict[str, Comparison | Benchmark] = field(default_factory=dict)
+    failures: dict[str, Explanations] = field(default_factory=dict)  # of each comparison, as `explain` asked
     blackboards: dict[str, FirstSteps] = field(default_factory=dict)  # of runs that asked for `first_steps`
-    # By kind and name: the file under "", or one for each optimizer of a comparison.
+    # By kind and name: the file or folder under "", and a comparison's tables under their endings.
     files: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
     explanations: dict[str, Explanation] = field(default_factory=dict)
     findings: list[tuple[str, str]] = field(default_factory=list)
@@ -61,7 +64,7 @@ class Results:
             parts.append(Part(f"The first steps of {name}", steps.columns, steps.rows, notes=more))
         parts += [_sweep_part(name, table) for name, table in self.sweeps.items()]
         for name, comparison in self.comparisons.items():
-            parts.append(Part(f"Comparison {name}: {comparison.terms}", *comparison.table(), notes=comparison.notes))
+            parts += comparisons.parts(name, comparison, self.failures[name])
         if self.findings:
             parts.append(Part("Findings", points=self.findings))
         if self.notes:
@@ -70,7 +73,7 @@ class Results:
 
     def summary(self) -> dict[str, Any]:
         """The results as strict JSON holds them."""
-        optimum = self.problem.optimum
+        optimum = self.problem.optimum if self.config.problem else None
         return json_ready(
             {
                 "runs": {name: self._run(name) for name in self.runs},
@@ -97,14 +100,8 @@ class Results:
         return found
 
     def _comparison(self, name: str) -> dict[str, Any]:
-        comparison, files = self.comparisons[name], self.files["comparisons", name]
-        fields = ("settings", "median", "scores", "failures", "evaluations", "tuning_evaluations", "trials", "edges")
-        standings = {
-            one.name: {key: getattr(one, key) for key in fields} | {"file": files[one.name]}
-            for one in comparison.standings
-        }
-        winner = comparison.winner and comparison.winner.name
-        return {"by": comparison.by, "winner": winner, "optimizers": standings, "notes": comparison.notes}
+        tables = {ending: file for ending, file in self.files["comparisons", name].items() if ending}
+        return comparisons.summary(self.comparisons[name], tables)
 
 
 def _runs_part(results: Results) -> Part:

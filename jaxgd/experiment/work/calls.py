@@ -1,6 +1,7 @@
 """One run, sweep or comparison of a config, as a checked call of `descend`, `sweep` or `compare`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,10 @@ from jaxgd.names import within
 from jaxgd.usercode import Load
 
 
-def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any) -> Callable[[Progress | None], Any]:
-    """`files` are where a sweep, under "", or each optimizer of a comparison is stored."""
+def prepare(
+    section: Section, setup: Setup, problems: dict[str, Setup], store: Path, client: Any
+) -> Callable[[Progress | None], Any]:
+    """`problems` are a comparison's own, if it has any. `store` is a sweep's file, or a comparison's folder."""
     kind, settings, problem = section.kind, dict(section.settings), setup.problem
     schema = SECTIONS[kind]
     axes = [key for key in AXES if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
@@ -29,9 +32,14 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
         if head(key) in schema.model_fields and key not in axes:
             raise InputError(f"{head(key)} takes one value, so there is no {key}")
     options = schema.read(given)
-    options["metrics"] = setup.metrics(within("metrics", settings))
+    # A held-out file suits one problem only.
+    options["metrics"] = (replace(setup, design=None) if problems else setup).metrics(within("metrics", settings))
+    several = {name: each.problem for name, each in problems.items()}
     if usercode.is_reference(settings.get("init")):
-        problem = setup.started_by(settings.pop("init"))
+        several = {name: each.started_by(settings["init"]) for name, each in problems.items()}
+        problem = problem if problems else setup.started_by(settings["init"])
+        del settings["init"]
+    settings = {key: value for key, value in settings.items() if not (problems and head(key) == "problems")}
 
     # In a sweep's own table a list is an axis; anywhere else it is a vector to start from.
     starts = {
@@ -57,9 +65,7 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
         return prepare_run(problem, optimizer, settings, Options(**options), every)
     if kind == "sweeps":
         options["points"] = loaded(options.get("points"), setup.load)
-        return prepare_sweep(
-            problem, settings.pop("optimizer", None), settings, store=files[""], client=client, **options
-        )
+        return prepare_sweep(problem, settings.pop("optimizer", None), settings, store=store, client=client, **options)
     shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
     if not all(section.optimizer_names or [""]):
         raise InputError("it has no optimizers; add some, as in optimizers.gd = {learning_rate = {log = [0.01, 1]}}")
@@ -67,7 +73,8 @@ def prepare(section: Section, setup: Setup, files: dict[str, Path], client: Any)
     for name, own in optimizers.items():
         if own.pop("", {}) != {}:
             raise InputError(f"optimizers.{name} must be a table, as in {{learning_rate = {{log = [0.01, 1]}}}}")
-    return prepare_comparison(problem, optimizers, stores=files, client=client, **options)
+    options = {key: value for key, value in options.items() if key not in ("suite", "explain")}
+    return prepare_comparison(several or problem, optimizers, store=store, client=client, **options)
 
 
 def loaded(value: Any, load: Load) -> Any:

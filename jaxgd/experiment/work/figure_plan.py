@@ -1,5 +1,6 @@
 """The figures of an experiment: those that its config asks for, or else the usual ones."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _MOST_FIGURES = 200
 _Dpi = Annotated[Whole, Field(ge=30, le=1200)] | None
 _AnimatedDpi = Annotated[Whole, Field(ge=30, le=200)] | None
-_USUAL_RUNS, _USUAL_SECTIONS, _USUAL_CELLS = 8, 12, 2**21
+_USUAL_RUNS, _USUAL_SECTIONS, _USUAL_PROBLEMS, _USUAL_CELLS = 8, 12, 24, 2**21
 _SECTIONS = {"runs": "runs", "sweep": "sweeps", "comparison": "comparisons"}
 
 
@@ -42,12 +43,18 @@ class PlannedFigure:
     options: DottedTable = field(default_factory=dict)
 
 
-def plan(config: Config, sections: list[Section], setup: Setup) -> dict[str, PlannedFigure]:
-    """Every figure by its name, checked."""
+def plan(
+    config: Config, sections: list[Section], setup: Setup, problems: Mapping[str, Collection[str]] | None = None
+) -> dict[str, PlannedFigure]:
+    """Every figure by its name, checked. `problems` names those that each comparison has of its own."""
     formats = [file_format(each, is_animation=False) for each in validate("formats", config.formats, Names)]
     dpi = validate("dpi", config.dpi, _Dpi)
     if config.figures is None:
-        return _usual(config, setup, formats, dpi)
+        usual = _usual(config, setup, formats, dpi)
+        for name in list(config.sections["comparisons"])[:_USUAL_SECTIONS]:
+            for title, (kind, options) in _usual_of_comparison(name, list((problems or {}).get(name, ()))).items():
+                usual[title] = PlannedFigure(kind, "comparison", [name], formats, dpi, options)
+        return usual
     planned: dict[str, PlannedFigure] = {}
     for title, settings in config.figures.items():
         with located(f"figures.{title}"):
@@ -67,10 +74,22 @@ def _usual(config: Config, setup: Setup, formats: list[str], dpi: int | None) ->
         if problem.predict:
             kinds.append("fit")
         planned = {kind: PlannedFigure(kind, "runs", runs[:_USUAL_RUNS], formats, dpi, title) for kind in kinds}
-    for takes, kind in (("sweep", None), ("comparison", "comparison")):
-        for name in list(config.sections[_SECTIONS[takes]])[:_USUAL_SECTIONS]:
-            planned[f"{takes}-{name}"] = PlannedFigure(kind, takes, [name], formats, dpi, {"title": name})
+    for name in list(config.sections["sweeps"])[:_USUAL_SECTIONS]:
+        planned[f"sweep-{name}"] = PlannedFigure(None, "sweep", [name], formats, dpi, {"title": name})
     return planned
+
+
+def _usual_of_comparison(name: str, problems: list[str]) -> dict[str, tuple[str, DottedTable]]:
+    """Each figure's kind and options, by its name. Those of several problems have no title, as a paper's have none."""
+    if not problems:
+        return {f"comparison-{name}": ("comparison", {"title": name})}
+    kinds = ("performance_profile", "data_profile", "comparison", "sensitivity", "rank_by_budget")
+    usual: dict[str, tuple[str, DottedTable]] = {f"{kind}-{name}": (kind, {}) for kind in kinds}
+    usual |= {f"convergence-{name}-by-{x}": ("convergence", {"x": x}) for x in ("evaluations", "steps", "seconds")}
+    for problem in problems[:_USUAL_PROBLEMS]:
+        for kind in ("convergence", "sensitivity"):
+            usual[f"{kind}-{name}-{problem}"] = kind, {"problem": problem, "title": problem}
+    return usual
 
 
 def _asked(
@@ -122,7 +141,8 @@ def _check_names(kind: str, options: DottedTable, layout: Layout, section: Secti
 
     axes = [key for key, setting in section.settings.items() if isinstance(setting, list | dict)]
     axes += [key for point in section.settings.get("points", []) for key in flatten(point)]
-    for axis in [*(options[key] for key in ("x", "y") if key in options), *options.get("select", ())]:
+    along = [options[key] for key in ("x", "y") if key in options and section.kind != "comparisons"]
+    for axis in [*along, *options.get("select", ())]:
         if axis not in axes:
             raise unknown("axis", axis, axes)
 

@@ -13,9 +13,9 @@ from jaxgd.api.first_steps import first_steps
 from jaxgd.errors import InputError, call_user_code, located
 from jaxgd.experiment.config import sections
 from jaxgd.experiment.config.loading import Config
-from jaxgd.experiment.output import folder, report
+from jaxgd.experiment.output import comparisons, folder, report
 from jaxgd.experiment.output.results import Results
-from jaxgd.experiment.work import advising, calls, figure_plan, problem
+from jaxgd.experiment.work import advising, calls, comparing, figure_plan, problem
 
 # Hears the name of what is running, and the share of it that is done.
 NamedProgress = Callable[[str, float], None]
@@ -37,16 +37,25 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     with located(config.source), usercode.importing(code) as imported:
         load = usercode.loader(code)
         parts = sections.resolve(config, load)
+        problems: dict[str, dict[str, problem.Setup]] = {}
+        explained: dict[str, list[str]] = {}
+        for part in (part for part in parts if part.kind == "comparisons"):
+            with located(f"comparisons.{part.name}"):
+                problems[part.name] = comparing.problems_of(part, load) if part.has_own_problems else {}
+                explained[part.name] = comparing.to_explain(part)
         with located("problem"):
-            setup = problem.build(config.problem, load)
+            if config.problem or not all(part.has_own_problems for part in parts):
+                setup = problem.build(config.problem, load)
+            else:  # the first of all the problems stands for the config's
+                setup = next(iter(problems[parts[0].name].values()))
             record = folder.record(config, parts, setup.problem, recorded := imported())
         with located("findings"):
             findings = load(config.findings) if config.findings else None
-        planned = figure_plan.plan(config, parts, setup)
+        planned = figure_plan.plan(config, parts, setup, problems)
         formats = {name: each.formats for name, each in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
         every_file = [file for own in files for file in own.values()] + report.files(formats)
-        stores = [file for part, own in zip(parts, files, strict=True) if part.kind != "runs" for file in own.values()]
+        stores = [own[""] for part, own in zip(parts, files, strict=True) if part.kind != "runs"]
 
         @cache
         def works_in(home: Path) -> list[tuple[sections.Section, dict[str, Path], Callable[..., Any]]]:
@@ -54,7 +63,8 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
             for part, relative in zip(parts, files, strict=True):
                 own = {name: home / file for name, file in relative.items()}
                 with located(f"{part.kind}.{part.name}"):
-                    works.append((part, own, calls.prepare(part, setup, own, client)))
+                    several = problems[part.name] if part.has_own_problems else {}
+                    works.append((part, own, calls.prepare(part, setup, several, own[""], client)))
             return works
 
         try:
@@ -78,6 +88,9 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                     folder.store(result, part.name, own[""])
                     if count := part.settings.get("first_steps"):
                         results.blackboards[part.name] = first_steps(result, count)
+                if part.kind == "comparisons":
+                    comparisons.write_tables(result, own)
+                    results.failures[part.name] = comparing.explanations(result, explained[part.name], results.notes)
             writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()})
             figure_plan.compose(planned, results, writer)
             _explain(results)

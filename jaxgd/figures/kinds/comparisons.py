@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.api.best import EFFORTS
 from jaxgd.comparison import Benchmark, Comparison, OptimizerResult, profiles
 from jaxgd.comparison.results import TAU, Effort, Tau
 from jaxgd.errors import InputError, call_user_code, unknown
@@ -21,10 +20,9 @@ _STEP_SIZES = ("learning_rate", "step_scale")
 
 def _chosen(result: Any, problem: str | None) -> Benchmark:
     """The problems to show: the one that is named, or else all."""
-    if isinstance(result, Comparison):
-        result = Benchmark({result.kind: result})
-    if not isinstance(result, Benchmark):
+    if not isinstance(result, Comparison | Benchmark):
         raise InputError(f"this figure takes what `compare` returns, not {type(result).__name__}")
+    result = Benchmark.of(result)
     if problem is not None and problem not in result:
         raise unknown("problem", problem, result)
     return result if problem is None else Benchmark({problem: result[problem]})
@@ -79,7 +77,7 @@ def comparison(result: Any, *, problem: Label | None = None, scale: Scale | None
     note = f"The best of up to {max(one.trials for one in first.standings)} trials each, of {first.length}."
     if len(chosen) == 1:
         rows = {one.name: _row(one) for one in first.standings}
-        content: Content = {"xlabel": f"{first.by} to converge" if first.by in EFFORTS else f"final {first.by}"}
+        content: Content = {"xlabel": f"{first.by} to converge" if first.is_by_effort else f"final {first.by}"}
     else:
         ranks, rows = [each.ranks for each in chosen.values()], {}
         for one in chosen.standings:
@@ -101,9 +99,9 @@ def _costs(result: Any, x: str | None, tau: float | None) -> tuple[dict[str, np.
     if isinstance(result, Mapping) and not isinstance(result, Benchmark):
         return _given_costs(result), x or "cost", {"ylabel": "share of problems solved"}
     chosen = _chosen(result, None)
-    by = chosen.first.by
-    effort = x or (by if by in EFFORTS else "evaluations")
-    rule = f"f − f* ≤ {style.number(tau or TAU)}·(f₀ − f*)" if tau or by not in EFFORTS else "within the tolerance"
+    is_by_effort = chosen.first.is_by_effort
+    effort = x or (chosen.first.by if is_by_effort else "evaluations")
+    rule = f"f − f* ≤ {style.number(tau or TAU)}·(f₀ − f*)" if tau or not is_by_effort else "within the tolerance"
     problems = f"{len(chosen)} problems" if len(chosen) > 1 else "One problem"
     words = {"ylabel": "share of runs solved", "note": f"{problems}, {chosen.first.seeds}. Solved: {rule}."}
     return {name: costs.ravel() for name, costs in chosen.costs(effort, tau).items()}, effort, words

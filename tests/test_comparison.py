@@ -45,7 +45,7 @@ def test_each_seed_is_the_run_that_descend_gives():
     [
         ({"learning_rate": {"log": [1, 2], "num": 9}}, {}, "leave num out"),
         ({"learning_rate": 1, "seed": 2}, {}, "same for every optimizer"),
-        ({"learning_rate": 1}, {"store": "one.nc"}, "takes no store"),
+        ({"learning_rate": 1}, {"store": "one.nc"}, "store must be a folder"),
         ({"learning_rate": 1}, {"by": "los"}, "did you mean 'loss'"),
         ({"learning_rate": 1}, {"by": "evaluations"}, "tolerance"),
     ],

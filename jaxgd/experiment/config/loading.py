@@ -207,6 +207,8 @@ def _override(config: Config, override: str) -> None:
         sections[name] = overlaid(sections.get(name, {}), changes)
         # An earlier `--set` of the default is now meant to have no effect here.
         config.overridden -= {default for default in config.overridden if head(default) == head(rest) != "init"}
+    elif value == "" and within(key, config.defaults):
+        config.defaults = {name: old for name, old in config.defaults.items() if under(key, name) is None}
     else:
         changes = dotted_table({key: value}, Path.cwd())
         config.defaults = overlaid(config.defaults, changes)

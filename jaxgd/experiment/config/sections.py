@@ -14,6 +14,7 @@ from jaxgd.usercode import Load
 from jaxgd.validation import validate
 
 _SHARED = ("init", "metrics", "problem", "chain", "step_scale")
+_LENGTHS = {"steps", "epochs", "evaluations"}
 _OPTIONS = [key for schema in SECTIONS.values() for key in schema.model_fields]
 _TOP_LEVEL = [*_SHARED, *_OPTIONS, *SECTIONS, *PRESENTATION, "description", "optimizer", "learning_rate"]
 
@@ -89,9 +90,9 @@ def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
     if not named and kind != "comparisons":
         raise InputError('it has no optimizer; add one, as in optimizer = "gd"')
     taken = {key: value for key, value in settings.items() if head(key) in keys or (takes_any and key not in _OPTIONS)}
-    for length, other in (("steps", "epochs"), ("epochs", "steps")):  # a section's own length replaces a default one
-        if length in own and other not in own:
-            taken.pop(other, None)
+    # A run's length from the section replaces one from `--set`, and that a default one, in whatever unit.
+    if length := taken.keys() & _LENGTHS & own.keys() or taken.keys() & _LENGTHS & config.overridden:
+        taken = {key: value for key, value in taken.items() if key not in _LENGTHS - length}
     return Section(kind, name, taken, frozenset(taken.keys() - own.keys()), keys)
 
 

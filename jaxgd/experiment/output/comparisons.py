@@ -24,7 +24,7 @@ def parts(name: str, result: Comparison | Benchmark, explanations: Explanations)
         columns = ["problem", *first.results]
         for value in dict.fromkeys([first.by, *first.standings[0].measured]):
             medians = result.medians(value).items()
-            rows = [[problem, *(float(f"{x:.4g}") for x in row.values())] for problem, row in medians]
+            rows: list[list[Any]] = [[problem, *(float(f"{x:.4g}") for x in row.values())] for problem, row in medians]
             found.append(Part(f"The median {value}", columns, rows))
         rows = [[problem, *(one.tuned for one in each.results.values())] for problem, each in result.items()]
         found.append(Part("The tuned settings", columns, rows))

@@ -1,6 +1,5 @@
 """What only a config's comparisons need: their own problems, and explanations of their failures."""
 
-
 from jaxgd.analysis import Explanation, explain
 from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.errors import InputError, located, unknown

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from jaxgd.figures import style
 from jaxgd.figures.drawing import axes
 from jaxgd.figures.scenes import Content
+
+_DOT: Content = {"marker": "o", "ls": "", "alpha": 0.75, "ms": 6, "mec": "white", "mew": 0.5}
 
 
 def comparison(ax: Axes, rows: list[Content], x: list[Any], marks: Sequence[str] = ("one seed", "median")) -> None:
@@ -23,11 +26,11 @@ def comparison(ax: Axes, rows: list[Content], x: list[Any], marks: Sequence[str]
     for place, row in enumerate(rows):
         colour, scores = row.get("colour") or style.line_style(place)["color"], row["scores"]
         heights = place + _apart(ax.transAxes.inverted().transform(ax.transData.transform(np.c_[scores, scores]))[:, 0])
-        seeds = ax.plot(scores, heights, "o", color=colour, alpha=0.75, ms=6, mec="white", mew=0.5)[0]
+        ax.plot(scores, heights, color=colour, **_DOT)
         median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8, zorder=1.9)[0]
         above: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 2), "textcoords": "offset points"}
         ax.annotate(row["remark"], (0, place - 0.3), color=style.FAINT, **above, **axes.literal_text(row["remark"], 8))
-    axes.legend(ax, list(zip((seeds, median), marks, strict=True)))
+    axes.legend(ax, list(zip((Line2D([], [], color=style.FAINT, **_DOT), median), marks, strict=True)))
 
 
 def _apart(places: np.ndarray) -> np.ndarray:

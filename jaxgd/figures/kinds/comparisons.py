@@ -14,7 +14,8 @@ from jaxgd.figures.scenes import Content, UnsuitableError
 
 _SHARES = [-0.02, 1.02, False]  # an axis from none to all
 _POINTS = 300
-_RELATIVE_GAP, _LEAST_GAP = "(f − f*) / (f₀ − f*)", 1e-16
+_RELATIVE_GAP = "(f − f*) / (f₀ − f*), the least so far"
+_FRAMED = (1e-16, 1e3)  # multiples of the first value; a blow-up, or a fall into rounding, leaves the frame
 _STEP_SIZES = ("learning_rate", "step_scale")
 
 
@@ -49,6 +50,12 @@ def _axis(values: np.ndarray, scale: str | None, limits: Interval | None = None,
     if is_log and ends[0] <= 0:
         raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
     return [*ends, is_log]
+
+
+def _near(values: np.ndarray, first: float) -> np.ndarray:
+    """The values that should set the frame."""
+    low, high = abs(first) * np.array(_FRAMED) if 0 < abs(first) < np.inf else (0, np.inf)
+    return np.where(np.abs(values) < low, low, values)[np.abs(values) <= high]
 
 
 def _from_minimum(each: Comparison, values: np.ndarray, value: str) -> tuple[np.ndarray, str]:
@@ -172,7 +179,7 @@ def convergence(
         for each in chosen.values():
             runs = each.results[name].scored
             if len(chosen) > 1 and value == "loss":
-                values, ylabel = np.maximum(each.gaps(runs), _LEAST_GAP), _RELATIVE_GAP
+                values, ylabel = np.minimum.accumulate(each.gaps(runs), axis=1), _RELATIVE_GAP
             else:
                 values, ylabel = _from_minimum(each, runs[f"{value}_curve"].values, value)
             spent.extend(each.spent(name, x))
@@ -181,8 +188,7 @@ def convergence(
         across = across[np.unique(np.linspace(0, len(across) - 1, _POINTS).round().astype(int))]
         held = [curve[np.searchsorted(own, across, "right") - 1] for own, curve in zip(spent, curves, strict=True)]
         lines[name] = {"x": across} | _band(np.array(held), 0.25 if len(chosen) > 1 else 0)
-    # A blow-up leaves the window, rather than flattening the rest.
-    framed = [line["y"][np.abs(line["y"]) <= 1e3 * (abs(line["y"][0]) or np.inf)] for line in lines.values()]
+    framed = [_near(line["y"], line["y"][0]) for line in lines.values()]
     across = np.concatenate([line["x"] for line in lines.values()])
     spread = f"quartiles over {len(chosen)} problems and" if len(chosen) > 1 else "range over"
     content = {"lines": _labelled(lines), "x": _axis(across, xscale, margin=0)}
@@ -222,7 +228,7 @@ def sensitivity(
             scores, ylabel = _from_minimum(first, one.trial_scores, first.by)
             line = _band(scores.T)
         else:
-            solved = [each.gaps(each.results[name].tried).min(axis=1) <= tau for each in chosen.values()]
+            solved = [each.gaps(each.results[name].tried)[:, -1] <= tau for each in chosen.values()]
             line = {"y": np.reshape(solved, (len(chosen), one.trials, -1)).mean(axis=(0, 2))}
         if name in tuned:
             order = np.argsort(tuned[name][1], kind="stable")
@@ -231,20 +237,24 @@ def sensitivity(
         else:
             level = line["y"].max() if len(chosen) > 1 or first.highest else line["y"].min()
             lines[name] = {"x": np.array(x[:2]), "y": np.full(2, level)}
-    content = {
+    content: Content = {
         "lines": _labelled(lines),
         "x": x,
         "xlabel": " or ".join(dict.fromkeys(key for key, _ in tuned.values())),
     }
     if len(chosen) > 1:
-        note = f"One setting for all {len(chosen)} problems. Solved: f − f* ≤ {style.number(tau)}·(f₀ − f*)."
+        note = f"One setting for all {len(chosen)} problems. Solved: f − f* ≤ {style.number(tau)}·(f₀ − f*) at the end."
         return content | {"y": _SHARES, "ylabel": "share of runs solved", "note": note}
-    framed = np.concatenate([line["y"] for line in lines.values()])
-    if first.by == "loss":  # a trial that ends far above its start leaves the window
+    framed = np.concatenate([lines[name]["y"] for name in tuned])
+    if first.by == "loss":
         start = _from_minimum(first, first.standings[0].tried["loss_curve"].values[:, 0], "loss")[0]
-        framed = framed[framed <= 10 * np.abs(start).max()]
-    note = "Median and range over the seeds of tuning. A line leaves the frame where runs fail."
-    return content | {"y": _axis(framed, scale, limits), "ylabel": f"final {ylabel}", "note": note}
+        framed = _near(framed, float(np.max(start)))
+    low, high, is_log = _axis(framed, scale, limits)
+    for name, line in zip(lines, content["lines"], strict=True):
+        if name not in tuned and not low <= line["y"][0] <= high:
+            line["label"] += f": {style.number(line['y'][0])}, off the scale"
+    note = "Median and range over the seeds of tuning."
+    return content | {"y": [low, high, is_log], "ylabel": f"final {ylabel}", "note": note}
 
 
 @figure("comparison")

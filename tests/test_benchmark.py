@@ -173,7 +173,9 @@ def test_a_stored_comparison_carries_on(monkeypatch):
         jaxgd.compare(PROBLEMS, OPTIMIZERS, store="kept", progress=stop_halfway, **TERMS)
     curvatures, run_block = set(), execute.run_block
     monkeypatch.setattr(
-        execute, "run_block", lambda plan, *rest: curvatures.add(plan.problem.data[0][1]) or run_block(plan, *rest)
+        execute,
+        "run_block",
+        lambda plan, *rest: curvatures.add(plan.groups[0].problem.data[0][1]) or run_block(plan, *rest),
     )
     result = jaxgd.compare(PROBLEMS, OPTIMIZERS, store="kept", **TERMS)
     assert curvatures == {10}  # only the second problem was left

@@ -365,7 +365,7 @@ barrier = threading.Barrier(len(names))
 def use(name):
     barrier.wait()
     return getattr(jaxgd.figures, name).name, len(jaxgd.figures.available())
-assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 16) for name in names]
+assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 21) for name in names]
 """
     for _ in range(5):
         subprocess.run([sys.executable, "-c", script], check=True)

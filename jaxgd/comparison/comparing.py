@@ -10,12 +10,11 @@ from pydantic import Field
 from jaxgd.api.best import EFFORTS, highest_is_best
 from jaxgd.comparison.benchmark import Benchmark
 from jaxgd.comparison.results import Comparison
-from jaxgd.comparison.tuning import Rules, Tuner
+from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, located, unknown
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import MOST_STEPS
-from jaxgd.execution.origin import common_problem
 from jaxgd.objective import snapshot
 from jaxgd.storage.files import file_name
 from jaxgd.validation import Number, check_int, expected, validate
@@ -26,11 +25,11 @@ _MOST_RUNS, _MOST_SEEDS = 100_000, 1000
 
 
 @overload
-def compare(problem: Problem, optimizers: Optimizers, **options: Any) -> Comparison: ...
+def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
 @overload
-def compare(problem: Mapping[str, Problem], optimizers: Optimizers, **options: Any) -> Benchmark: ...
+def compare(problem: Mapping[str, AnyProblem], optimizers: Optimizers, **options: Any) -> Benchmark: ...
 def compare(
-    problem: Problem | Mapping[str, Problem],
+    problem: AnyProblem | Mapping[str, AnyProblem],
     optimizers: Optimizers,
     *,
     progress: Progress | None = None,
@@ -62,7 +61,7 @@ def compare(
 
 
 def prepare_comparison(
-    problem: Problem | Mapping[str, Problem],
+    problem: AnyProblem | Mapping[str, AnyProblem],
     optimizers: Optimizers,
     *,
     highest: bool | None = None,
@@ -89,9 +88,11 @@ def prepare_comparison(
 
 
 def _prepare_one(
-    problem: Problem, optimizers: Optimizers, rules: Rules, highest: bool | None, folder: Path | None
+    problem: AnyProblem, optimizers: Optimizers, rules: Rules, highest: bool | None, folder: Path | None
 ) -> Callable[[Progress | None], Comparison]:
-    problem, tuners, names = snapshot(problem), [], list(map(str, optimizers))
+    if isinstance(problem, Problem) or not callable(problem):
+        problem = snapshot(problem)  # one copy of the data serves every optimizer
+    tuners, names = [], list(map(str, optimizers))
     for name, settings in optimizers.items():
         with located(name):
             tuners.append(
@@ -105,8 +106,8 @@ def _prepare_one(
         results = [tuner.score(tables[n], upward, _part(scoring, n, len(tuners))) for n, tuner in enumerate(tuners)]
         if progress is not None:
             progress(1.0)
-        # With other numbers for some runs, such as a tuned `problem.l2`, the problem's own minimum says nothing.
-        is_shared = all((ran := common_problem(table)) and ran.numbers == problem.numbers for table in tables)
+        # Under settings of its own, such as a tuned `problem.l2`, the problem's minimum says nothing.
+        is_shared = not any(tuner.problem_settings for tuner in tuners)
         return Comparison(
             results={one.name: one for one in results},
             by=rules.by,
@@ -114,8 +115,8 @@ def _prepare_one(
             steps=int(tables[0].attrs["steps"]),
             evaluations=rules.evaluations,
             has_fresh_seeds=bool(rules.final_seeds),
-            kind=problem.kind,
-            problem=problem if is_shared else None,
+            kind=tuners[0].problem.kind,
+            problem=tuners[0].problem if is_shared else None,
         )
 
     return run

@@ -1,6 +1,6 @@
 """One optimizer on one problem: a sweep over its trials, and another that scores the best of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,11 +16,15 @@ from jaxgd.execution.execute import Progress
 from jaxgd.execution.origin import seconds_per_step
 from jaxgd.execution.run import Run
 from jaxgd.execution.sweeping import prepare_sweep
+from jaxgd.names import within
+from jaxgd.objective import snapshot
+from jaxgd.problems.remaking import made_by
 from jaxgd.storage.markup import cell
 
 if TYPE_CHECKING:
     import xarray as xr
 
+AnyProblem = Problem | Callable[..., Problem]  # as `sweep` takes it
 _FEWEST_SAVED, _MOST_SAVED, _SAVED_NUMBERS = 16, 256, 2**22
 
 
@@ -111,9 +115,15 @@ def _short(value: Any) -> str:
 class Tuner:
     """Making it checks everything. `tune` and then `score` do the work."""
 
-    def __init__(self, name: str, settings: Mapping[str, Any], problem: Problem, rules: Rules, file: Path | None):
-        self.name, self.problem, self.rules, self.file = name, problem, rules, file
+    def __init__(
+        self, name: str, settings: Mapping[str, Any], problem: AnyProblem, rules: Rules, file: Path | None
+    ) -> None:
+        self.name, self.rules, self.file = name, rules, file
         self.trials = trials_of(settings, rules.trials, rules.seeds[0])
+        self.problem_settings = within("problem", self.trials.settings(0))
+        if callable(problem) and not isinstance(problem, Problem):
+            problem = made_by(problem, self.problem_settings)
+        self.problem = problem = snapshot(problem)
         self.fixed = dict(self.trials.fixed)
         self.optimizer = self.fixed.pop("optimizer", name)
         self.options = dict(rules.options)
@@ -133,7 +143,9 @@ class Tuner:
         steps = affordable_steps(cells, rules.evaluations) if rules.evaluations else None
         if rules.final_seeds or steps != rules.evaluations:
             points = self._points([chosen], rules.final_seeds or rules.seeds)
-            options = {"block_size": len(points)} | self.options | ({} if steps is None else {"steps": steps})
+            options: dict[str, Any] = {"block_size": len(points), **self.options}
+            if steps is not None:
+                options["steps"] = steps
             store = self.file and self.file.parent / "final" / self.file.name
             work = prepare_sweep(self.problem, self.optimizer, self.fixed, points=points, store=store, **options)
             cells = work(progress)

@@ -1,4 +1,4 @@
-"""Answers to lesson 2's three claims and its question, from the numbers of whatever data it ran on."""
+"""Answers to four common questions about the weights and their start, from the numbers of whatever data it ran on."""
 
 from collections import Counter
 from typing import Any
@@ -15,12 +15,12 @@ OVERFLOW = np.log(np.finfo(float).max)
 def findings(results: Any) -> dict[str, str]:
     runs = results.runs
     if lost := [name for name, run in runs.items() if not np.isfinite(run.loss)]:
-        return {"The lesson's claims": f"They cannot be tested, as {', '.join(lost)} overflowed."}
+        return {"Does the start matter?": f"That cannot be told, as {', '.join(lost)} overflowed."}
     return {
-        "Does a start at 0 give no gradient?": zero_start(runs["zeros"]),
-        "Does a start at −1 overflow the sigmoid?": negative_start(runs["minus_ones"], runs["ones"]),
-        "Does a start at 2 give the same line because the factor cancels?": doubled_start(runs),
-        "Why is the line given by ratios of weights?": ratios(runs["ones"]),
+        "If every weight starts at 0, is the gradient 0 too?": zero_start(runs["zeros"]),
+        "If every weight starts at −1, does the sigmoid overflow?": negative_start(runs["minus_ones"], runs["ones"]),
+        "Starts at 1 and at 2 give the same line. Does the factor of 2 cancel?": doubled_start(runs),
+        "Why is the line given by ratios of the weights?": ratios(runs["ones"]),
     }
 
 
@@ -28,7 +28,8 @@ def zero_start(run: Any) -> str:
     gradient = -update(run.problem, jax.tree.map(np.zeros_like, run.params))
     verdict = "No." if gradient.any() else "On these data it does, but only because 0 is their optimum."
     return (
-        f"{verdict} At 0 every logit is 0 and σ(0) = ½, so the summed gradient is Xᵀ(½ − y) = {shown(gradient)}. "
+        f"{verdict} Every row's logit z = b + w·x is then 0, so the model gives each row the probability ½. That "
+        f"misses each label y by ½, and the gradient, for b and then w, is Xᵀ(½ − y) = {shown(gradient)}. "
         f"From {shown(start(run))} the loss goes from {run.losses[0]:.4g} to {run.loss:.4g}."
     )
 
@@ -42,9 +43,10 @@ def negative_start(run: Any, ones: Any) -> str:
     return (
         f"{verdict} At {shown(start(run))} the largest |z| is {largest:.4g}, and e^z overflows past {OVERFLOW:.0f}. "
         f"The run ends at {shown(run.params)}, and {agreement([run, ones])} by it and the run from "
-        f"{shown(start(ones))}. The lesson's runaway weights come from a slip of sign. From a start at 1, with "
-        f"1/(1 + e^(+z)) for σ, these data give {shown(slipped, 8)}, where |z| reaches "
-        f"{np.abs(logits(problem, slipped)).max():,.0f}: any overflow is a symptom. See sigmoid_sign_slip."
+        f"{shown(start(ones))}. If your own code overflows, check its sigmoid. Written as 1/(1 + e^(+z)), without the "
+        f"minus sign, it sends a start at 1 to {shown(slipped, 8)}, where |z| reaches "
+        f"{np.abs(logits(problem, slipped)).max():,.0f}. The overflow then follows from the slip, and not from the "
+        "start. jaxgd.check_gradient finds it, and the experiment sigmoid_sign_slip shows it."
     )
 
 
@@ -74,15 +76,16 @@ def doubled_start(runs: Any) -> str:
 def ratios(run: Any) -> str:
     doubled = jax.tree.map(lambda weight: 2 * weight, run.params)
     text = (
-        "The boundary is the set b + w·x = 0, which scaling all the weights leaves in place. That changes only the "
-        f"confidence: doubling {shown(run.params)} takes the loss from {run.loss:.4g} to {run.problem(doubled):.4g}."
+        "The line is where the model is undecided, at b + w·x = 0. Scaling all the weights leaves it in place and "
+        f"changes only the confidence: doubling {shown(run.params)} takes the loss from {run.loss:.4g} to "
+        f"{run.problem(doubled):.4g}."
     )
     if not (found := line(run.params)):
         return text
-    text += f" Solved for x₂, the line has intercept −b/w₂ = {found[0]:.5g} and slope −w₁/w₂ = {found[1]:.4g}."
-    *others, last = update(run.problem, run.params)
-    text += " The lesson's attempt drops the signs and takes ratios of one update, not of the weights."
-    return text + (f" For the next update those are {shown(np.divide(others, last))}." if last else "")
+    return (
+        f"{text} Solved for x₂, the line has intercept −b/w₂ = {found[0]:.5g} and slope −w₁/w₂ = {found[1]:.4g}. "
+        "The minus signs matter, and the ratios are those of the weights themselves, not of one step's changes to them."
+    )
 
 
 def start(run: Any) -> Any:

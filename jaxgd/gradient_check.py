@@ -97,7 +97,7 @@ def check_gradient(
         nearby = start + 0.1 * np.where(start, np.abs(start), 1) * random.uniform(-1, 1, (_NEARBY_POINTS, layout.size))
         points = [start, *(x for x in nearby if np.isfinite(loss_at(x)) and np.isfinite(gradient_at(x)).all())]
         theirs = np.array([gradient_at(point)[chosen] for point in points], float)
-        slopes, errors = np.moveaxis([[_slope(loss_at, point, index) for index in chosen] for point in points], -1, 0)
+        slopes, errors = np.array([[_slope(loss_at, point, index) for point in points] for index in chosen]).T
         if _is_single_precision(theirs):
             errors += _PRECISION * np.abs(theirs).max()
         return _diagnosis(_Slopes(theirs, slopes, errors), np.array(points)[:, chosen], names, layout.size)
@@ -185,7 +185,7 @@ class _Slopes:
 
 def _diagnosis(slopes: _Slopes, points: np.ndarray, names: list[str], size: int) -> GradientCheck:
     is_wrong = ~slopes.agrees(slopes.theirs)
-    wrong, row = is_wrong.any(axis=0), int(np.argmax(is_wrong.any(axis=1)))
+    wrong, row = is_wrong.max(axis=0), int(np.argmax(is_wrong.any(axis=1)))
     listed = np.argsort(~wrong, kind="stable")[:_SHOWN]
     rows = tuple((names[n], float(slopes.theirs[row, n]), float(slopes.true[row, n])) for n in np.sort(listed))
     if not wrong.any():

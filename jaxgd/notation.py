@@ -24,16 +24,23 @@ _MODELS = {
     "softmax": ("p = softmax({})", "[−log p(y)]"),
 }
 _REDUCTIONS = {"sum": "Σ", "mean": "(1/n) Σ", "half_mean": "(1/2n) Σ"}
-_PENALTIES = {"l1": "‖w‖₁", "l2": "‖w‖²"}
 _RULES = {
     "gd": "θ ← θ − η·g",
-    "optax.sgd": "θ ← θ − η·g",
     "momentum": "v ← β·v + g;  θ ← θ − η·v",
     "nesterov": "v ← β·v + g;  θ ← θ − η·(g + β·v)",
     "adagrad": "G ← G + g²;  θ ← θ − η·g/√G",
     "optax.adagrad": "G ← G + g²;  θ ← θ − η·g/√(G + ε)",
     "optax.rmsprop": "v ← β·v + (1 − β)·g²;  θ ← θ − η·g/√(v + ε)",
     "optax.adam": "m, v ← averages of g, g²;  θ ← θ − η·m̂/(√v̂ + ε)",
+}
+_NAMES = {
+    "gd": "Plain descent",
+    "momentum": "Momentum",
+    "nesterov": "Nesterov's momentum",
+    "adagrad": "Adagrad",
+    "optax.adagrad": "Adagrad (optax)",
+    "optax.rmsprop": "RMSProp",
+    "optax.adam": "Adam",
 }
 # Any other setting might change the rule.
 _PLAIN_SETTINGS = {"optimizer", "learning_rate", "b1", "b2", "decay"}
@@ -52,12 +59,15 @@ def loss_text(problem: Problem) -> str:
     >>> loss_text(Problem("x^4 - 3*x**2 + a x", numbers={"a": 2}))
     'x⁴ − 3·x² + a x, with a = 2'
     """
+    smooth = _smooth_text(problem)
+    return f"{smooth} + {problem.l1:g}·‖{'w' if problem.is_built_in else 'θ'}‖₁" if smooth and problem.l1 else smooth
+
+
+def _smooth_text(problem: Problem) -> str:
     loss = inspect.unwrap(problem.loss)
     if problem.kind in _MODELS:
-        penalties = [
-            f"{problem.numbers[name]:g}·{norm}" for name, norm in _PENALTIES.items() if name in problem.numbers
-        ]
-        return " + ".join([f"{_REDUCTIONS[loss.reduction]} {_MODELS[problem.kind][1]}", *penalties])
+        penalty = f" + {problem.numbers['l2']:g}·‖w‖²" if problem.numbers.get("l2") else ""
+        return f"{_REDUCTIONS[loss.reduction]} {_MODELS[problem.kind][1]}{penalty}"
     if isinstance(loss, Expression):
         values = " and ".join(f"{name} = {value:g}" for name, value in problem.numbers.items())
         return f"{_typeset(loss.text)}, with {values}" if values else _typeset(loss.text)
@@ -69,10 +79,24 @@ def loss_text(problem: Problem) -> str:
 
 def rule_text(settings: Mapping[str, Any]) -> str:
     """The update of parameters θ by the gradient g and step size η, given a run's settings; empty if not known."""
-    name, others = settings["optimizer"], settings.keys() - _PLAIN_SETTINGS
-    if name == "optax.sgd" and settings.get("momentum") is not None:
-        name, others = "nesterov" if settings.get("nesterov") else "momentum", others - {"momentum", "nesterov"}
-    return "" if others else _RULES.get(name, "")
+    family = _family(settings)
+    plain = _PLAIN_SETTINGS | {"momentum", "nesterov"} if family in ("momentum", "nesterov") else _PLAIN_SETTINGS
+    return "" if settings.keys() - plain else _RULES.get(family, "")
+
+
+def optimizer_name(settings: Mapping[str, Any]) -> str:
+    """What a sentence would begin with.
+
+    >>> optimizer_name({"optimizer": "optax.sgd", "momentum": 0.9}), optimizer_name({"optimizer": "optax.lion"})
+    ('Momentum', 'optax.lion')
+    """
+    return _NAMES.get(_family(settings), settings["optimizer"])
+
+
+def _family(settings: Mapping[str, Any]) -> str:
+    if settings["optimizer"] != "optax.sgd":
+        return settings["optimizer"]
+    return "gd" if settings.get("momentum") is None else "nesterov" if settings.get("nesterov") else "momentum"
 
 
 def _typeset(text: str) -> str:

@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import re
@@ -46,7 +47,7 @@ def test_lesson_one_is_drawn_explained_and_redrawn_without_jax():
     found = json.loads(done.stdout)
     assert not re.search(r" (xarray|pandas)\n", done.stderr)
     assert "8.7 times the limit of 1.145e-6" in found["runs"]["gd_1e-5"]["explanation"]["text"]
-    assert list(found["figures"]) == [*(f"contour-{name}" for name in found["runs"]), "gap"]
+    assert list(found["figures"]) == [*(f"contour-{name}" for name in found["runs"]), "valley", "zigzag", "fit", "gap"]
 
     scene = figures.load_scene("out/scenes/contour-gd_1e-5.npz").content
     x, y = experiment.load("linear_regression").problem["x"], experiment.load("linear_regression").problem["y"]
@@ -56,8 +57,12 @@ def test_lesson_one_is_drawn_explained_and_redrawn_without_jax():
     assert scene["levels"] == 50
 
     page = Path(found["report"]).read_text("utf-8")
-    assert page.count('src="data:image/png') == page.count("src=") == 5
-    assert "8.7 times the limit" in page
+    assert page.count('src="data:image/png') == page.count("src=") == 8
+    runs = re.findall("<article.*?</article>", page, re.DOTALL)
+    assert [each.count("<img") for each in runs] == [1] * 4
+    assert "Plain descent with step size 10⁻⁵ diverges" in runs[2] and "8.7 times the limit" in runs[2]
+    assert all(words in page for words in ("ŷ = b + w·x", "Σ (ŷ − y)²", "θ ← θ − η·g/√G", "<dt>Condition number"))
+    assert html.unescape(re.search('srcdoc="([^"]*)"', page)[1]) == Path("out/explorer.html").read_text("utf-8")
     assert not re.search("href|http:|https:", page)
 
     before = contents("out")

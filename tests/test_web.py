@@ -178,3 +178,11 @@ def test_the_command_refuses_in_one_line_and_writes_nothing(arguments, message):
     result = command("explore", *arguments, "--html", "page.html")
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1) and message in result.stderr
     assert not Path("page.html").exists()
+
+
+def test_bounds_hold_the_start_and_the_steps(visit):
+    problem = Problem("x^2", 3, bounds=(1, np.inf))
+    tab = settled(visit(jaxgd.explore(problem, {"gd": jaxgd.gd(0.25)}, steps=3).html))
+    assert tab.evaluate("[...runs[0].path]") == [3, 1.5, 1, 1]
+    tab.evaluate("load('#start=-4')")
+    assert "x ← 1 − 0.25 × 2 = 0.5, projected to 1" in settled(tab).inner_text("aside")

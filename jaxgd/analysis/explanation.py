@@ -14,6 +14,7 @@ from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 from jaxgd.names import Tree
+from jaxgd.storage.markup import html_prose
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Explanation:
 
     def __str__(self) -> str:
         return "\n- ".join([" ".join(self.sentences), *map(str, self.advice)])
+
+    def _repr_html_(self) -> str:
+        return html_prose(" ".join(self.sentences), list(map(str, self.advice)))
 
     def as_dict(self) -> dict[str, Tree]:
         """Plain values, fit for strict JSON."""

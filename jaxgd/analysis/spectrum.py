@@ -12,6 +12,7 @@ from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 from jaxgd.solvers.eigenvalues import DENSE_LIMIT, decompose, lanczos
+from jaxgd.storage.markup import html_prose
 from jaxgd.validation import check_int
 
 # Budgets of work: a count of a program's operations, weighted to be about nanoseconds. No clock is read.
@@ -44,6 +45,13 @@ class Curvature:
         """The largest over the smallest; infinite unless every direction curves upward."""
         with np.errstate(all="ignore"):
             return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
+
+    def _repr_html_(self) -> str:
+        text = "A curvature is an eigenvalue of the Hessian. The condition number is the largest over the smallest."
+        columns: dict[str, Any] = {"step": self.steps} if self.steps is not None else {}
+        columns |= {"largest": self.largest, "smallest": self.smallest, "condition number": self.condition}
+        rows = list(zip(*(np.ravel(column).tolist() for column in columns.values()), strict=True))
+        return html_prose(text, columns=list(columns), rows=rows)
 
 
 def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None, count: int = 2) -> Curvature:

@@ -20,12 +20,12 @@ def start_of(problem: Problem, init: Any) -> np.ndarray:
 
 
 def local_minima(problem: Problem, start: np.ndarray) -> np.ndarray:
-    """The known minima or, with one or two parameters, those that Newton's method finds from a grid's lowest cells.
+    """The known minima or, with one or two free parameters, those that Newton's method finds from a grid's low cells.
 
     They are rows, the nearest to `start` first.
     """
     found = paths.minima(problem)
-    if not len(found) and len(start) <= 2:
+    if not len(found) and len(start) <= 2 and not problem.is_constrained:
         with np.errstate(all="ignore"):
             found = _searched(BatchedObjective(problem), start, max(5, 2 * np.abs(start).max()))
     return found[np.argsort(np.linalg.norm(found - start, axis=1))]

@@ -21,6 +21,7 @@ from jaxgd.fitting.tuning import Tuner, Tuning
 from jaxgd.fitting.units import Optimizer, in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
+from jaxgd.storage.markup import html_prose
 from jaxgd.tables.model import Model, Predictions, as_columns
 
 MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
@@ -107,6 +108,11 @@ class Fit:
 
     def __repr__(self) -> str:
         return f"<Fit of {self.design.target!r} by {self.design.model}: {self.status} after {count(self.run.steps)}>"
+
+    def _repr_html_(self) -> str:
+        scores = [f"{name.replace('r_squared', 'R²')} is {score:.4g}." for name, score in self.scores.items()]
+        text = f"A {self.design.model.replace('_', '-')} fit of {self.design.target!r}, whose {' '.join(scores)}"
+        return html_prose(" ".join([text, *self.explanation.sentences]), self.warnings, *self.table())
 
 
 def fit(source: Any, y: Any = None, **options: Any) -> Fit:

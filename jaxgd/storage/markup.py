@@ -73,10 +73,11 @@ def html_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 def html_prose(
     text: str, items: Sequence[str] = (), columns: Sequence[str] = (), rows: Sequence[Sequence[object]] = ()
 ) -> str:
-    """A paragraph, with any list and any table under it, for a notebook.
+    """A paragraph, with any list and any table under it, for a notebook. An item's second line is code.
 
     >>> html_prose("a < b", ["c"])
     '<p>a &lt; b</p><ul><li>c</li></ul>'
     """
-    listing = "".join(f"<li>{escape(item)}</li>" for item in items)
+    lines = (escape(item).partition("\n") for item in items)
+    listing = "".join(f"<li>{words}{code and f'<br><code>{code.strip()}</code>'}</li>" for words, _, code in lines)
     return f"<p>{escape(text)}</p>{f'<ul>{listing}</ul>' if items else ''}{html_table(columns, rows) if rows else ''}"

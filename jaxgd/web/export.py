@@ -20,12 +20,14 @@ _MOST_DRAWN_ROWS = 500
 
 
 def loss(module: Module, run: Run) -> str:
-    objective = run.objective
+    problem = run.problem.compressed
 
     def at(point: jax.Array) -> jax.Array:
-        return objective.loss_of(objective.layout.unflatten(point), objective.data, {})
+        return problem(problem.layout.unflatten(point))
 
-    return _export(module, "the loss", at, np.zeros(objective.layout.size))
+    if {"step", "model_state"}.intersection(problem.asks):
+        raise InputError("a page draws one loss, and cannot follow one that changes with step or model_state")
+    return _export(module, "the loss", at, np.zeros(problem.layout.size))
 
 
 def fit(module: Module, problem: Problem) -> dict[str, Any] | None:
@@ -83,8 +85,8 @@ def optimizer(module: Module, label: str, run: Run) -> dict[str, Any]:
         "size": sum(leaf.size for leaf in leaves),
         "memory": list(_memory(stepper.optimizer_state(carry), run)),
     }
-    # An optimizer that adapts, or follows a schedule, has no one limit.
-    if "learning_rate" in settings and predict(run).kind == "linear":
+    # An optimizer that adapts, or follows a schedule, has no one limit. Nor does one that a constraint can stop.
+    if "learning_rate" in settings and not run.problem.is_constrained and predict(run).kind == "linear":
         found["jacobian"] = _export(module, what, jacobian, carry, settings)
         found["order"] = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
     return found

@@ -10,13 +10,14 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from jaxgd import __version__, notation
+from jaxgd.core.constraints import flat_bounds
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
 from jaxgd.figures import style, suggestions
 from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import LineWindow, Window
+from jaxgd.figures.kinds.kind import LineWindow
 from jaxgd.objective import snapshot
 from jaxgd.optimizers.handwritten import Rule
 from jaxgd.optimizers.recipe import is_built
@@ -92,8 +93,7 @@ def explore(
     minima = suggestions.local_minima(problem, start)
     limits = suggestions.usual_window(problem, start, minima)
     if window is not None:
-        is_one_range = size == 1 and np.ndim(window) == 1
-        limits = paths.overridden(limits, names, validate("window", window, LineWindow if is_one_range else Window))
+        limits = paths.overridden(limits, names, validate("window", window, LineWindow))
     if optimizers is None:
         optimizers, on = suggestions.usual_optimizers(problem, start, minima), on or _ON_AT_FIRST[size]
     runs = _probe(problem, optimizers, init)
@@ -105,6 +105,9 @@ def explore(
     model = {"names": names, "start": start.tolist(), "steps": steps, "mostSteps": MOST_STEPS}
     model |= {"window": limits.tolist(), "minima": minima.tolist(), "loss": export.loss(module, first)}
     model["hasOneScale"] = size == 2 and problem.data is None and not problem.window and window is None
+    model["bounds"] = (
+        None if problem.bounds is None else np.transpose(flat_bounds(problem.layout, problem.bounds)).tolist()
+    )
     model["fit"] = export.fit(module, problem)
     model["optimizers"] = [
         _described(label, run)

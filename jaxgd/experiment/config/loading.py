@@ -13,11 +13,12 @@ from jaxgd.experiment.config import dotted
 from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, overlaid
 from jaxgd.experiment.config.schema import SECTIONS, DataOptions
 from jaxgd.names import join, under, within
+from jaxgd.validation import Flag, validate
 
 MOST_BYTES = 16 * 2**20
 _INTEGERS = range(-(2**63), 2**63)
 _DEEPEST = 32
-PRESENTATION = ("figures", "formats", "dpi", "findings")
+PRESENTATION = ("figures", "formats", "dpi", "findings", "explorer")
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries them inside the package, and a checkout beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "experiments"
@@ -39,6 +40,7 @@ class Config:
     formats: str | list[str] = "png"
     dpi: int | None = None
     findings: str | None = None  # "file.py:function"
+    explorer: bool | None = None  # whether the report holds one
 
     @property
     def presentation(self) -> dict[str, Any]:
@@ -145,6 +147,8 @@ def _from_tables(tables: dict[str, Any], name: str, source: str, folder: Path) -
 def _present(config: Config, key: str, value: Any, folder: Path) -> None:
     if key in ("formats", "dpi"):
         setattr(config, key, value)
+    elif key == "explorer":
+        config.explorer = validate(key, value, Flag)
     elif key == "findings":
         if value is not False and not usercode.is_reference(value):
             raise InputError(f'findings must be "file.py:function" or false, not {value!r:.40}')

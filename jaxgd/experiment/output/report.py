@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader
 
@@ -16,7 +17,7 @@ from jaxgd.errors import InputError
 from jaxgd.storage.files import file_name
 from jaxgd.storage.markup import html_table
 
-PAGE, OUTLINE, RECORD = "report.html", "report.json", "resolved.toml"
+PAGE, OUTLINE, RECORD, EXPLORER = "report.html", "report.json", "resolved.toml", "explorer.html"
 # The formats of each figure, by its name.
 Formats = Mapping[str, Sequence[str]]
 
@@ -31,23 +32,36 @@ class Part:
     # Each a heading, its sentences, and any items of a list. An item's second line is something to paste.
     points: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+    # For the page alone.
+    titles: Mapping[str, str] = field(default_factory=dict)  # in words, for the points whose heading is a run's name
+    follows_figures: bool = False
 
 
 @dataclass
 class Report:
     title: str
     description: str = ""
-    parts: list[Part] = field(default_factory=list)  # before the figures
-    config: str = ""  # after them, as it was written
+    parts: list[Part] = field(default_factory=list)
+    config: str = ""  # as it was written
+    setup: Sequence[Sequence[str]] = ()  # pairs: what is stated, and its formula
+    terms: Sequence[Sequence[str]] = ()  # pairs: a term, and its meaning
 
     def _repr_html_(self) -> str:
-        return _page(self, [], [], is_whole=False)
+        return _render("cell.html", self)
 
 
-def files(formats: Formats) -> list[Path]:
+class _Image(NamedTuple):
+    name: str
+    title: str
+    url: str
+    run: str | None  # whose explanation it stands beside
+
+
+def files(formats: Formats, has_explorer: bool = False) -> list[Path]:
     """Everything that a `Writer` of these figures may write in its folder."""
     images = [_image_file(name, formats, format) for name, own in formats.items() for format in own]
-    return [Path(PAGE), Path(OUTLINE), *(_scene_file(name, formats) for name in formats), *images]
+    pages = [PAGE, OUTLINE, EXPLORER] if has_explorer else [PAGE, OUTLINE]
+    return [*map(Path, pages), *(_scene_file(name, formats) for name in formats), *images]
 
 
 def _image_file(name: str, formats: Formats, format: str) -> Path:
@@ -79,6 +93,8 @@ class Writer:
     folder: Path
     formats: Formats
     dpi: Mapping[str, int | None] = field(default_factory=dict)
+    pictured: Mapping[str, str] = field(default_factory=dict)  # the run, for each figure that shows only one
+    explorer: str = ""  # its HTML
     scenes: dict[str, figures.Scene] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # on figures that are missing
     drawn: dict[str, list[Path]] = field(default_factory=dict)
@@ -99,16 +115,24 @@ class Writer:
         report.config = (self.folder / RECORD).read_text("utf-8", "replace")
         outline = {"format": storage.FORMAT_VERSION, **asdict(report), "notes": self.notes}
         outline |= {"formats": self.formats, "dpi": self.dpi, "scenes": list(self.scenes)}
+        outline |= {"pictured": self.pictured, "has_explorer": bool(self.explorer)}
+        if self.explorer:
+            storage.write_file(self.folder / EXPLORER, self.explorer.encode(errors="replace"))
         storage.write_file(self.folder / OUTLINE, json.dumps(outline).encode())
         return self.publish(report)
 
     def publish(self, report: Report) -> Path:
         """Write the images and the page, and give the page's path."""
-        shown = []
+        explained = {run for part in report.parts for run in part.titles}
+        images: list[_Image] = []
         for name, scene in self.scenes.items():
             with noting_failure(self.notes, f"The figure {name} was not drawn"):
-                shown.append((name, self._draw(name, scene)))
-        return storage.write_file(self.folder / PAGE, _page(report, shown, self.notes).encode(errors="replace"))
+                run = self.pictured.get(name)
+                has_room = run in explained and all(image.run != run for image in images)
+                url, title = self._draw(name, scene), scene.words.get("title", "")
+                images.append(_Image(name, title, url, run if has_room else None))
+        page = _render("page.html", report, images=images, notes=self.notes, explorer=self.explorer)
+        return storage.write_file(self.folder / PAGE, page.encode(errors="replace"))
 
     def _draw(self, name: str, scene: figures.Scene) -> str:
         """Write a figure in each of its formats, and give the URL that holds it for the page."""
@@ -122,10 +146,9 @@ class Writer:
         return f"data:image/{on_page};base64,{base64.b64encode(images[on_page]).decode()}"
 
 
-def _page(report: Report, images: list[tuple[str, str]], notes: list[str], is_whole: bool = True) -> str:
+def _render(template: str, report: Report, **more: object) -> str:
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    given = {"images": images, "notes": notes, "version": __version__, "html_table": html_table}
-    return pages.get_template("page.html" if is_whole else "parts.html").render(**vars(report), **given)
+    return pages.get_template(template).render(**vars(report), **more, version=__version__, html_table=html_table)
 
 
 def redraw(folder: Path) -> tuple[Writer, Path]:
@@ -135,9 +158,13 @@ def redraw(folder: Path) -> tuple[Writer, Path]:
         if outline["format"] > storage.FORMAT_VERSION:
             raise ValueError("a newer jaxgd wrote it")
         parts = [Part(**part) for part in outline["parts"]]
-        report = Report(outline["title"], outline["description"], parts, outline["config"])
-        writer = Writer(folder, outline["formats"], outline["dpi"], notes=list(outline["notes"]))
-        report._repr_html_()  # fails on a damaged outline before any file is replaced
+        stated = {key: outline.get(key, ()) for key in ("setup", "terms")}  # format 1 has neither, nor what follows
+        report = Report(outline["title"], outline["description"], parts, outline["config"], **stated)
+        writer = Writer(folder, outline["formats"], outline["dpi"], dict(outline.get("pictured", {})))
+        writer.notes = list(outline["notes"])
+        if outline.get("has_explorer") and (folder / EXPLORER).exists():
+            writer.explorer = (folder / EXPLORER).read_text("utf-8")
+        _render("page.html", report, images=[])  # fails on a damaged outline before any file is replaced
         scenes = {name: folder / _scene_file(name, writer.formats) for name in outline["scenes"]}
     except (OSError, ValueError, LookupError, TypeError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -13,7 +13,7 @@ from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.execution.run import Run
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
-from jaxgd.experiment.output import comparisons
+from jaxgd.experiment.output import comparisons, wording
 from jaxgd.experiment.output.comparisons import Explanations
 from jaxgd.experiment.output.report import Part, Report
 from jaxgd.experiment.output.strict_json import json_ready
@@ -66,10 +66,14 @@ class Results:
         for name, comparison in self.comparisons.items():
             parts += comparisons.parts(name, comparison, self.failures[name])
         if self.findings:
-            parts.append(Part("Findings", points=self.findings))
+            parts.append(Part("Findings", points=self.findings, follows_figures=True))
         if self.notes:
-            parts.append(Part("Notes", notes=list(self.notes)))
-        return Report(self.config.name, self.config.description, parts)
+            parts.append(Part("Notes", notes=list(self.notes), follows_figures=True))
+        setup = wording.setup(self.problem, self.runs.values()) if self.config.problem else []
+        text = [self.config.description, *(words for part in parts for point in part.points for words in point)]
+        return Report(
+            self.config.name, self.config.description, parts, setup=setup, terms=wording.terms(" ".join(text))
+        )
 
     def summary(self) -> dict[str, Any]:
         """The results as strict JSON holds them."""
@@ -119,7 +123,9 @@ def _runs_part(results: Results) -> Part:
     if optimum := problem.optimum:
         rows.append(["(optimum)", None, None, float(optimum.loss), *numbers(optimum.params), *[None] * len(metrics)])
     columns = ["run", "status", "steps", "loss", *(name or "params" for name in coordinates), *metrics]
-    return Part("Runs", columns, rows, _verdicts(results))
+    points = _verdicts(results)
+    titles = {name: wording.title(runs[name]) if name in runs else "The same from other starts" for name, *_ in points}
+    return Part("Runs", columns, rows, points, titles=titles)
 
 
 def _verdicts(results: Results) -> list[list[str]]:

@@ -15,6 +15,7 @@ from jaxgd.execution.space import flatten
 from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.config.sections import Section
+from jaxgd.experiment.output import wording
 from jaxgd.experiment.output.report import Writer
 from jaxgd.experiment.output.results import Results, has_best
 from jaxgd.experiment.work.problem import Setup, metric_tables
@@ -41,6 +42,10 @@ class PlannedFigure:
     formats: list[str]
     dpi: int | None
     options: DottedTable = field(default_factory=dict)
+
+    @property
+    def only_run(self) -> str | None:
+        return self.subjects[0] if self.takes == "runs" and len(self.subjects) == 1 else None
 
 
 def plan(
@@ -122,8 +127,9 @@ def _asked(
         options["predict"] = setup.load(options["predict"])
     if not is_each:
         return {title: PlannedFigure(kind.name, takes, subjects, formats, dpi, options)}
+    titles = {name: {} if takes == "runs" else {"title": name} for name in subjects}  # a run's waits for its status
     return {
-        f"{title}-{name}": PlannedFigure(kind.name, takes, [name], formats, dpi, {"title": name} | options)
+        f"{title}-{name}": PlannedFigure(kind.name, takes, [name], formats, dpi, titles[name] | options)
         for name in subjects
     }
 
@@ -149,6 +155,8 @@ def _check_names(kind: str, options: DottedTable, layout: Layout, section: Secti
     values = ["loss", *metric_tables(within("metrics", section.settings))]
     if kind != "loss":
         values += ["steps", "evaluations"]
+    if kind == "final_loss":
+        values.append("gap")
     if value not in values and (kind == "loss" or not value.startswith("params")):
         raise unknown("value", value, values)
 
@@ -167,6 +175,8 @@ def _scene(figure: PlannedFigure, results: Results) -> figures.Scene:
     kind, options = (figure.kind, {}) if figure.kind else _suited_to(subject)
     if (design := results.design) and kind in ("fit", "fitting") and "data" not in figure.options:
         options = {"features": design.features, "target": design.target, "classes": design.classes or None}
+    if figure.only_run is not None:
+        options["title"] = wording.title(found[figure.only_run])
     return figures.scene(kind, subject, **options | figure.options)
 
 

@@ -15,7 +15,7 @@ from jaxgd.experiment.config import sections
 from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import comparisons, folder, report
 from jaxgd.experiment.output.results import Results
-from jaxgd.experiment.work import advising, calls, comparing, figure_plan, problem
+from jaxgd.experiment.work import advising, calls, comparing, exploring, figure_plan, problem
 
 # Hears the name of what is running, and the share of it that is done.
 NamedProgress = Callable[[str, float], None]
@@ -52,9 +52,10 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
         with located("findings"):
             findings = load(config.findings) if config.findings else None
         planned = figure_plan.plan(config, parts, setup, problems)
+        has_explorer = bool(config.explorer) and config.figures != {}
         formats = {name: each.formats for name, each in planned.items()}
         files = [folder.files_of(part, config) for part in parts]
-        every_file = [file for own in files for file in own.values()] + report.files(formats)
+        every_file = [file for own in files for file in own.values()] + report.files(formats, has_explorer)
         stores = [own[""] for part, own in zip(parts, files, strict=True) if part.kind != "runs"]
 
         @cache
@@ -91,7 +92,11 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
                 if part.kind == "comparisons":
                     comparisons.write_tables(result, own)
                     results.failures[part.name] = comparing.explanations(result, explained[part.name], results.notes)
-            writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()})
+            pictured = {name: each.only_run for name, each in planned.items() if each.only_run is not None}
+            writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()}, pictured)
+            if has_explorer:
+                with report.noting_failure(writer.notes, "There is no explorer"):
+                    writer.explorer = exploring.page(config).html
             figure_plan.compose(planned, results, writer)
             _explain(results)
             if findings:

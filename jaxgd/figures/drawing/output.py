@@ -36,6 +36,13 @@ _PAINTERS: dict[str, Callable[..., Any]] = {
 }
 
 
+class Animation(FuncAnimation):
+    """Plays in a notebook, whatever matplotlib's `animation.html` is set to."""
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() or self.to_jshtml()  # type: ignore[misc]
+
+
 def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     """The second stage of a figure.
 
@@ -50,7 +57,7 @@ def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     if file is None:
         ax, show = _paint(scene, ax or _pyplot_figure())
         if scene.is_animation:
-            return FuncAnimation(_root(ax), show, len(scene.content["frames"]), interval=_FRAME_MILLISECONDS)
+            return Animation(_root(ax), show, len(scene.content["frames"]), interval=_FRAME_MILLISECONDS)
         return ax
     ax, image = _encoded(scene, ax, Path(file).suffix, None)
     try:

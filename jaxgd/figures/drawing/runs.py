@@ -71,7 +71,8 @@ def contour(ax: Axes, losses: Content, levels: int, limits: np.ndarray, **paths:
     bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, rasterized=True, in_layout=False)
     axes.colour_bar(ax, cmap, losses)
     ax.set(xlim=limits[0], ylim=limits[1])
-    if np.abs(limits[0]).max() >= 1e4:  # such long labels would run together
+    ax.ticklabel_format(useOffset=False)
+    if np.abs(limits[0]).max() >= min(1e4, 1e3 * np.ptp(limits[0])):  # such long labels would run together
         ax.locator_params("x", nbins=5)
     return _paths(ax, **paths)
 
@@ -92,15 +93,15 @@ def surface(ax: Axes3D, losses: Content, levels: int, limits: np.ndarray, view: 
     ax.view_init(*view)
 
 
-def profile(ax: Axes, curve: np.ndarray, limits: np.ndarray, **paths: Any) -> None:
+def profile(ax: Axes, curve: np.ndarray, limits: np.ndarray, **paths: Any) -> list[list[Line2D]]:
     axes.add_grid(ax)
     ax.plot(*curve.T, color=style.COLOURS[-1], lw=2.2)
     ax.set(xlim=limits[0], ylim=limits[1])
-    _paths(ax, **paths)
+    return _paths(ax, **paths)
 
 
-def race(ax: Axes, frames: np.ndarray, paths: list[Content], **contours: Any) -> ShowFrame:
-    drawn = contour(ax, paths=paths, **contours)
+def race(ax: Axes, frames: np.ndarray, paths: list[Content], **still: Any) -> ShowFrame:
+    drawn = profile(ax, paths=paths, **still) if "curve" in still else contour(ax, paths=paths, **still)
 
     def show(frame: int) -> list[Artist]:
         for lines, path in zip(drawn, paths, strict=True):

@@ -54,7 +54,8 @@ def _ranges(window: Any) -> dict[str, Interval] | list[Interval]:
 
 
 def _one_range(window: Any) -> dict[str, Interval] | list[Interval]:
-    return _ranges(window if isinstance(window, Mapping) else [window])
+    is_nested = isinstance(window, Mapping) or (np.iterable(window) and any(map(np.iterable, window)))
+    return _ranges(window if is_nested else [window])
 
 
 PlaneChoice = Annotated[str | list[str], PlainValidator(_plane)]

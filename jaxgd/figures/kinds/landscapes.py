@@ -165,6 +165,9 @@ def profile(
 
 
 @figure(passes_to=[contour.compose, loss_contours])
-def race(results: Any, *, frames: Frames = 70, **options: Any) -> Content:
-    """An animation of `contour`: the first ten steps one by one, then ever faster."""
-    return {"frames": paths.frame_steps(trajectories_of(results), frames)} | contour.compose(results, **options)
+def race(results: Any, *, frames: Frames = 70, window: LineWindow | None = None, **options: Any) -> Content:
+    """An animation of `contour`, or with one parameter of `profile`: ten steps one by one, then ever faster."""
+    trajectories = trajectories_of(results)
+    still = profile if trajectories[0].points.shape[1] == 1 else contour
+    still.check(options)
+    return {"frames": paths.frame_steps(trajectories, frames)} | still.compose(results, window=window, **options)

@@ -10,6 +10,7 @@ from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.run import Run
 from jaxgd.figures import style
+from jaxgd.figures.kinds.history import History
 from jaxgd.figures.kinds.kind import PlaneChoice, Window, WithoutStatus
 from jaxgd.figures.scenes import UnsuitableError
 from jaxgd.names import Tree
@@ -64,7 +65,7 @@ def thinned_rows(count: int, later: int = _LATER_ROWS) -> np.ndarray:
 
 
 def trajectories_of(results: Any) -> list[Trajectory]:
-    """From one run, a list of them, a mapping of labels to them, or a comparison."""
+    """From one run, a list of them, a mapping of labels to them, or a comparison. Histories may stand among runs."""
     if isinstance(results, WithoutStatus):
         trajectories = trajectories_of(results.results)
         for each in trajectories:
@@ -81,9 +82,11 @@ def trajectories_of(results: Any) -> list[Trajectory]:
     runs = (
         results.values() if isinstance(results, dict) else results if isinstance(results, list | tuple) else [results]
     )
-    strays = [type(run).__name__ for run in runs if not isinstance(run, Run)]
+    if own := next((run for run in runs if isinstance(run, Run)), None):
+        runs = [History(run, own) if isinstance(run, np.ndarray | list) else run for run in runs]
+    strays = [type(run).__name__ for run in runs if not isinstance(run, Run | History)]
     if strays or not runs:
-        expected = "a run from `descend`, a list or dictionary of runs, or a comparison"
+        expected = "a run from `descend`, a list or dictionary of runs (with any histories), or a comparison"
         raise InputError(f"this figure takes {expected}, not {strays[0] if strays else 'none'}")
     labels = [str(key) for key in results] if isinstance(results, dict) else [run.label for run in runs]
     trajectories = [
@@ -91,7 +94,7 @@ def trajectories_of(results: Any) -> list[Trajectory]:
         for place, (label, run) in enumerate(zip(labels, runs, strict=True), 1)
     ]
     if len(runs) > 1:
-        names = labels if isinstance(results, dict) else [run.recipe.name for run in runs]
+        names = labels if isinstance(results, dict) else [run.label.partition(",")[0] for run in runs]
         for each, look in zip(trajectories, style.named_styles(names), strict=True):
             each.style = look
     return trajectories

@@ -276,10 +276,15 @@ def final_loss(
 ) -> Content:
     """The final loss, or another `value`, against one setting: a line for each value of the other axes.
 
-    Seeds give a median and a band from the least to the greatest.
+    The value "gap" is the loss above the optimum's. Seeds give a median and a band from the least to the greatest.
     """
     table = _selected(table, select)
-    array = _column(table, value).where(table["status"] != "diverged")
+    array = _column(table, "loss" if value == "gap" else value).where(table["status"] != "diverged")
+    ylabel = value if value in ("steps", "evaluations") else f"final {value}"
+    if value == "gap":
+        optimum = (problem := common_problem(table)) and problem.optimum
+        array = array.copy(data=style.above(array.values, optimum.loss if optimum else float(array.min()), "")[0])
+        ylabel = f"final loss − {'optimal loss' if optimum else 'lowest loss seen'}"
     settings = [str(name) for name, labels in array.coords.items() if labels.ndim]
     if not settings:
         raise UnsuitableError("this figure needs a sweep with at least one axis")
@@ -311,5 +316,5 @@ def final_loss(
     ends = (style.extent(values, is_log)[0], ends[1]) if limits is None else limits
     x_ends = style.extent(across, x_is_log, 0.03) if is_number else (-0.5, len(texts) - 0.5)
     content = {"lines": lines, "x": [*x_ends, x_is_log], "y": [*ends, is_log and ends[0] > 0], "texts": texts}
-    words = {"xlabel": x, "ylabel": value if value in ("steps", "evaluations") else f"final {value}", "note": note}
+    words = {"xlabel": x, "ylabel": ylabel, "note": note}
     return content | words | {"joined": is_number and along == x}

@@ -44,6 +44,7 @@ function writeAddress() {
 function change(changes = {}) {
   Object.assign(view, changes);
   view.step = clamp(view.step, 0, view.steps);
+  if (model.bounds) view.start = view.start.map((value, axis) => clamp(value, ...model.bounds[axis]));
   frame ??= requestAnimationFrame(redraw);
   clearTimeout(addressTimer);
   addressTimer = setTimeout(writeAddress, 200);

@@ -104,6 +104,7 @@ function drawLandscape(canvas, runs, view) {
     const image = remembered([limits, pixels], () => contourImage(limits, ...pixels));
     plot.pen.drawImage(image, plot.left, plot.top, plot.width, plot.height);
   }
+  if (model.bounds) plot.shadeOutside(model.bounds[0], model.bounds[1] ?? plot.up);
   const placeOf = ({ point, loss }) => [point[0], size === 1 ? loss : point[1]];
   const placeAt = (point) => placeOf({ point, loss: lossAt(Float64Array.from(point)) });
   const depths = model.minima.map((minimum) => lossAt(Float64Array.from(minimum))), floor = Math.min(...depths);

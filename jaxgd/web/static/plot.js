@@ -125,6 +125,16 @@ class Plot {
     pen.setLineDash([]);
   }
 
+  shadeOutside(across, up) {
+    const { pen } = this;
+    const [left, right] = across.map((end) => this.x(clamp(end, ...this.across)));
+    const [bottom, top] = up.map((end) => this.y(clamp(end, ...this.up)));
+    pen.beginPath();
+    pen.rect(this.left, this.top, this.width, this.height);
+    pen.rect(left, top, right - left, bottom - top);
+    Object.assign(pen, { fillStyle: "#30303040" }).fill("evenodd");
+  }
+
   dot([across, up], radius, fill, edge = null, edgeWidth = 0.12) {
     const { pen, em } = this;
     pen.beginPath();

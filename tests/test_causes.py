@@ -1,5 +1,6 @@
 """Each cause that an expert would name is named, nothing false is said, and the first advice works."""
 
+import re
 import shlex
 from functools import cache
 from pathlib import Path
@@ -100,7 +101,7 @@ def test_zero_times_the_log_of_zero(sigmoid, start, dtype):
     says(run, "rounded to 1", "0·log 0", "log_sigmoid", never=["Choose an init"])
 
 
-@pytest.mark.parametrize("relu", [jax.nn.relu, lambda z: jnp.maximum(0, z)])
+@pytest.mark.parametrize("relu", [jax.nn.relu, lambda z: jnp.maximum(0, z), lambda z: jnp.where(z > 0, z, 0)])
 def test_a_dead_output_unit(relu):
     init = abs(normal(1, 4)), abs(normal(4, 2)), -np.ones((2, 1))
     run = descend(own_network(relu, init, LINE + 3, 2 * LINE + 5, last=relu), gd(0.05), steps=100)
@@ -256,3 +257,51 @@ def test_pasted_flags_give_what_follow_gives(own, earlier, actions):
         overrides = [*earlier, *shlex.split(each["paste"])][1::2]
         after = experiment.prepare(experiment.load("it.toml", overrides))().runs["my run.1"]
         chex.assert_trees_all_close(after.params, follow(run, advice).params, rtol=1e-12)
+
+
+def test_dead_gelu_units_inside_a_scan():
+    def loss(p):
+        hidden, _ = jax.lax.scan(lambda x, each: (jax.nn.gelu(x @ each[0] + each[1]), None), normal(20, 4), p[:2])
+        return jnp.mean((hidden @ p[2] + p[3] - LINE[:20]) ** 2)
+
+    init = normal(2, 4, 4), np.array([[0.0] * 4, [-50] * 4]), np.ones(4), 0.0
+    says(descend(Problem(loss, init), gd(0.1), steps=50), "collapsed", "4 of 4 GELU units are dead")
+
+
+@pytest.mark.parametrize("is_closed_over", [False, True])
+def test_an_autoencoder_saturated_by_offset_inputs(is_closed_over):
+    def loss(p, x):
+        return jnp.mean((jnp.tanh(x @ p[0]) @ p[1] + p[2] - x) ** 2)
+
+    x, init = 500 + normal(60, 2) @ normal(2, 4, seed=1), (normal(4, 3) / 2, normal(3, 4) / 2, np.zeros(4))
+    problem = Problem(lambda p: loss(p, x), init) if is_closed_over else Problem(loss, init, x)
+    run = descend(problem, gd(0.1), steps=300)
+    found = says(run, "collapsed", "saturated", "x is unscaled", never=["smaller weights"])
+    if is_closed_over:
+        assert "a mean of 0" in str(found) and not found.advice  # no step size gains anything
+    else:
+        assert follow(run, found.advice[0]).loss < 0.05  # of a variance of 1
+
+
+def test_a_step_outside_the_domain_is_not_told_as_the_end():
+    def loss(p):
+        return jnp.log(p[1]) + (0.0025 + (0.1 - p[0]) ** 2) / (2 * p[1] ** 2)
+
+    run = descend(Problem(loss, np.array([0.0, 1])), gd(0.1), steps=100)
+    step = np.argmax(np.isnan(run.losses))
+    says(run, f"Step {step} threw it to where the loss is not defined", "times the limit", never=["takes log"])
+
+
+def test_a_gap_far_from_the_origin_is_shown_with_enough_digits():
+    run = descend(Problem(lambda p: (p - 100_000.3) ** 2, 1e5), gd(1e-4), steps=20, dtype="float32")
+    says(run, "at 100000 where the minimum has 100000.3")
+
+
+def test_the_advice_of_a_fit_can_be_pasted_into_it():
+    x = np.column_stack([500 + LINE, normal(60)])
+    options = {"standardise": False, "learning_rate": 1e-9, "steps": 20}
+    advice = {each.action: each for each in jaxgd.fit(x, LINE, **options).explanation.advice}
+    assert jaxgd.fit(x, LINE, **options | eval(f"dict({advice['standardise'].paste})")).status == "converged"
+    Path("apart.csv").write_text("x,y\n1,no\n2,no\n3,yes\n4,yes\n")
+    flags = re.search(r"^ +(--l2 \S+)$", command("fit", "apart.csv", "--no-report").stdout, re.MULTILINE)[1]
+    assert as_json("fit", "apart.csv", "--no-report", *flags.split())["status"] == "converged"

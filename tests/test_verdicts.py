@@ -1,13 +1,15 @@
 """Statuses that must hold in any units, with minibatches and on networks."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from sklearn import datasets
+from sklearn import datasets, metrics
 
 import jaxgd
 from jaxgd import Problem, descend, gd
+from jaxgd.status import network
 
 NORMAL = np.random.default_rng(0).normal(size=(2000, 51))
 YEARS = np.arange(2000.0, 2025)
@@ -248,3 +250,114 @@ def test_a_diverged_seed_counts_against_its_setting(seeds):
     assert jaxgd.replay(jaxgd.best(seeds, over="seed").sel(seed=1)).settings["learning_rate"] == 0.3
     with pytest.raises(jaxgd.InputError, match="seed"):
         jaxgd.best(table, over="seeds")
+
+
+X = NORMAL[:100, :3]
+Y = np.sin(2 * X[:, 0]) + X[:, 1]
+WEIGHTS = {"in": NORMAL[100:103, :8] / 2, "bias": np.zeros(8), "out": NORMAL[103, :8] / 3, "mean": 0.0}
+
+
+def model(p, x):
+    return jnp.tanh(x @ p["in"] + p["bias"]) @ p["out"] + p["mean"]
+
+
+def squared_error(p, x=X, y=Y):
+    return jnp.mean((model(p, x) - y) ** 2)
+
+
+def cosine(learning_rate):
+    return optax.adam(optax.cosine_decay_schedule(learning_rate, 400))
+
+
+def recurrent(p):
+    def turn(state, x):
+        state = jnp.tanh(x @ p["in"] + p["bias"] * state)
+        return state, state @ p["out"] + p["mean"]
+
+    return jnp.mean((jax.lax.scan(turn, jnp.zeros((25, 8)), X.reshape(4, 25, 3))[1].ravel() - Y) ** 2)
+
+
+def pairs(p):
+    distance, is_same = (model(p, X) - model(p, X[::-1])) ** 2, (Y > 0) == (Y[::-1] > 0)
+    return jnp.mean(jnp.where(is_same, distance, jnp.maximum(1 - distance, 0)))
+
+
+@pytest.mark.parametrize(
+    ("loss", "data"),
+    [
+        (
+            lambda p, d: d["weight"] @ (model(p, jnp.stack([d["a"], d["b"], d["c"]], 1)) - d["y"]) ** 2,
+            dict(zip("abc", X.T, strict=True), id=np.arange(100.0), unused=NORMAL[:100], weight=1 + X[:, 2] ** 2, y=Y),
+        ),
+        (lambda p, table: jnp.mean(jnp.abs(model(p, table[:, :3]) - table[:, 3])), np.column_stack([X, Y])),
+        (recurrent, None),
+        (pairs, None),
+    ],
+)
+def test_a_network_is_judged_alike_however_it_holds_its_data(loss, data):
+    table = jaxgd.sweep(Problem(loss, WEIGHTS, data), cosine, {"learning_rate": [1e-6, 0.05]}, steps=400)
+    assert table["loss"][1] < 0.2 * table["loss"][0]
+    assert (table["reason"][0], table["status"][1]) == ("too_cold", "settled")
+
+
+def test_closed_over_data_hides_neither_chance_nor_a_trained_start():
+    problem = Problem(lambda p, offset=0.0: squared_error(p, X + offset, Y + 20), WEIGHTS)
+
+    def run(rate, offset=0.0, **options):
+        return descend(problem, cosine, {"learning_rate": rate, "problem.offset": offset}, steps=400, **options)
+
+    saturated = run(0.3, offset=300.0)
+    assert saturated.loss == pytest.approx(Y.var(), rel=0.02) and saturated.reason == "collapsed"
+    only_the_mean = run(0.3, init=WEIGHTS | {"in": 0 * WEIGHTS["in"], "bias": np.full(8, 20.0)})
+    assert only_the_mean.loss == pytest.approx(Y.var(), rel=0.02) and only_the_mean.reason == "collapsed"
+    trained = run(0.1, init=WEIGHTS | {"mean": 20.0})
+    assert trained.loss < 0.02 * Y.var() and run(1e-5, init=trained.params).status == "settled"
+
+
+def test_the_skill_of_a_squared_error_is_r_squared():
+    run = descend(Problem(squared_error, WEIGHTS), "adam", {"learning_rate": 0.01}, steps=40)
+    p, point = run.params, run.problem.layout.flatten(run.params)[:, None]
+    predictions = np.tanh(X @ p["in"] + p["bias"]) @ p["out"]
+    expected = metrics.explained_variance_score(Y, predictions)
+    np.testing.assert_allclose(network.training(run.objective, point).skill, expected, rtol=1e-9)
+
+
+def test_a_classifier_that_never_predicts_a_rare_class_can_settle():
+    y = np.random.default_rng(0).random(2000) < 1 / (1 + np.exp(3.5 - NORMAL[:, 0]))
+    problem = jaxgd.network(NORMAL[:, :2], y, hidden=[4], classify=True)
+    run = descend(problem, "adam", {"learning_rate": 0.02}, steps=600, metrics="accuracy")
+    assert run.metrics["accuracy"] < 1.005 - y.mean() and run.status == "settled"
+
+
+def test_a_classifier_with_nearly_all_its_units_dead_has_not_settled():
+    axes = {"learning_rate": [1.0], "seed": list(range(6))}
+    table = jaxgd.sweep(digits(), "adam", axes, steps=500, batch_size=64, metrics="accuracy")
+    is_poor = table["accuracy"].values < 0.25
+    assert is_poor.any() and "settled" not in table["status"].values[is_poor]
+
+
+def test_a_large_smooth_loss_that_is_not_convex_is_no_network():
+    x = NORMAL[:200, :12] * np.append(0.02, np.ones(11))
+    y = x @ np.append(100, NORMAL[200, :11])
+    cauchy = Problem(lambda p: jnp.mean(jnp.log1p((x @ p - y) ** 2)), np.zeros(12))
+    assert descend(cauchy, gd(0.5), steps=400).reason == "crawling"
+
+
+def test_a_kink_has_settled_under_a_schedule_unless_it_slopes():
+    valley = Problem(lambda p, slope=0.0: 100 * jnp.abs(p[0] - p[1]) + slope * (p.sum() - 20) ** 2, np.array([3, -3.0]))
+    table = jaxgd.sweep(
+        valley, optax.sgd(optax.cosine_decay_schedule(1e-3, 500)), {"problem.slope": [0, 0.01]}, steps=500
+    )
+    assert table["loss"][1] > 3 and table["reason"].values.tolist() == ["kink", "bouncing"]
+    absolute = Problem(lambda w: jnp.mean(jnp.abs(X @ w - Y)), np.zeros(3))
+    assert descend(absolute, optax.sgd(optax.cosine_decay_schedule(0.05, 2000)), steps=2000).status == "settled"
+
+
+def test_the_look_ahead_of_a_falling_run_ends_where_the_fall_slackens():
+    seen = []
+
+    def loss(p):
+        jax.debug.callback(lambda x: seen.append(np.asarray(x).max()), p)
+        return 1 / (1 + p**2)
+
+    assert descend(Problem(loss, 1e-3), gd(0.05), steps=40).status == "slow" and max(seen) < 10

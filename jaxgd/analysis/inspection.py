@@ -69,13 +69,15 @@ class TracedLoss:
         return None
 
     def layers(self, points: np.ndarray) -> list[Layer]:
-        """Each activation of a linear layer, at the points in the columns. A scan's turns count as one layer."""
+        """Each activation of a linear layer, at the points in the columns. Of a scan's turns, the worst counts."""
         names = {op.outputs[0]: name for op in self.block.walk() if (name := self._activation(op))}
 
         def idle_shares(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:
             values = layers.read(block, inputs, names)
             return [
-                _idle_share(values[var], name, self._row_axis(var)) if var in values else jnp.zeros(())
+                _idle_share(values[var].reshape(-1, *var.shape), name, self._row_axis(var))
+                if var in values
+                else jnp.zeros(())
                 for var, name in names.items()
             ]
 
@@ -130,6 +132,23 @@ class TracedLoss:
             var = arrays[0]
         return var
 
+    def input_size(self, point: np.ndarray) -> float:
+        """The largest root mean square of a column that is multiplied by weights and does not depend on them."""
+        summed = {}
+        for op in self.block.ops:
+            if op.name == "dot_general" and len(self.varying.intersection(op.inputs)) == 1:
+                side = int(op.inputs[0] in self.varying)
+                summed[op.inputs[side]] = op.params["dimension_numbers"][0][side]
+
+        def largest(block: Block, inputs: Sequence[jax.Array]) -> jax.Array:
+            values, squares = layers.read(block, inputs, summed), []
+            for var, columns in summed.items():
+                rows = [axis for axis in range(len(var.shape)) if axis not in columns]
+                squares.append(jnp.mean(jnp.square(values.get(var, var.constant)), rows).max())
+            return jnp.sqrt(jnp.array(squares).max())
+
+        return float(self.objective.measure(largest, "input size", point[:, None])[0]) if summed else 0.0
+
     def first_not_finite(self, point: np.ndarray) -> NotFinite | None:
         """Among the operations that are undefined somewhere, or overflow early."""
         risky = ("log", "log1p", "sqrt", "pow", "div", "exp")
@@ -155,7 +174,9 @@ class TracedLoss:
 
 
 def _idle_share(y: jax.Array, activation: str, row_axis: int) -> jax.Array:
+    """The largest along the first axis."""
     if activation in _SQUASHING.values():
-        slope = 1 - y**2 if activation == "tanh" else 4 * y * (1 - y)
-        return jnp.mean(slope < _SATURATED, dtype=float)
-    return jnp.mean(jnp.all((y <= 0) & (y > -_NEARLY_ZERO), row_axis), dtype=float)
+        is_idle = (1 - y**2 if activation == "tanh" else 4 * y * (1 - y)) < _SATURATED
+    else:
+        is_idle = jnp.all((y <= 0) & (y > -_NEARLY_ZERO), row_axis)
+    return jnp.mean(is_idle.reshape(len(y), -1), 1, dtype=float).max()

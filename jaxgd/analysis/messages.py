@@ -31,7 +31,7 @@ _TRENDS = {
 }
 _KINK = (
     "Its slope jumps between steps: the loss has a kink there, as from abs, max or relu, or a valley far narrower "
-    "than a step. A steady step size cannot settle on one."
+    "than a step. Only a step size that decays to 0 comes to rest on one."
 )
 _NO_GRADIENT = (
     "The gradient there is not finite, though the loss is. The usual causes are sqrt or a norm at 0, "
@@ -73,7 +73,7 @@ class Messages:
     def faults(self) -> Iterator[str]:
         """Causes that leave nothing more to say, of which the first is told."""
         symptoms, run = self.symptoms, self.run
-        if symptoms.not_finite:
+        if symptoms.not_finite and not np.isfinite(run.loss):
             yield _undefined(symptoms.not_finite)
         if not np.isfinite(run.losses[0]):
             yield "Choose an init where it is finite."
@@ -97,6 +97,9 @@ class Messages:
 
     def dynamics(self) -> Iterator[str]:
         symptoms, run, model = self.symptoms, self.run, self.model
+        if symptoms.not_finite:
+            step = run.path_steps[np.argmin(np.isfinite(run.losses))]
+            yield f"Step {step:,} threw it to where the loss is not defined, and it went on from there."
         if run.status != "diverged" and run.reason not in ("too_hot", "collapsed") and symptoms.has_risen:
             yield f"The loss rose from {number(run.losses[0])} to {number(run.loss)}."
         if symptoms.idle_layer:
@@ -157,7 +160,9 @@ class Messages:
         if (minimum := self.model.minimum) is None or self.model.degeneracy:
             return ""
         index = self.model.farthest(self.end)
-        digits = 5 if self.model.distance(self.end) > 1e-3 else 10
+        # Enough to show the gap, however far from 0 it lies.
+        needed = 2 + np.log10(abs(minimum[index]) / abs(self.end[index] - minimum[index]))
+        digits = int(np.clip(np.nan_to_num(np.ceil(needed)), 5 if self.model.distance(self.end) > 1e-3 else 10, 17))
         # A short array is shown whole.
         name, span = next((name, span) for name, span in self.run.problem.layout.spans.items() if index < span.stop)
         if not 1 < span.stop - span.start <= 3:
@@ -166,7 +171,7 @@ class Messages:
         return f", with {parameter(name)} at {now} where the minimum has {best}"
 
     def idle_units(self, layer: Layer) -> str:
-        (at_start, share), unscaled = layer.idle, self.symptoms.unscaled
+        (at_start, share), unscaled = layer.idle, self.symptoms.input_size
         is_relu, idle = not layer.saturates, round(share * layer.units)
         if layer.number is None:
             units = "The output unit is" if layer.units == 1 else "The output units are"
@@ -179,6 +184,8 @@ class Messages:
         if unscaled and unscaled > 1:
             origin = "The steps drove it there" if is_new else "That began at the start"
             cause = f"{origin}, and x is unscaled: a column's typical size is {number(unscaled, 2)}."
+            if not self.symptoms.unscaled:  # no advice can reach it
+                cause += " Give each input a mean of 0 and a spread of 1."
         elif is_new:
             cause = "The steps drove it there."
         elif is_relu and layer.number is None:

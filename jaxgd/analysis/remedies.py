@@ -176,11 +176,12 @@ class Remedies:
         before = min(own.score, own.first)
         least = 0.1 * abs(before - floor) if own.score >= floor else 0
         gains = [before - trial.score if trial and trial.loss < own.loss else 0 for _, trial in tried]
+        slight = 1e-3 * min(abs(before - floor), own.first - before + max(gains))
         ranks = {}
         for index, ((advice, trial), gain) in enumerate(zip(tried, gains, strict=True)):
             # Any gain counts from the best advice or, once the run has settled, from the usual last touch.
             is_foremost = advice.action == "decay" if self.run.status == "settled" else gain == max(gains)
-            if trial is None or gain > least or (gain > 0 and is_foremost):
+            if trial is None or gain > least or (gain > max(slight, 0) and is_foremost):
                 ranks[index] = -min(gain, 0.97 * max(gains))
         return [self._with_result(*tried[index]) for index in sorted(ranks, key=ranks.__getitem__)]
 

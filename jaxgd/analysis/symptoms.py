@@ -19,6 +19,7 @@ from jaxgd.names import named_leaves
 from jaxgd.objective import BatchedObjective
 
 _LAST_ROWS, _SHARPEST_TURNS = 200, 3
+_LARGE_INPUT = 8
 
 
 @dataclass(frozen=True)
@@ -188,8 +189,18 @@ class Symptoms:
         problem = self.run.problem
         if problem.scaling is not None or not problem.structure.has_rows or (x := problem.features) is None:
             return None
-        sizes = np.sqrt(np.mean(np.square(x[:: 1 + len(x) // 1000], dtype=float), axis=0))
-        return float(sizes.max()) if sizes.max() > 8 or 0 < sizes.max() < 0.05 else None
+        if not isinstance(problem.data, tuple | list) and not (self.model.is_network and self.idle_layer):
+            return None  # a lone array may hold the targets too, so changing it is a last resort
+        size = float(np.sqrt(np.mean(np.square(x[:: 1 + len(x) // 1000], dtype=float), axis=0)).max())
+        return size if size > _LARGE_INPUT or 0 < size < 0.05 else None
+
+    @cached_property
+    def input_size(self) -> float | None:
+        """As `unscaled`, but of whatever the first layer reads, if that is large and `standardised` cannot reach it."""
+        if self.unscaled:
+            return self.unscaled
+        size = self.model.traced.input_size(self.model.start)
+        return size if size > _LARGE_INPUT else None
 
     @cached_property
     def not_finite(self) -> NotFinite | None:

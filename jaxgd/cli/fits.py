@@ -53,6 +53,22 @@ def with_flags(message: str) -> str:
     return _PHRASE.sub(lambda found: _FLAGS.get(found[0], found[0]), message)
 
 
+def as_flags(keywords: str) -> str:
+    """Advice to paste into a call of `fit`, as flags. A flag cannot take back another, so None is left to the reader.
+
+    >>> as_flags('optimizer="gd", learning_rate=0.5'), as_flags("standardise=True, steps=None")
+    ('--optimizer gd --learning-rate 0.5', '--standardise  # and no --steps')
+    """
+    given, dropped = [], []
+    for name, value in re.findall(r'(\w+)="?([^",]+)', keywords):
+        flag = f"--{name.replace('_', '-')}"
+        if value == "None":
+            dropped.append(flag)
+        else:
+            given.append(flag if value == "True" else f"{flag} {value}")
+    return " ".join(given) + (f"  # and no {', '.join(dropped)}" if dropped else "")
+
+
 @contextmanager
 def naming_flags() -> Iterator[None]:
     try:
@@ -119,7 +135,7 @@ def fit(
     if as_json:
         terminal.print_json(fitted.summary(result) | {"folder": str(home.absolute()), "files_with_rows": revealing})
         return
-    terminal.show(fitted.parts(result), with_flags)
+    terminal.show(fitted.parts(result), with_flags, as_flags)
     page = f", and the report is {home / PAGE}" if report else ""
     terminal.say(
         f"The results are in {home}{page}",

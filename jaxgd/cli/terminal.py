@@ -95,7 +95,7 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     say(text_table([escape_controls(name) for name in columns], rows, _width()), "")
 
 
-def show(parts: Iterable["Part"], reword: Callable[[str], str] = str) -> None:
+def show(parts: Iterable["Part"], reword: Callable[[str], str] = str, repaste: Callable[[str], str] = str) -> None:
     """A report's parts, with `reword` applied to their sentences."""
 
     def wrapped(text: str, indent: str = "") -> str:
@@ -112,7 +112,7 @@ def show(parts: Iterable["Part"], reword: Callable[[str], str] = str) -> None:
         for heading, text, *items in part.points:
             say(heading, wrapped(text, "  "))
             for words, _, paste in (item.partition("\n") for item in items):
-                say(wrapped(words, "  - "), *([f"      {paste}"] if paste else []))  # whole, so that it can be copied
+                say(wrapped(words, "  - "), *([f"      {repaste(paste)}"] if paste else []))  # whole, to be copied
             say("")
         if part.notes:
             say(*map(wrapped, part.notes), "")

@@ -213,10 +213,11 @@ class Problem:
 
     @property
     def features(self) -> np.ndarray | None:
-        """x as it was before any standardising, if the data is a pair (x, y)."""
-        if not isinstance(self.data, tuple | list) or len(self.data) != 2 or not getattr(self.data[0], "shape", ()):
+        """x as it was before any standardising, if the data is a pair (x, y) or x alone."""
+        x = self.data[0] if isinstance(self.data, tuple | list) and len(self.data) == 2 else self.data
+        if not getattr(x, "shape", ()):
             return None
-        x = np.asarray(self.data[0])
+        x = np.asarray(x)
         return x if self.scaling is None else x * self.scaling.spread + self.scaling.mean
 
     def standardised(self, scaling: Scaling | None = None) -> "Problem":
@@ -231,13 +232,14 @@ class Problem:
             A problem whose parameters are those for the new columns.
         """
         if (x := self.features) is None:
-            raise InputError("standardising needs a problem whose data is a pair of arrays, (x, y)")
+            raise InputError("standardising needs a problem whose data is a pair of arrays, (x, y), or x alone")
         if scaling is None:
             is_centred = not self.structure.is_linear_model or "b" in self.init
             mean = np.mean(x, axis=0, dtype=float) if is_centred else np.zeros(x.shape[1:])
             spread = np.sqrt(np.mean((x - mean) ** 2, axis=0))
             scaling = Scaling(mean, np.where(spread > 1e-13 * np.abs(mean), spread, 1))  # a constant has none
-        return self.replace(data=(scaling.apply(x), self.data[1]), scaling=scaling)
+        data = (scaling.apply(x), self.data[1]) if isinstance(self.data, tuple | list) else scaling.apply(x)
+        return self.replace(data=data, scaling=scaling)
 
     @property
     def is_built_in(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from jaxgd.analysis import Explanation, Prediction, explain
-from jaxgd.analysis.advice import penalty_advice
+from jaxgd.analysis.advice import Advice, changes, penalty_advice
 from jaxgd.analysis.explanation import known_numbers
 from jaxgd.analysis.messages import Messages
 from jaxgd.analysis.symptoms import Symptoms
@@ -29,8 +29,8 @@ def distance(run: Run, tolerance: float) -> float:
 def explained(run: Run, tuning: Tuning) -> Explanation:
     scaling, (optimum, degeneracy, _) = tuning.scaling, run.problem.solution
     if scaling.units is None:
-        found = explain(run)  # whose calls to paste would repeat the run, and not the fit
-        return replace(found, advice=tuple(replace(advice, paste="") for advice in found.advice))
+        found = explain(run)
+        return replace(found, advice=tuple(_for_fit(advice, run) for advice in found.advice))
     numbers = known_numbers(
         scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound)
     )
@@ -47,5 +47,18 @@ def explained(run: Run, tuning: Tuning) -> Explanation:
     elif run.status != "converged" and optimum:
         sentences += ["Rounding, or the limit on its work, kept descent short of the exact optimum; rely on that."]
     prediction = Prediction("none", "the optimizer works in other units")
-    advice = (penalty_advice(run),) if degeneracy else ()
+    advice = (_for_fit(penalty_advice(run), run),) if degeneracy else ()
     return Explanation(run.status, run.reason, tuple(sentences), advice, degeneracy, numbers, prediction)
+
+
+def _for_fit(advice: Advice, run: Run) -> Advice:
+    """With the keywords of `fit` to paste, in place of a call that would repeat the run."""
+    settings, options = changes(run, advice)
+    keywords = {name.removeprefix("problem."): value for name, value in settings.items()}
+    if advice.action == "standardise":  # `fit` has units of its own, and computes a step size in them
+        keywords = {"standardise": True, "optimizer": None, "learning_rate": None, "steps": None}
+    elif not keywords.keys() <= {"l2", "optimizer", "learning_rate"}:  # such as momentum, which it has no keyword for
+        keywords = {}
+    elif "steps" in options:
+        keywords["steps"] = options["steps"]
+    return replace(advice, paste=", ".join(f"{name}={value!r}" for name, value in keywords.items()).replace("'", '"'))

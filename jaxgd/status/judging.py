@@ -49,8 +49,8 @@ def judge(
         decide((reasons == OPEN) & path.is_still | (reasons == Reason.stalled), _why_still)
 
         if is_network:
-            decide(np.isin(reasons, (Reason.at_minimum, Reason.flat_minimum, Reason.saddle)), _collapsed)
-            has_stopped = np.isin(reasons, (Reason.stalled, Reason.no_gradient)) & path.moves[END].any(axis=0)
+            decide(_is_any(reasons, Reason.at_minimum, Reason.flat_minimum, Reason.saddle), _collapsed)
+            has_stopped = _is_any(reasons, Reason.stalled, Reason.no_gradient) & path.moves[END].any(axis=0)
             decide((reasons == OPEN) | has_stopped, partial(network.judge, is_noisy=is_noisy))
         elif is_noisy:
             decide((reasons == OPEN) & path.drifts, trend.judge_drifting)
@@ -59,10 +59,15 @@ def judge(
             decide((reasons == OPEN) & path.bounces, trend.judge_bouncing)
         reasons[(reasons == OPEN) & path.bounces] = Reason.bouncing
         reasons[reasons == OPEN] = Reason.crawling
-        is_slow = np.isin(reasons, (Reason.crawling, Reason.stalled, Reason.improving, Reason.too_cold))
+        is_slow = _is_any(reasons, Reason.crawling, Reason.stalled, Reason.improving, Reason.too_cold)
         if is_slow.any() and not objective.swept and _lacks_minimum(problem):
             reasons[is_slow] = Reason.no_minimum
     return reasons
+
+
+def _is_any(reasons: np.ndarray, *wanted: Reason) -> np.ndarray:
+    """Quicker than `np.isin`."""
+    return np.any(reasons == np.array(wanted, reasons.dtype)[:, None], axis=0)
 
 
 def _ran_away(objective: BatchedObjective, path: Path) -> np.ndarray:

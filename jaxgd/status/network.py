@@ -91,10 +91,10 @@ def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> 
     first_slope = sum(map(jnp.vdot, centred(gradients), spreads))
     last_slope = sum(map(jnp.vdot, jax.grad(loss_of)(predictions), spreads))
     correlation = jnp.nanmax(jnp.array(list(map(_correlation, spreads, gradients, rows.values()))))
-    gain, slope_left = jnp.where(
-        jnp.isnan(correlation), jnp.nan, jnp.array([constant_loss - loss, last_slope / first_slope])
-    )
-    return loss, idle, gain, correlation, slope_left
+    # A loss that is convex in the outputs gains no more than its first slope. One that compares them in pairs may.
+    gain, rounding = constant_loss - loss, 1e3 * jnp.finfo(loss.dtype).eps * jnp.abs(loss)
+    has_targets = ~jnp.isnan(correlation) & (gain <= 2 * jnp.abs(first_slope) + rounding)
+    return loss, idle, *jnp.where(has_targets, jnp.array([gain, correlation, last_slope / first_slope]), jnp.nan)
 
 
 def _idle_share(values: jax.Array, units: layers.Units) -> jax.Array:

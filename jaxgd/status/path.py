@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-_EIGHTHS = (0, 2, 4, 5, 6, 7)
+_EIGHTHS = (2, 4, 5, 6, 7)
 _STEPS_BACK = (16, 8, 4, 3, 2, 1, 0)
 _EARLY_STEP = 8
 # Positions among the samples.
-START, QUARTER, HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, EARLY, LAST_STEPS = range(8)
+START, EARLY, QUARTER, HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS = range(8)
 PREVIOUS, END = -2, -1
 LATE = [HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, END]
 
 
 def sample_steps(steps: int) -> np.ndarray:
-    """The steps at which a run is sampled: some eighths of the way, an early step, and the last few steps."""
+    """The steps at which a run is sampled: an early step, some eighths of the way, and the last few steps."""
     last = [max(steps - back, steps // 2) for back in _STEPS_BACK]
-    return np.array([*(steps * eighth // 8 for eighth in _EIGHTHS), min(_EARLY_STEP, -(-steps // 8)), *last])
+    return np.array([0, min(_EARLY_STEP, -(-steps // 8)), *(steps * eighth // 8 for eighth in _EIGHTHS), *last])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,13 @@ class Path:
     @cached_property
     def bounces(self) -> np.ndarray:
         """Whether it gives up more than half of the ground that it covers."""
-        return (np.fmin(self.late_headway, self.last_headway) < 0.5) & ~self.is_still
+        # Measuring the ground costs far more than seeing that no coordinate ever turns, as is usual.
+        falls, rises = (compare(self.samples[HALF + 1 :], self.samples[HALF:-1]) for compare in (np.less, np.greater))
+        turns = (falls.any(axis=0) & rises.any(axis=0)).any(axis=0) & ~self.is_still
+        if turns.any():
+            turning = self.select(turns)
+            turns[turns] = np.fmin(turning.late_headway, turning.last_headway) < 0.5
+        return turns
 
     @cached_property
     def drifts(self) -> np.ndarray:
@@ -91,14 +97,18 @@ class Path:
         early, late = np.log(half / quarter), np.log(end / three_quarters)
         # Any power of the step has late/early = 0.42; a geometric run has 1.
         grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
-        # Slow beats, seen only now and then, can look the same. From one step to the next they bend the other way.
-        lengths = _largest(self.samples[..., grows] - self.samples[START][:, grows])
+        if grows.any():
+            grows[grows] = self.select(grows)._is_no_beat()
+        # In its own units, one coordinate may grow unseen beside a larger one that has arrived.
+        return grows | np.any((moves[3] > 10 * moves[2]) & (moves[2] > 10 * (moves[0] + moves[1])), axis=0)
+
+    def _is_no_beat(self) -> np.ndarray:
+        """Slow beats, seen only now and then, can look like growth. From step to step they bend the other way."""
+        lengths = _largest(self.samples - self.samples[START])
         before, last, end = lengths[-5::2]
         bends_up = (last > before) & (end - last >= last - before - 16 * np.finfo(end.dtype).eps * end)
         rises = np.all(np.diff(lengths[[-7, -6, -5]], axis=0) >= 0, axis=0) & (end >= lengths.max(axis=0))
-        grows[grows] = (bends_up & rises) | (end > 100 * lengths[:THREE_QUARTERS].max(axis=0))
-        # In its own units, one coordinate may grow unseen beside a larger one that has arrived.
-        return grows | np.any((moves[3] > 10 * moves[2]) & (moves[2] > 10 * (moves[0] + moves[1])), axis=0)
+        return (bends_up & rises) | (end > 100 * lengths[:THREE_QUARTERS].max(axis=0))
 
     def outruns_its_start(self) -> np.ndarray:
         """Whether it moves far more at the end than its first steps' pace accounts for, as noisy growth does."""

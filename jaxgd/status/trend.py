@@ -95,6 +95,7 @@ def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
     """A run that bounces with exact gradients has settled only if it stays close about a kink."""
     end, reasons = path.samples[END], np.full(path.samples.shape[-1], Reason.bouncing)
     across = path.samples[PREVIOUS] - end + (path.samples[LAST_STEPS] - end) / 3
+    across += (path.samples[SEVEN_EIGHTHS] - end) / 9  # the last steps of a schedule may be too short to cross it
     sides = np.array([objective.derivatives(end + side * across, across) for side in (-2, 0, 2)])
     # At a kink, the slope changes across the last steps by far more than the curvature there accounts for.
     slopes, curvatures = np.sum(sides * across, axis=2).swapaxes(0, 1)
@@ -108,7 +109,7 @@ def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
     # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
     cost = np.maximum(noise, sampled[-1] - nearby[0])
     is_level = (cost < MOST_NOISE * fall) & (late_fall <= LITTLE_LEFT * fall + noise)
-    is_lowest = nearby[0] - np.fmin.reduce(nearby) <= 2 * cost + _NOTHING * fall
+    is_lowest = nearby[0] - np.fmin.reduce(nearby) <= sampled[-3:].max(axis=0) - nearby[0] + _NOTHING * fall
     reasons[runs] = np.where(is_level & is_lowest, Reason.kink, Reason.bouncing)
     return reasons
 

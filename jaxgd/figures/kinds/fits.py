@@ -35,7 +35,8 @@ class _Model:
         if function is None:
             raise UnsuitableError("this problem makes no predictions of its own; give predict(params, x)")
         if data is None:  # shown in the user's units, even if the problem is standardised
-            data = problem.data if problem.scaling is None else (problem.features, problem.data[1])
+            is_scaled = problem.scaling is not None and isinstance(problem.data, tuple | list)
+            data = (problem.features, problem.data[1]) if is_scaled else problem.data
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise UnsuitableError("this figure needs the rows, as data=(x, y)")
         x, y = as_numbers(data[0], "x"), as_numbers(data[1], "y").ravel()

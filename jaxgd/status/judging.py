@@ -45,7 +45,9 @@ def judge(
         if (reasons != OPEN).all() and not is_network:
             return reasons
         decide((reasons == OPEN) & (path.grows_geometrically() | (is_noisy and path.outruns_its_start())), _ran_away)
-        decide(reasons == OPEN, partial(_at_stationary_point, tolerance=tolerance))
+        # A network seldom comes to rest, and confirming its minimum is dear, so it must already be still.
+        may_be_there = path.is_still_within(tolerance / 5) if is_network else True
+        decide((reasons == OPEN) & may_be_there, partial(_at_stationary_point, tolerance=tolerance))
         decide((reasons == OPEN) & path.is_still | (reasons == Reason.stalled), _why_still)
 
         if is_network:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd._compiler import Block
+from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import layers
 from jaxgd.status.path import END, START, Path
@@ -54,63 +55,79 @@ def is_network(objective: BatchedObjective) -> bool:
 def training(objective: BatchedObjective, points: np.ndarray) -> Training:
     """At each point, from one compiled program."""
     try:
-        return Training(*objective.measure(partial(_training, has_gradient=True), "training", points))
+        idle, losses, sums = objective.measure(partial(_measured, has_gradient=True), "training", points)
     except (ValueError, NotImplementedError):  # after the outputs comes a while loop or a callback, as in an ODE solver
-        return Training(*objective.measure(partial(_training, has_gradient=False), "idle units", points))
+        idle, losses, sums = objective.measure(partial(_measured, has_gradient=False), "idle units", points)
+    loss, unknown = losses[-1], np.full(points.shape[1], np.nan)
+    idle = np.max([np.zeros_like(loss), *(np.mean(share <= _FEW_ROWS, axis=0) for share in idle)], axis=0)
+    if not sums:
+        return Training(loss, idle, unknown, unknown, unknown)
+    eps, gain = np.finfo(loss.dtype).eps, losses[0] - loss
+    sums = [_Sums(*each.swapaxes(0, 1)) for each in sums]
+    first_slope, last_slope = sum(each.slope.sum(axis=1) for each in sums)
+    correlation = np.fmax.reduce([each.correlation(eps) for each in sums])
+    # A loss that is convex in the outputs gains no more than its first slope. One that compares them in pairs may.
+    has_targets = ~np.isnan(correlation) & (gain <= 2 * np.abs(first_slope) + 1e3 * eps * np.abs(loss))
+    return Training(loss, idle, *np.where(has_targets, [gain, correlation, last_slope / first_slope], np.nan))
 
 
-def _training(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> tuple[jax.Array, ...]:
-    """The fields of a `Training`."""
+class _Sums(NamedTuple):
+    """Over the rows, for each output: of its deviation d from its mean, and of the loss's gradient g by it."""
+
+    slope: np.ndarray  # Σ d·g
+    outputs: np.ndarray  # Σ d²
+    targets: np.ndarray  # Σ (g − mean g)²
+    gradients: np.ndarray  # Σ g²
+
+    def correlation(self, eps: float) -> np.ndarray:
+        """Squared, and averaged over the outputs that have targets; NaN if none has.
+
+        At a constant output, the gradient differs from row to row only by the targets, so it stands in for them.
+        """
+        slope, outputs, targets, gradients = (part[0].astype(float) for part in self)
+        squared = np.where(outputs > 0, slope / outputs * slope / targets, 0)
+        has_targets = targets > (100 * eps) ** 2 * gradients
+        return np.sum(squared, axis=0, where=has_targets) / has_targets.sum(axis=0)
+
+
+def _measured(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> Tree:
+    """The share of the rows on which each hidden unit differs; then the loss and the fields of each `_Sums`.
+
+    Those two are taken twice: with every row given the mean output, and with its own. Each operation here is slow
+    to compile, so the two share a loop, and the rest is left to NumPy.
+    """
     found = layers.readouts(block)
     hidden, outputs = [each.hidden for each in found if each.hidden.rows > 1], layers.outputs(block, found)
     values = layers.read(block, inputs, [*block.outputs, *(each.var for each in hidden + outputs)])
-    loss = values[block.outputs[0]]
-    shares = [_idle_share(values[each.var], each) for each in hidden if each.var in values]
-    idle, unknown = jnp.max(jnp.array([0, *shares], loss.dtype)), jnp.full_like(loss, jnp.nan)
-
-    # A scan's turns count as rows of the outputs.
-    made = {each.var: values[each.var] for each in outputs if each.var in values}
-    rows = {}
-    for each in outputs:
+    shares = [_share_differing(values[each.var], each) for each in hidden if each.var in values]
+    made, rows = {each.var: values[each.var] for each in outputs if each.var in values}, {}
+    for each in outputs:  # a scan's turns count as rows
         if each.var in made and ((turns := made[each.var].ndim - len(each.var.shape)) or each.rows > 1):
             rows[each.var] = (*range(turns), *(turns + axis for axis in each.row_axes))
     if not rows or not has_gradient:
-        return loss, idle, unknown, unknown, unknown
+        return shares, values[block.outputs[0]][None], []
+    means = [made[var].mean(axes, keepdims=True) for var, axes in rows.items()]
 
-    def loss_of(arrays: list[jax.Array]) -> jax.Array:
-        return layers.loss_with(block, inputs, made | dict(zip(rows, arrays, strict=True)))
+    def loss_of(predictions: list[jax.Array]) -> jax.Array:
+        return layers.loss_with(block, inputs, made | dict(zip(rows, predictions, strict=True)))
 
-    def centred(arrays: list[jax.Array]) -> list[jax.Array]:
-        return [x - x.mean(axes, keepdims=True) for x, axes in zip(arrays, rows.values(), strict=True)]
+    def with_outputs(is_own: jax.Array) -> Tree:
+        predictions = [jnp.where(is_own, made[var], mean) for var, mean in zip(rows, means, strict=True)]
+        (loss, gradients), sums = jax.value_and_grad(loss_of)(predictions), []
+        for (var, axes), mean, g in zip(rows.items(), means, gradients, strict=True):
+            d, centred = made[var] - mean, g - g.mean(axes, keepdims=True)
+            terms = jnp.stack([d * centred, d**2, centred**2, g**2])
+            sums.append(terms.sum([1 + axis for axis in axes]).reshape(len(terms), -1))
+        return loss, sums
 
-    predictions = [made[var] for var in rows]
-    spreads = centred(predictions)
-    means = [jnp.broadcast_to(made[var].mean(axes, keepdims=True), made[var].shape) for var, axes in rows.items()]
-    # At a constant output, the gradient differs from row to row only by the targets, so it stands in for them.
-    constant_loss, gradients = jax.value_and_grad(loss_of)(means)
-    first_slope = sum(map(jnp.vdot, centred(gradients), spreads))
-    last_slope = sum(map(jnp.vdot, jax.grad(loss_of)(predictions), spreads))
-    correlation = jnp.nanmax(jnp.array(list(map(_correlation, spreads, gradients, rows.values()))))
-    # A loss that is convex in the outputs gains no more than its first slope. One that compares them in pairs may.
-    gain, rounding = constant_loss - loss, 1e3 * jnp.finfo(loss.dtype).eps * jnp.abs(loss)
-    has_targets = ~jnp.isnan(correlation) & (gain <= 2 * jnp.abs(first_slope) + rounding)
-    return loss, idle, *jnp.where(has_targets, jnp.array([gain, correlation, last_slope / first_slope]), jnp.nan)
+    return shares, *jax.lax.map(with_outputs, np.array([False, True]))
 
 
-def _idle_share(values: jax.Array, units: layers.Units) -> jax.Array:
-    axes = [axis - len(units.var.shape) for axis in units.row_axes]
-    first_row = values
+def _share_differing(values: jax.Array, units: layers.Units) -> jax.Array:
+    axes, first_row = [axis - len(units.var.shape) for axis in units.row_axes], values
     for axis in axes:
         first_row = jax.lax.slice_in_dim(first_row, 0, 1, axis=axis)
-    return jnp.mean(jnp.mean(jnp.abs(values - first_row) > _STILL, axes) <= _FEW_ROWS)
-
-
-def _correlation(spread: jax.Array, gradient: jax.Array, rows: tuple[int, ...]) -> jax.Array:
-    """Squared, and averaged over the outputs that have targets; NaN if none has."""
-    targets = gradient - gradient.mean(rows, keepdims=True)
-    together, of_outputs, of_targets = (jnp.sum(x, rows) for x in (spread * targets, spread**2, targets**2))
-    squared = jnp.where(of_outputs > 0, together / of_outputs * together / of_targets, 0)
-    return jnp.mean(squared, where=of_targets > (100 * jnp.finfo(gradient.dtype).eps) ** 2 * jnp.sum(gradient**2, rows))
+    return jnp.mean(jnp.abs(values - first_row) > _STILL, axes).ravel()
 
 
 def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray:
@@ -123,7 +140,8 @@ def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray
     # Fitting the targets' mean can be most of the fall, and is no training. A trained start keeps what it had learnt.
     was_trained = (start.skill > 5 * _CHANCE) & (np.abs(start.slope_left) < 0.1)
     gain = np.fmin(np.maximum(end.gain, 0), fall + np.where(was_trained, start.gain, 0))
-    is_falling, further = late_fall > LITTLE_LEFT * gain + noise, end.loss - beyond.loss
+    is_falling = late_fall > LITTLE_LEFT * gain + noise
+    further = end.loss - (objective.loss(twice_as_far) if objective.problem.is_constrained else beyond.loss)
 
     # In rising order of precedence.
     reasons = np.full(fall.shape, Reason.levelled_off)

@@ -90,6 +90,11 @@ class Path:
         is_steady = (last <= 4 * tolerance * whole) & (late <= 4 * tolerance ** (5 / 8) * whole)
         return is_steady | (last <= 0.04 * tolerance * whole) | (self.steps < 32)
 
+    def is_still_within(self, share: float) -> np.ndarray:
+        """Whether the last eighth of the steps moved it by at most this share of its whole way."""
+        end = self.samples[END]
+        return _largest(self.samples[SEVEN_EIGHTHS] - end) <= share * _largest(self.samples[START] - end)
+
     def grows_geometrically(self) -> np.ndarray:
         """Whether the distance from the start keeps multiplying, faster than a transient's power of the step."""
         moves = np.abs(self.samples[[QUARTER, HALF, THREE_QUARTERS, END]] - self.samples[START])

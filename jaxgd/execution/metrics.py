@@ -42,7 +42,7 @@ def _held_out(problem: Problem, name: str, metric: Problem, first: Problem) -> P
     if metric.layout != problem.layout:
         raise InputError(f"the metric {name} has parameters {metric.layout.shapes}; expected {problem.layout.shapes}")
     is_unscaled = problem.scaling is not None and metric.scaling is not problem.scaling
-    if is_unscaled and metric.features is not None and metric.features.shape[1:] == problem.scaling.mean.shape:
+    if is_unscaled and metric.features is not None and metric.features.shape[1:] == np.shape(jax.tree.leaves(problem.data)[0])[1:]:
         return metric.standardised(problem.scaling)
     return metric
 

@@ -64,7 +64,7 @@ def training(objective: BatchedObjective, points: np.ndarray) -> Training:
         return Training(loss, idle, unknown, unknown, unknown)
     eps, gain = np.finfo(loss.dtype).eps, losses[0] - loss
     sums = [_Sums(*each.swapaxes(0, 1)) for each in sums]
-    first_slope, last_slope = sum(each.slope.sum(axis=1) for each in sums)
+    first_slope, last_slope = np.hstack([each.slope for each in sums]).sum(axis=1)
     correlation = np.fmax.reduce([each.correlation(eps) for each in sums])
     # A loss that is convex in the outputs gains no more than its first slope. One that compares them in pairs may.
     has_targets = ~np.isnan(correlation) & (gain <= 2 * np.abs(first_slope) + 1e3 * eps * np.abs(loss))

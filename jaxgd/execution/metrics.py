@@ -41,9 +41,9 @@ def _held_out(problem: Problem, name: str, metric: Problem, first: Problem) -> P
         metric = replace(metric, loss=loss or metric.loss, init=problem.init)
     if metric.layout != problem.layout:
         raise InputError(f"the metric {name} has parameters {metric.layout.shapes}; expected {problem.layout.shapes}")
-    is_unscaled = problem.scaling is not None and metric.scaling is not problem.scaling
-    if is_unscaled and metric.features is not None and metric.features.shape[1:] == np.shape(jax.tree.leaves(problem.data)[0])[1:]:
-        return metric.standardised(problem.scaling)
+    scaling = None if metric.scaling is problem.scaling else problem.scaling
+    if scaling and metric.features is not None and metric.features.shape[1:] == scaling.mean.shape:
+        return metric.standardised(scaling)
     return metric
 
 

@@ -17,7 +17,7 @@ from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
 from jaxgd.figures import style, suggestions
 from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import LineWindow
+from jaxgd.figures.kinds.kind import LineOrPlaneWindow
 from jaxgd.objective import snapshot
 from jaxgd.optimizers.handwritten import Rule
 from jaxgd.optimizers.recipe import is_built
@@ -93,7 +93,7 @@ def explore(
     minima = suggestions.local_minima(problem, start)
     limits = suggestions.usual_window(problem, start, minima)
     if window is not None:
-        limits = paths.overridden(limits, names, validate("window", window, LineWindow))
+        limits = paths.overridden(limits, names, validate("window", window, LineOrPlaneWindow))
     if optimizers is None:
         optimizers, on = suggestions.usual_optimizers(problem, start, minima), on or _ON_AT_FIRST[size]
     runs = _probe(problem, optimizers, init)

@@ -54,13 +54,17 @@ def _ranges(window: Any) -> dict[str, Interval] | list[Interval]:
 
 
 def _one_range(window: Any) -> dict[str, Interval] | list[Interval]:
-    is_nested = isinstance(window, Mapping) or (np.iterable(window) and any(map(np.iterable, window)))
-    return _ranges(window if is_nested else [window])
+    return _ranges(window if isinstance(window, Mapping) else [window])
+
+
+def _one_or_more_ranges(window: Any) -> dict[str, Interval] | list[Interval]:
+    return _ranges(window) if np.iterable(window) and any(map(np.iterable, window)) else _one_range(window)
 
 
 PlaneChoice = Annotated[str | list[str], PlainValidator(_plane)]
 Window = Annotated[dict[str, Interval] | list[Interval], PlainValidator(_ranges)]
 LineWindow = Annotated[Window, PlainValidator(_one_range)]
+LineOrPlaneWindow = Annotated[Window, PlainValidator(_one_or_more_ranges)]
 
 
 class WithoutStatus(NamedTuple):

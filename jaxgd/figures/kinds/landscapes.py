@@ -11,6 +11,7 @@ from jaxgd.figures.kinds import paths
 from jaxgd.figures.kinds.kind import (
     Frames,
     Label,
+    LineOrPlaneWindow,
     LineWindow,
     Names,
     Pair,
@@ -165,7 +166,7 @@ def profile(
 
 
 @figure(passes_to=[contour.compose, loss_contours])
-def race(results: Any, *, frames: Frames = 70, window: LineWindow | None = None, **options: Any) -> Content:
+def race(results: Any, *, frames: Frames = 70, window: LineOrPlaneWindow | None = None, **options: Any) -> Content:
     """An animation of `contour`, or with one parameter of `profile`: ten steps one by one, then ever faster."""
     trajectories = trajectories_of(results)
     still = profile if trajectories[0].points.shape[1] == 1 else contour

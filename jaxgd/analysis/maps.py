@@ -1,13 +1,16 @@
-"""The predicted radius in every cell of a sweep."""
+"""The predicted radius, and with minibatches the noise floor, in every cell of a sweep."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, radius
-from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
+from jaxgd.analysis.noise import Noise
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_unconstrained, radius
+from jaxgd.analysis.spectrum import LARGE_BUDGET, SMALL_BUDGET, Curvature
+from jaxgd.execution.options import Options
 from jaxgd.execution.origin import Cells, cells_of
 from jaxgd.names import Layout
 from jaxgd.objective import BatchedObjective
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 _CHUNK_NUMBERS = 2**17
 _MOST_MODES = 16
 _MOST_WORK = 2e9
+_SIMULATIONS = 5 * SMALL_BUDGET  # the work of simulating minibatches, in all the cells together
 
 
 def radius_map(results: "xr.Dataset") -> "xr.DataArray":
@@ -25,16 +29,25 @@ def radius_map(results: "xr.Dataset") -> "xr.DataArray":
     import xarray as xr
 
     refusals, groups = [], list(cells_of(results))
-    radii = np.full(results["loss"].size, np.nan)
+    radii, floors = np.full((2, results["loss"].size), np.nan)
     for cells in groups:
         try:
-            radii[cells.positions] = _radii(cells)
+            for some, model, response, copies in _responses(cells):
+                if cells.options.batch_size:
+                    budget = _SIMULATIONS / results["loss"].size * len(some)
+                    radii[some], floors[some] = _with_noise(model, cells.options, response, copies, budget)
+                else:
+                    radii[some] = worst_radius(response, _preconditioned(model, response.gains, copies))
+                    floors[some] = np.where(radii[some] > 1, np.inf, 0)
         except NoPrediction as refusal:
             refusals.append(refusal)
     if refusals and len(refusals) == len(groups):
         raise refusals[0]
     like = results["loss"]
-    return xr.DataArray(radii.reshape(like.shape), like.coords, like.dims, name="radius")
+    found = xr.DataArray(radii.reshape(like.shape), like.coords, like.dims, name="radius")
+    if any(cells.options.batch_size for cells in groups):
+        return found.assign_coords(noise_floor=(like.dims, floors.reshape(like.shape)))
+    return found
 
 
 def modes(curvature: Curvature) -> np.ndarray:
@@ -53,9 +66,9 @@ def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
     return np.max([radius(response.change(eigenvalue)) for eigenvalue in some], axis=0)
 
 
-def _radii(group: Cells) -> np.ndarray:
-    if group.options.batch_size:
-        raise NoPrediction("each minibatch has its own minimum and curvature")
+def _responses(group: Cells) -> Iterator[tuple[np.ndarray, LocalModel, Response, list[int] | int]]:
+    """Some cells' positions, their loss and their optimizer, and how many coordinates each of its gains stands for."""
+    check_unconstrained(group.problem)
     runs, layout = group.positions, group.problem.layout
     each = {name: values for name, values in group.values.items() if np.ndim(values)}
     # For many parameters, one coordinate of each array stands for the rest.
@@ -67,7 +80,7 @@ def _radii(group: Cells) -> np.ndarray:
     numbers = group.swept_numbers
     rows = np.column_stack([np.zeros(len(runs)), *(each[f"problem.{name}"] for name in numbers)])
     distinct, which = np.unique(rows, axis=0, return_inverse=True) if numbers else (rows[:1], rows[:, 0])
-    radii, size = np.empty(len(runs)), max(1, _CHUNK_NUMBERS // step.layout.size)
+    size = max(1, _CHUNK_NUMBERS // step.layout.size)
     for index, row in enumerate(distinct):
         cells = np.flatnonzero(which == index)
         problem = group.problem.with_numbers(**dict(zip(numbers, row[1:].tolist(), strict=True)))
@@ -79,8 +92,28 @@ def _radii(group: Cells) -> np.ndarray:
                 raise NoPrediction("the optimizer adapts or follows a schedule; predict one run, from jaxgd.replay")
             if model.minimum is None or model.curves_down:
                 raise NoPrediction("the problem has no minimum that could be found")
-            radii[some] = worst_radius(response, _preconditioned(model, response.gains, copies))
-    return radii
+            yield runs[some], model, response, copies
+
+
+def _with_noise(
+    model: LocalModel, options: Options, response: Response, copies: list[int] | int, budget: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A typical run's radius, and the floor where second moments are affordable."""
+    modes(model.curvature)  # which refuses a loss that does not curve upward
+    # Cells that differ only in their seed or start are simulated once.
+    numbers = np.vstack([part.reshape(-1, part.shape[-1]) for part in response[:3]])
+    _, first, which = np.unique(numbers, axis=1, return_index=True, return_inverse=True)
+    gains = np.repeat(response.gains[:, first], copies, axis=0)
+    response = Response(response.transition[..., first], response.forcing[..., first], gains)
+    noise = Noise(model, options, gains[:, 0], min(budget, SMALL_BUDGET))
+    radii, floors = noise.simulation.growth(response), np.full(len(first), np.nan)
+    if np.isnan(radii).all():
+        raise NoPrediction("the minibatches take too long to simulate in every cell; use fewer cells")
+    is_affordable = len(first) * (len(gains) ** 4 + 100 * len(gains) ** 2) < budget
+    has_same_gains = np.allclose(gains, gains[:, :1], rtol=1e-12, atol=0)
+    if is_affordable and has_same_gains and not response.decays and noise.moments:
+        floors = np.where(radii > 1, np.inf, noise.moments.floor(response))
+    return radii[which], floors[which]
 
 
 def _preconditioned(model: LocalModel, gains: np.ndarray, copies: list[int] | int) -> np.ndarray:

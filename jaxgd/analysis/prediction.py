@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.maps import modes, radius_map, worst_radius
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, radius
+from jaxgd.analysis.noise import AtSize, Noise
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, last_stable, radius
 from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _TIMES = np.append(0, np.geomspace(1, 1e18, 4000))
+_LONGEST_SIMULATION = LARGE_BUDGET / 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Prediction:
     at_minimum: bool = False  # if not, none was found, and the numbers hold where the run stands
     radius: float | None = None  # the factor on the error in each step
     excess: float | None = None  # the step size over its limit
-    limit: float | None = None  # of the learning rate
+    limit: float | None = None  # of the learning rate; with minibatches, for the mean square of the error
     best_learning_rate: float | None = None
     best_radius: float | None = None
     steps_needed: int | None = None  # more, to come within the tolerance
@@ -40,6 +41,11 @@ class Prediction:
     rings: bool = False  # whether momentum carries it past the minimum and back
     clipped_to: float | None = None  # the share of its step that is left where it stands, if clipping takes most
     step_is_zero: bool = False  # whether the kind is "none" because the step size is now 0
+    # As `excess` and `limit`, for the step size at which a typical run blows up. They differ only with minibatches.
+    divergence_excess: float | None = None
+    divergence_limit: float | None = None
+    noise_floor: float | None = None  # the expected loss above the optimum's, averaged over an epoch
+    critical_batch_size: float | None = None  # beyond which more rows cannot even double the limit
 
 
 @overload
@@ -49,11 +55,14 @@ def predict(result: "xr.Dataset") -> "xr.DataArray": ...
 def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
     """The rate of convergence and the limit of stability, from the derivative of the optimizer's step.
 
+    With minibatches there are two limits, one for the mean square and one for a typical run, and a noise floor.
+
     Args:
         result: a run, or a sweep's table.
 
     Returns:
-        A run's `Prediction`, or the radius in each cell of the table, where below 1 is stable.
+        A run's `Prediction`, or the radius in each cell of the table, where below 1 is stable. With
+        minibatches that is a typical run's, and its coordinate `noise_floor` is infinite past the mean-square limit.
 
     >>> from jaxgd import descend, gd, quadratic
     >>> found = predict(descend(quadratic([1, 25]), gd(0.05), steps=10))
@@ -62,33 +71,38 @@ def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
     """
     with np.errstate(all="ignore"):
         if isinstance(result, Run):
-            model = LocalModel.of(result)  # as for `explain`, so that the two agree
-            is_cut_short = np.isnan(model.curvature.largest if model.is_network else model.curvature.smallest)
-            return predict_in(model.with_budget(LARGE_BUDGET) if is_cut_short else model, result)
+            return _of_run(result)
         if hasattr(result, "data_vars"):
             return radius_map(result)
     raise InputError(f"predict needs a run or a sweep's table, not {result!r:.60}")
 
 
+def _of_run(run: Run) -> Prediction:
+    """First within the budget of `explain`, so that the two agree."""
+    model = LocalModel.of(run)
+    if not np.isnan(model.curvature.largest if model.is_network else model.curvature.smallest):
+        found = _or_reason(model, run)
+        if found.excess or not run.options.batch_size:
+            return found
+    return _or_reason(model.with_budget(LARGE_BUDGET), run)
+
+
 def predict_in(model: LocalModel, run: Run) -> Prediction:
+    """As much of a prediction as an explanation has a use for."""
+    if run.options.batch_size and model.is_network:
+        return Prediction("none", "an explanation does not simulate a network's minibatches; jaxgd.predict does")
+    return _or_reason(model, run)
+
+
+def _or_reason(model: LocalModel, run: Run) -> Prediction:
     try:
         return _predict(model, run)
     except NoPrediction as refusal:
         return Prediction("none", refusal.why, step_is_zero=refusal.step_is_zero)
 
 
-def _step_of(run: Run) -> StepJacobian:
-    try:
-        run.check_unchanged()
-    except InputError as error:
-        raise NoPrediction("the optimizer has been edited since the run was made") from error
-    return StepJacobian(run.recipe, run.problem.layout)
-
-
 def _predict(model: LocalModel, run: Run) -> Prediction:
-    if run.options.batch_size:
-        raise NoPrediction("each minibatch has its own minimum and curvature")
-    step, values, kind = _step_of(run), run.recipe.values, "linear"
+    step, values, kind = StepJacobian.of(run), run.recipe.values, "linear"
     if (response := step.linear(values)) is None:
         if run.reason == "overflow":
             raise NoPrediction("the optimizer adapts or follows a schedule, and its state overflowed")
@@ -104,53 +118,67 @@ def _predict(model: LocalModel, run: Run) -> Prediction:
     half = step.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
     half = half or response._replace(forcing=response.forcing / 2)
 
-    def radius_at(factors: np.ndarray) -> np.ndarray:
+    def at_size(factors: np.ndarray) -> Response:
         transition, forcing = (
             2 * small - full + 2 * factors * (full - small) for small, full in zip(half[:2], response[:2], strict=True)
         )
-        return worst_radius(Response(transition, forcing, gains), eigenvalues)
+        return Response(transition, forcing, response.gains)
 
-    margin = _last_stable(radius_at)
-    best = _lowest(radius_at, margin) if margin and knows_slowest else None
-    now = float(worst_radius(response, eigenvalues)[0])
-    decays = bool(abs(np.linalg.det(response.transition[..., 0])) > 1e-14)
-    clipped_to = response.kept if response.kept < 0.2 else None
-    arrives = model.minimum is not None and knows_slowest and now < 1 and not decays and not clipped_to
-    return Prediction(
+    def radius_at(factors: np.ndarray) -> np.ndarray:
+        return worst_radius(at_size(factors), eigenvalues)
+
+    found = Prediction(
         kind,
         at_minimum=model.minimum is not None,
+        condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
+        decays=response.decays,
+        clipped_to=response.kept if response.kept < 0.2 else None,
+    )
+    if run.options.batch_size:
+        noise = Noise(model, run.options, gains, min(model.budget / 4, _LONGEST_SIMULATION))
+        return _with_noise(found, noise, response, at_size, preconditioned, rate)
+    margin = last_stable(radius_at)
+    best = _lowest(radius_at, margin) if margin and knows_slowest else None
+    now = float(worst_radius(response, eigenvalues)[0])
+    arrives = found.at_minimum and knows_slowest and now < 1 and not found.decays and not found.clipped_to
+    excess, limit = margin and 1 / margin, rate and margin and rate * margin
+    return replace(
+        found,
         radius=now if knows_slowest or now > 1 else None,
-        excess=margin and 1 / margin,
-        limit=rate and margin and rate * margin,
+        excess=excess,
+        limit=limit,
+        divergence_excess=excess,
+        divergence_limit=limit,
+        noise_floor=0.0 if arrives else None,
         best_learning_rate=rate and best and rate * best,
         best_radius=best and float(radius_at(np.array([best]))[0]),
         steps_needed=_steps_needed(model, response, preconditioned, run.options.bound) if arrives else None,
-        condition=float(eigenvalues[0] / eigenvalues[-1]) if knows_slowest else None,
-        decays=decays,
         rings=bool(np.linalg.eigvals(np.moveaxis(response.change(eigenvalues), -1, 0)).imag.any()),
-        clipped_to=clipped_to,
     )
 
 
-def steepest_stable(run: Run) -> float | None:
-    """The curvature above which the run's optimizer is unstable, if one holds for all its steps and parameters."""
-    with suppress(NoPrediction), np.errstate(all="ignore"):
-        response = _step_of(run).linear(run.recipe.values)
-        if response is not None and np.all(response.gains == 1):
-            return _last_stable(lambda curvatures: radius(response.change(curvatures)))
-    return None
-
-
-def _last_stable(radius_at: Callable[[np.ndarray], np.ndarray]) -> float | None:
-    factors = np.geomspace(1e-40, 1e40, 161)
-    for _ in range(6):
-        unstable = radius_at(factors) > 1 + 1e-12
-        if unstable[0] or not unstable.any():
-            return None
-        first = np.argmax(unstable)
-        factors = np.linspace(factors[first - 1], factors[first], 65)
-    # A step that climbs is unstable at every size, though rounding hides it at the smallest.
-    return float(factors[0]) if radius_at(factors[:1] * 4)[0] > 1 + 1e-6 else None
+def _with_noise(
+    found: Prediction, noise: Noise, response: Response, at_size: AtSize, curvature: Curvature, rate: float | None
+) -> Prediction:
+    _, mean_square, typical = margins = noise.margins(at_size, curvature)
+    if mean_square is None and typical is None:
+        raise NoPrediction("a simulation of the minibatches found no limit within its budget")
+    floor = None
+    if found.at_minimum and not found.decays and not response.drifts:
+        if (mean_square or typical or 0) > 1:
+            floor = noise.floor(response)
+        elif noise.model.is_quadratic:  # another loss may hold the run further out
+            floor = math.inf
+    critical = noise.critical_batch_size(at_size, margins)
+    return replace(
+        found,
+        excess=mean_square and 1 / mean_square,
+        limit=rate and mean_square and rate * mean_square,
+        divergence_excess=typical and 1 / typical,
+        divergence_limit=rate and typical and rate * typical,
+        noise_floor=floor,
+        critical_batch_size=critical,
+    )
 
 
 def _lowest(radius_at: Callable[[np.ndarray], np.ndarray], margin: float) -> float:

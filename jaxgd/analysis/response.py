@@ -6,7 +6,7 @@ Hessian's eigenvectors is a small system of its own, however many parameters the
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from types import ModuleType
 from typing import NamedTuple
@@ -17,14 +17,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgd._compiler import Batched, Context, trace
+from jaxgd.core.problem import Problem
 from jaxgd.core.step import Descent, stateless
 from jaxgd.errors import InputError
+from jaxgd.execution.run import Run
 from jaxgd.names import Layout, Tree, named_leaves
 from jaxgd.optimizers.recipe import Recipe
 
 # The parameters and the optimizer's state.
 Iterate = tuple[Tree, Tree]
-_LATE_STEP = 1_000_002
+LATE_STEP = 1_000_002
 # A schedule may end where it began, so it is sampled on the way too.
 _EARLIER_STEPS = [3**power for power in range(13)]
 
@@ -35,6 +37,11 @@ class NoPrediction(InputError):
         self.why, self.step_is_zero = why, step_is_zero
 
 
+def check_unconstrained(problem: Problem) -> None:
+    if problem.is_constrained:
+        raise NoPrediction("bounds, a projection or l1 change the step wherever they act")
+
+
 class Response(NamedTuple):
     """The last axis is the setting. Slot 0 is the parameter."""
 
@@ -42,6 +49,7 @@ class Response(NamedTuple):
     forcing: np.ndarray  # B: (slots, settings)
     gains: np.ndarray  # (parameters, settings), the largest being 1
     kept: float = 1.0  # the share of that step which it takes for the gradient at hand
+    drifts: bool = False  # whether it moves where the gradient is zero, as with weight decay or added noise
 
     def change(self, eigenvalue: np.ndarray | float) -> np.ndarray:
         """The Jacobian less the identity, along an eigenvector of the Hessian as the gains scale it."""
@@ -50,6 +58,15 @@ class Response(NamedTuple):
             self.transition[:, 1:], (len(self.forcing), len(self.forcing) - 1, first_column.shape[-1])
         )
         return np.concatenate([first_column[:, None], others], axis=1)
+
+    @property
+    def decays(self) -> bool:
+        """Whether any setting pulls the parameters toward 0 where there is no gradient."""
+        return bool(np.any(np.abs(np.linalg.det(np.moveaxis(self.transition, -1, 0))) > 1e-14))
+
+    def steepest_stable(self) -> float | None:
+        """The eigenvalue above which it is unstable."""
+        return last_stable(lambda eigenvalues: radius(self.change(eigenvalues)))
 
 
 def radius(change: np.ndarray) -> np.ndarray:
@@ -61,6 +78,19 @@ def radius(change: np.ndarray) -> np.ndarray:
         middle, square = 1 + (a + d) / 2, ((a - d) / 2) ** 2 + b * c
         return np.where(square >= 0, np.abs(middle) + np.sqrt(np.abs(square)), np.sqrt(middle**2 + np.abs(square)))
     return np.abs(1 + np.linalg.eigvals(np.moveaxis(change, -1, 0))).max(axis=-1)
+
+
+def last_stable(radius_at: Callable[[np.ndarray], np.ndarray]) -> float | None:
+    """The positive number at which the radius first passes 1."""
+    factors = np.geomspace(1e-40, 1e40, 161)
+    for _ in range(6):
+        unstable = radius_at(factors) > 1 + 1e-12
+        if unstable[0] or not unstable.any():
+            return None
+        first = np.argmax(unstable)
+        factors = np.linspace(factors[first - 1], factors[first], 65)
+    # A step that climbs is unstable at every size, though rounding hides it at the smallest.
+    return float(factors[0]) if radius_at(factors[:1] * 4)[0] > 1 + 1e-6 else None
 
 
 class StepJacobian:
@@ -81,6 +111,15 @@ class StepJacobian:
         rows = jax.ShapeDtypeStruct((self.slots + 1, layout.size), np.float64)
         example = values | {"": np.float64(0)}, (rows, rows, self._others)
         self._batched = Batched(self._differentiated, example, context, identity=identity and ("response", identity))
+
+    @classmethod
+    def of(cls, run: Run) -> "StepJacobian":
+        check_unconstrained(run.problem)
+        try:
+            run.check_unchanged()
+        except InputError as error:
+            raise NoPrediction("the optimizer has been edited since the run was made") from error
+        return cls(run.recipe, run.problem.layout)
 
     def _descent(self, values: Mapping[str, ArrayLike], gradient: jax.Array | float = 0.0) -> Descent:
         # A rule that reads the loss's value has no derivative of this form, and the NaN gives it away.
@@ -130,10 +169,10 @@ class StepJacobian:
     def linear(self, values: Tree) -> Response | None:
         """The response of an optimizer that is linear and the same at every step, as gd and momentum are."""
         rows = 1e6 * np.random.default_rng(0).uniform(1, 2, (self.slots + 1, self.layout.size))
-        late = self._rest(_LATE_STEP)
+        late = self._rest(LATE_STEP)
         moved, _, later = self._call(rows, 0, late, values)
         counters = [index for index, leaf in late.items() if leaf.dtype.kind in "iu"]
-        if any(np.any((later[index] > 0) & (later[index] < _LATE_STEP)) for index in counters):
+        if any(np.any((later[index] > 0) & (later[index] < LATE_STEP)) for index in counters):
             raise NoPrediction("the optimizer repeats a cycle of different steps")
         jacobian = self._jacobian(0, self._rest(0), values)
         is_still = not self._call(0, 0, late, values)[0].any()
@@ -153,6 +192,9 @@ class StepJacobian:
         is_velocity = (up * down < 0) & (np.arange(self.slots) > 0)[:, None]
         held = np.where(is_velocity, 0, _packed(leaves, self._places, self.layout, np))
         rows = np.vstack([held, np.zeros(self.layout.size)])
+        # A moving average decays in a step with no gradient, so it is first raised by as much.
+        decayed = self._call(rows, 0, rest, values)[0][1:, :, 0]
+        rows[1:-1] *= np.divide(held[1:], decayed, out=np.ones_like(decayed), where=(held[1:] > 0) & (decayed > 0))
         jacobian, resting = self._jacobian(rows, rest, values), self._call(rows, 0, rest, values)[0]
         slope = np.abs(jacobian[0, -1, :, 0])
         perturbation = gradient * 1e-7 * (np.abs(resting[0, :, 0]) + 1e-20) / np.where(slope > 0, slope, np.inf)
@@ -162,7 +204,8 @@ class StepJacobian:
         ):
             raise NoPrediction("the optimizer's step is not smooth where the gradient is zero")
         taken = (self._call(rows + gradient * present_gradient, 0, rest, values)[0] - resting)[0]
-        return _shared(jacobian)._replace(kept=float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient)))
+        kept = float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient))
+        return _shared(jacobian)._replace(kept=kept, drifts=bool(resting[0].any()))
 
 
 def _places(iterate: Iterate, layout: Layout) -> dict[int, tuple[int, str]]:

@@ -1,11 +1,12 @@
 """The Hessian's eigenvalues: all of them for a small problem, and both ends for a large one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from jaxgd.analysis.preconditioning import preconditioners
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 from jaxgd.names import Tree
@@ -13,7 +14,7 @@ from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
 from jaxgd.solvers.eigenvalues import DENSE_LIMIT, decompose, lanczos
 from jaxgd.storage.markup import html_prose
-from jaxgd.validation import check_int
+from jaxgd.validation import Flag, check_int, validate
 
 # Budgets of work: a count of a program's operations, weighted to be about nanoseconds. No clock is read.
 SMALL_BUDGET, LARGE_BUDGET = 2e9, 1e11
@@ -31,6 +32,7 @@ class Curvature:
     eigenvalues: np.ndarray
     eigenvectors: np.ndarray | None  # columns, over the flat parameters
     steps: np.ndarray | None = None
+    limit: float | None = None  # of preconditioned eigenvalues, above which the optimizer is unstable
 
     @property
     def largest(self) -> Any:
@@ -54,7 +56,9 @@ class Curvature:
         return html_prose(text, columns=list(columns), rows=rows)
 
 
-def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None, count: int = 2) -> Curvature:
+def curvature(
+    of: Problem | Run, at: Tree = None, *, samples: int | None = None, count: int = 2, preconditioned: bool = False
+) -> Curvature:
     """The eigenvalues and eigenvectors of the loss's Hessian.
 
     Args:
@@ -62,6 +66,7 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
         at: the parameters; by default a run's end, or a problem's optimum or else its start.
         samples: asks for that many points of a run's path.
         count: over 1000 parameters, how many of the largest eigenvalues to find beside the smallest.
+        preconditioned: gives those of P⁻¹H, where the run's optimizer divides the gradient by P, and their `limit`.
 
     Returns:
         A `Curvature`.
@@ -75,14 +80,11 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     problem = of if isinstance(of, Problem) else of.problem
     objective = BatchedObjective(problem) if isinstance(of, Problem) else of.objective
     count = check_int("count", count, 1, 100)
-    if samples is not None:
+    preconditioned = validate("preconditioned", preconditioned, Flag)
+    if samples is not None or preconditioned:
         if not isinstance(of, Run) or at is not None:
-            raise InputError("samples are taken along a run's path, so give a run and no `at`")
-        wanted = np.linspace(0, of.steps, min(check_int("samples", samples, 2), of.steps + 1))
-        rows = np.unique(np.searchsorted(of.path_steps, wanted))
-        path = problem.layout.flatten(of.path)[rows]
-        values = [spectrum(objective, point, LARGE_BUDGET, count=count).eigenvalues for point in path]
-        return Curvature(np.array(values), None, of.path_steps[rows])
+            raise InputError("samples and preconditioners are taken along a run's path, so give a run and no `at`")
+        return _along(of, samples, count, preconditioned)
     if isinstance(of, Run):
         default = of.params
     else:
@@ -93,6 +95,26 @@ def curvature(of: Problem | Run, at: Tree = None, *, samples: int | None = None,
     if not np.isfinite(point).all():
         raise InputError("the run ended at parameters that are not finite; give `at`, or `samples`")
     return spectrum(objective, point, LARGE_BUDGET, count=count)
+
+
+def _along(run: Run, samples: int | None, count: int, preconditioned: bool) -> Curvature:
+    """At the end, if there are no `samples`."""
+    wanted = (
+        np.linspace(0, run.steps, min(check_int("samples", samples, 2), run.steps + 1))
+        if samples is not None
+        else [run.steps]
+    )
+    rows = np.unique(np.searchsorted(run.path_steps, wanted))
+    if preconditioned:
+        points, gains, limit = preconditioners(run, rows)
+    else:
+        points, gains, limit = run.problem.layout.flatten(run.path)[rows], np.ones(len(rows)), None
+    found = [
+        spectrum(run.objective, point, LARGE_BUDGET, each, count) for point, each in zip(points, gains, strict=True)
+    ]
+    if samples is None:
+        return replace(found[0], limit=limit)
+    return Curvature(np.array([each.eigenvalues for each in found]), None, run.path_steps[rows], limit)
 
 
 def affordable_products(objective: BatchedObjective, budget: float) -> int:
@@ -109,8 +131,10 @@ def hessian_at(objective: BatchedObjective, point: np.ndarray) -> np.ndarray:
     return objective.hessians(point[:, None])[..., 0].astype(float)
 
 
-def hessian_product(objective: BatchedObjective, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    return objective.derivatives(point[:, None], direction[:, None])[1][:, 0]
+def _preconditioned_product(
+    objective: BatchedObjective, point: np.ndarray, root: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    return root * objective.derivatives(point[:, None], (root * direction)[:, None])[1][:, 0]
 
 
 def spectrum(
@@ -124,7 +148,7 @@ def spectrum(
         return Curvature(np.full(count + 1, np.nan), None)  # Lanczos would overspend on its first vectors alone
     solve = partial(
         lanczos,
-        lambda vector: root * hessian_product(objective, point, root * vector),
+        partial(_preconditioned_product, objective, point, root),
         len(point),
         width=_LANCZOS_VECTORS + 2 * count,
         products=affordable_products(objective, budget / 6),  # for each end, as Lanczos adds much work to each
@@ -134,10 +158,9 @@ def spectrum(
     return Curvature(np.append(top, bottom), np.hstack([top_vectors, bottom_vectors]))
 
 
-def largest_eigenvalues(objective: BatchedObjective, points: np.ndarray) -> np.ndarray:
-    """Only the top of the spectrum at each row of `points`, which for a network costs a small part of the whole."""
-    size = points.shape[1]
-    if size <= _CHEAPER_WHOLE:
-        return np.array([spectrum(objective, point, SMALL_BUDGET).largest for point in points])
-    products = (partial(hessian_product, objective, point) for point in points)
-    return np.array([lanczos(each, size, 1, "LA", width=10, products=500, tolerance=1e-4)[0][0] for each in products])
+def largest_eigenvalue(objective: BatchedObjective, point: np.ndarray, gains: np.ndarray | float = 1.0) -> float:
+    """Only the top of `spectrum`, which for a network costs a small part of the whole."""
+    if len(point) <= _CHEAPER_WHOLE:
+        return spectrum(objective, point, SMALL_BUDGET, gains).largest
+    product = partial(_preconditioned_product, objective, point, np.sqrt(gains))
+    return lanczos(product, len(point), 1, "LA", width=10, products=500, tolerance=1e-4)[0][0]

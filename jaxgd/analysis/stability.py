@@ -14,6 +14,7 @@ _TOO_NARROW = (
 _IN_DOUBT = "That is within the tolerance, but the status rule could not confirm the minimum."
 _MOST_PATH_NUMBERS = 2**20
 _ILL_CONDITIONED = 30
+_ROUNDING = 1e-20  # of the first loss: the floor that rounding leaves where every row can be fitted
 
 
 class Stability:
@@ -68,13 +69,41 @@ class Stability:
         batch, run = f"minibatch of {self.symptoms.batch_size:,}", self.run
         if run.status == "diverged":
             yield f"Each {batch} has its own curvature, and the steepest limits the step size."
+            yield from self.minibatch_limits()
         elif run.reason in ("noise_floor", "bouncing") and not self.symptoms.idle_layer:
             yield f"Each {batch} pulls its own way, which leaves noise that grows with the step size."
+            yield from self.minibatch_limits()
+            yield from self.noise_floor()
+        elif run.status == "oscillating":
+            yield from self.minibatch_limits()
         elif run.status == "slow" and self.model.is_convex and self.model.minimum is not None:
             if self.symptoms.is_falling:
                 yield f"The loss falls steadily, so the noise of a {batch} is not yet what holds it back."
+                yield from self.noise_floor()
             if _ILL_CONDITIONED < (condition := self.model.curvature.condition) < np.inf:
                 yield f"It crawls because {_narrow_valley(condition)}."
+
+    def minibatch_limits(self) -> Iterator[str]:
+        """Where the step size is past one of them."""
+        found, where = self.prediction, "" if self.model.is_quadratic else " near the minimum"
+        if not found.at_minimum or not found.excess or not found.divergence_excess or found.excess < 1:
+            return
+        typical = _times_the_limit(found.divergence_excess, found.divergence_limit)
+        if found.divergence_excess >= 1:
+            yield f"The step size is {typical}, at which a typical run becomes unstable{where}."
+        else:
+            yield (
+                f"The step size is {_times_the_limit(found.excess, found.limit)} for the mean square{where}, "
+                f"so rare batches throw the loss far up. For a typical run it is only {typical}."
+            )
+        if found.critical_batch_size and found.critical_batch_size >= 2 * (self.symptoms.batch_size or 1):
+            rows = number(found.critical_batch_size, 2)
+            yield f"Larger batches allow larger steps, with little more to gain beyond about {rows} rows."
+
+    def noise_floor(self) -> Iterator[str]:
+        floor = self.prediction.noise_floor
+        if floor and _ROUNDING * abs(self.run.losses[0]) < floor < np.inf:
+            yield f"Theory puts its noise floor {number(floor, 2)} above the minimum's loss."
 
     def step_size(self) -> Iterator[str]:
         found, curvature, status = self.prediction, self.model.curvature, self.run.status
@@ -94,12 +123,10 @@ class Stability:
         elif found.excess > 0.99 or status != "slow" or not found.at_minimum:
             rate = found.limit and found.limit * found.excess
             size = f"The step size {number(rate, 4)}" if rate else "The step size"
-            limit = f"the limit of {number(found.limit, 4)}" if found.limit else "its limit"
             cause = f"which the steepest curvature, {number(curvature.largest)}, sets"
             cause = cause if found.kind == "linear" else "given the optimizer's present state"
             where = "" if self.model.is_quadratic else " at the minimum" if found.at_minimum else " where it stands"
-            digits = 2 + sum(abs(found.excess - 1) < gap for gap in (0.5, 1e-2, 1e-3, 1e-4))
-            yield f"{size} is {number(found.excess, digits)} times {limit}{where}, {cause}."
+            yield f"{size} is {_times_the_limit(found.excess, found.limit, 4)}{where}, {cause}."
             if found.excess < 1 and status != "slow":
                 yield from self.why_not_at_rest()
         if found.decays:
@@ -167,6 +194,11 @@ class Stability:
             causes.reverse()
         for opening, cause in zip(("It crawls because", "Also,"), causes, strict=False):
             yield f"{opening} {cause}."
+
+
+def _times_the_limit(excess: float, limit: float | None, digits: int = 3) -> str:
+    times = number(excess, 2 + sum(abs(excess - 1) < gap for gap in (0.5, 1e-2, 1e-3, 1e-4)))
+    return f"{times} times the limit of {number(limit, digits)}" if limit else f"{times} times its limit"
 
 
 def _narrow_valley(condition: float, as_seen: str = "") -> str:

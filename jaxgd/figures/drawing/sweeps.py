@@ -14,8 +14,13 @@ from jaxgd.figures.drawing import axes
 from jaxgd.figures.scenes import Content
 
 # Darker is quicker, in the hue of the status.
-_SPEEDS = {"converged": ("#08306b", "#2a7ab9", "#b5d7ee"), "slow": ("#c98a0b", "#f0d264", "#fdf6d3")}
+_SPEEDS = {
+    "converged": ("#08306b", "#2a7ab9", "#b5d7ee"),
+    "settled": ("#00543d", "#009e73", "#c4ecd9"),
+    "slow": ("#c98a0b", "#f0d264", "#fdf6d3"),
+}
 _MOST_MARKS = 60
+_BAR_GAP = 0.08  # between two colour bars, of the axes' height
 
 
 def _cells(ax: Axes, image: np.ndarray, scales: list[Content]) -> None:
@@ -44,12 +49,21 @@ def status_map(ax: Axes, codes: np.ndarray, regions: list[Content], scales: list
     image, speeds = _flat_colours(codes, [region["colour"] for region in regions]), over.get("speeds", {})
     for place, (status, shaded) in enumerate(speeds.items()):
         _overlay(image, cmap := LinearSegmentedColormap.from_list(status, _SPEEDS[status]), shaded)
-        axes.colour_bar(ax, cmap, shaded, (0, 1) if len(speeds) == 1 else [(0.54, 1), (0, 0.46)][place])
+        pitch = (1 + _BAR_GAP) / len(speeds)
+        axes.colour_bar(ax, cmap, shaded, (1 + _BAR_GAP - (place + 1) * pitch, 1 - place * pitch))
     _cells(ax, image, scales)
     entries = [(axes.swatch(regions[code]["colour"]), regions[code]["label"]) for code in np.unique(codes)]
-    if (border := over.get("border")) is not None:
-        halo = [withStroke(linewidth=3.2, foreground="white")]
-        entries.append((ax.plot(*border.T, color="#d55e00", lw=1.6, path_effects=halo)[0], "predicted border"))
+    halo = [withStroke(linewidth=3.2, foreground="white")]
+    for name, label, dashes in [("border", "predicted border", "-"), ("mean_square", "mean-square border", "--")]:
+        if name in over:
+            entries.append((ax.plot(*over[name].T, color="#d55e00", lw=1.6, ls=dashes, path_effects=halo)[0], label))
+    for index, (label, places) in enumerate(over.get("floors", [])):
+        (contour,) = ax.plot(*places.T, color=style.INK, lw=0.9)
+        known = places[np.isfinite(places[:, 0])]
+        across, up = known[len(known) // 2]
+        ax.text(across, up, label, ha="center", va="center", size=8.5, path_effects=halo)
+        if index == 0:
+            entries.append((contour, "predicted noise floor"))
     for label, places in over.get("stars", []):
         entries.append((ax.plot(*places.T, **axes.STAR)[0], label))
     axes.legend(ax, entries)

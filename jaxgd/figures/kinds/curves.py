@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from jaxgd.analysis.prediction import steepest_stable
-from jaxgd.analysis.spectrum import largest_eigenvalues
+from jaxgd.analysis.preconditioning import preconditioners, steepest_stable
+from jaxgd.analysis.prediction import predict
+from jaxgd.analysis.spectrum import largest_eigenvalue
 from jaxgd.errors import InputError, unknown
 from jaxgd.figures import style
 from jaxgd.figures.kinds import paths
@@ -20,7 +21,7 @@ from jaxgd.figures.kinds.kind import (
 )
 from jaxgd.figures.kinds.paths import Trajectory, trajectories_of
 from jaxgd.figures.scenes import Content
-from jaxgd.validation import Whole
+from jaxgd.validation import Flag, Whole
 
 _MOST_EVEN_STEPS = 500
 _Samples = Annotated[Whole, Field(ge=2, le=10_000)]
@@ -67,16 +68,23 @@ def loss(results: Any, *, value: Label = "loss", **axes: Any) -> Content:
 
 
 @_curve_figure
-def gap(results: Any, *, scale: Scale = "log", **axes: Any) -> Content:
-    """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached."""
-    trajectories, lines = trajectories_of(results), []
+def gap(results: Any, *, scale: Scale = "log", theory: Flag = False, **axes: Any) -> Content:
+    """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached.
+
+    `theory` adds the predicted noise floor of each run that has one, where the optimum is known.
+    """
+    trajectories, lines, rules = trajectories_of(results), [], []
     lowest = min(float(np.min(each.losses[each.before_blowup])) for each in trajectories)
     for each in trajectories:
         optimum = each.run.problem.optimum
         gaps = style.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
         lines.append(_line(each, np.where(gaps > 0, gaps, np.nan), each.caption, each.style))
+        noise_floor = predict(each.run).noise_floor if theory and optimum and each.run.options.batch_size else None
+        if noise_floor and np.isfinite(noise_floor):
+            label = f"predicted floor {style.number(noise_floor, 2)}"
+            rules.append({"value": noise_floor, "color": each.style["color"], "label": label})
     floor = "optimal loss" if all(each.run.problem.optimum for each in trajectories) else "lowest loss seen"
-    return _over_steps(lines, [], f"loss − {floor}", scale=scale, **axes)
+    return _over_steps(lines, rules, f"loss − {floor}", scale=scale, **axes)
 
 
 def _by_coordinate(
@@ -136,19 +144,35 @@ def step_sizes(results: Any, *, coordinates: Names | None = None, scale: Scale =
 
 
 @_curve_figure
-def sharpness(results: Any, *, samples: _Samples = 60, xscale: Scale = "linear", **axes: Any) -> Content:
+def sharpness(
+    results: Any, *, samples: _Samples = 60, preconditioned: Flag = False, xscale: Scale = "linear", **axes: Any
+) -> Content:
     """The Hessian's largest eigenvalue at some steps, against the most at which the optimizer is stable.
 
-    That is 2/η for plain descent. An optimizer that adapts or follows a schedule has no one limit.
+    That is 2/η for plain descent. An optimizer that adapts or follows a schedule has one limit only for the
+    `preconditioned` Hessian: 38/η for Adam.
     """
     trajectories, lines, rules = trajectories_of(results), [], []
     for index, each in enumerate(trajectories):
         run, line_style = each.run, style.line_style(index, len(trajectories))
         wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
-        sampled = Trajectory(each.label, run, np.unique(np.searchsorted(run.path_steps, wanted)))
-        lines.append(_line(sampled, largest_eigenvalues(run.objective, sampled.points), each.caption, line_style))
-        if limit := steepest_stable(run):
-            is_plain = isinstance(rate := run.settings.get("learning_rate"), float) and abs(limit * rate - 2) < 1e-6
-            label = f"{'2/η =' if is_plain else 'stable below'} {style.number(limit)}"
+        rows = np.unique(np.searchsorted(run.path_steps, wanted))
+        sampled = Trajectory(each.label, run, rows)
+        limit: float | None
+        if preconditioned:
+            points, gains, limit = preconditioners(run, rows)
+        else:
+            points, gains, limit = sampled.points, np.ones(len(rows)), steepest_stable(run)
+        values = np.array([largest_eigenvalue(run.objective, *pair) for pair in zip(points, gains, strict=True)])
+        lines.append(_line(sampled, values, each.caption, line_style))
+        if limit:
+            label = _limit_label(limit, run.settings.get("learning_rate"))
             rules.append({"value": limit, "color": line_style["color"], "label": label})
-    return _over_steps(lines, rules, "largest Hessian eigenvalue", xscale=xscale, **axes)
+    ylabel = "preconditioned sharpness" if preconditioned else "largest Hessian eigenvalue"
+    return _over_steps(lines, rules, ylabel, xscale=xscale, **axes)
+
+
+def _limit_label(limit: float, rate: object) -> str:
+    if isinstance(rate, float) and abs(limit * rate / max(round(limit * rate), 1) - 1) < 1e-4:
+        return f"{round(limit * rate)}/η = {style.number(limit)}"
+    return f"stable below {style.number(limit)}"

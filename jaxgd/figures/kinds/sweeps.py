@@ -27,6 +27,7 @@ _Selection = Annotated[Mapping[Any, Any], expected("a mapping of axes to values,
 Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 _MOST_TICKS = 9
 _MOST_LINES = 12
+_MOST_FLOORS = 6
 _BASIN_COLOURS = ("#0072b2", "#e69f00", "#332288", "#56b4e9", "#d55e00", "#6f6496", "#8c6d31", "#a6d8b9", "#bbbbbb")
 _SAME_END = 0.02  # of the spread of the starts, or of the ends if that is wider
 
@@ -130,7 +131,7 @@ def _speeds(grid: _Map, status: np.ndarray) -> Content:
     if problem is not None and problem.optimum is not None:
         losses, label = style.above(losses, problem.optimum.loss, label)
         label = "final gap" if problem.optimum.loss else label
-    for name in ("converged", "slow"):
+    for name in ("converged", "settled", "slow"):
         if (inside := status == name).any():
             # Runs that a tolerance stopped all end at about the same loss.
             values, words = (steps, "steps taken") if np.ptp(steps[inside]) else (losses, label)
@@ -140,22 +141,40 @@ def _speeds(grid: _Map, status: np.ndarray) -> Content:
 
 
 def _theory(grid: _Map) -> Content:
-    """Where the predicted radius is 1, and where it is least."""
-    radius, names = grid.cells(predict(grid.table)), grid.names
+    """Where the predicted radius is 1, and where it is least or, with minibatches, what the noise floor is."""
+    predicted, names = predict(grid.table), grid.names
+    radius = grid.cells(predicted)
     if not np.isfinite(radius).any():
         raise NoPrediction("no cell has one")
     axes = [scale["centres"] for scale in grid.scales] + [np.array([-1.0, 1.0])]
-    row, column = np.unravel_index(np.nanargmin(radius), radius.shape)
-    best = np.array([[axes[0][column], axes[1][row] if len(names) == 2 else 0]])
-    is_telling = np.nanmin(radius) < min(1, np.nanmax(radius))
-    values = [grid.table[name].values.tolist()[at] for name, at in zip(names, (column, row), strict=False)]
-    label = ", ".join(map(style.text_of, values))
-    found: Content = {"stars": [[f"predicted best ({label})", best]] if is_telling else []}
+
+    def outline(field: np.ndarray) -> np.ndarray:
+        field = field.repeat(3 - len(names), axis=0)
+        return style.outline(axes[0], axes[1], field) if min(field.shape) > 1 else np.empty((0, 2))
+
     # Inside the border the radius may be within 1e-9 of 1, so only its side of 1 is used.
-    side = np.where(np.isnan(radius), np.nan, (radius > 1) - 0.5).repeat(3 - len(names), axis=0)
-    if min(side.shape) > 1 and len(border := style.outline(axes[0], axes[1], side)):
-        found["border"] = border
-    return found
+    lines = {"border": outline(np.where(np.isnan(radius), np.nan, (radius > 1) - 0.5))}
+    found: Content = {}
+    if "noise_floor" in predicted.coords:
+        floor = grid.cells(predicted["noise_floor"])
+        lines["mean_square"] = outline(np.where(np.isnan(floor), np.nan, np.isinf(floor) - 0.5))
+        logs = np.log10(floor, out=np.full_like(floor, np.nan), where=(floor > 0) & np.isfinite(floor))
+        floors = [[style.number(10.0**power), outline(logs - power)] for power in _decades(logs)]
+        found["floors"] = [[label, places] for label, places in floors if len(places)]
+    elif np.nanmin(radius) < min(1, np.nanmax(radius)):
+        row, column = np.unravel_index(np.nanargmin(radius), radius.shape)
+        best = np.array([[axes[0][column], axes[1][row] if len(names) == 2 else 0]])
+        values = [grid.table[name].values.tolist()[at] for name, at in zip(names, (column, row), strict=False)]
+        found["stars"] = [[f"predicted best ({', '.join(map(style.text_of, values))})", best]]
+    return found | {name: places for name, places in lines.items() if len(places)}
+
+
+def _decades(logs: np.ndarray) -> range:
+    """A few whole numbers among these logarithms, without the extremes, whose contours would crowd the border."""
+    if np.isnan(logs).all():
+        return range(0)
+    low, high = int(np.ceil(np.nanquantile(logs, 0.02))), int(np.floor(np.nanquantile(logs, 0.95)))
+    return range(high, low - 1, -1 - max(high - low, 0) // _MOST_FLOORS)
 
 
 @figure("sweep")
@@ -169,6 +188,7 @@ def phase(
 ) -> Content:
     """Each cell's status and speed, under the predicted border of stability and the predicted best setting.
 
+    With minibatches the border is a typical run's, beside that of the mean square and contours of the noise floor.
     The prediction is shown wherever there is one, unless `theory` is false; if it is true, having none is an error.
     """
     grid = _Map(_selected(table, select), x, y)

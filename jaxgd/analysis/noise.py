@@ -1,0 +1,179 @@
+"""What minibatches do to a run: its limits of stability, its noise floor, and how many rows are worth drawing."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd import blas
+from jaxgd.analysis.batches import Batches
+from jaxgd.analysis.local_model import LocalModel
+from jaxgd.analysis.moments import Moments
+from jaxgd.analysis.response import NoPrediction, Response, last_stable, radius
+from jaxgd.analysis.simulation import Simulation
+from jaxgd.analysis.spectrum import Curvature, affordable_products
+from jaxgd.execution.options import Options
+
+# From factors on the step size to the optimizer's response at each.
+AtSize = Callable[[np.ndarray], Response]
+# Exact moments hold each row's Hessian, and multiply out their products.
+_MOST_PARAMETERS, _MOST_NUMBERS, _MOST_PRODUCTS = 64, 1e7, 1e10
+_SHORT_EPOCH = 32  # batches
+_LANES = 16
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_SAMPLED_NUMBERS = 32, 2**14, 2**22
+_NEGLIGIBLE = 1e-6  # of the loss: a floor so low is well within its quadratic part
+
+
+class Margins(NamedTuple):
+    """The factors on the step size at which the error stops shrinking, or None where they are not known."""
+
+    noiseless: float  # if every batch had the mean Hessian
+    mean_square: float | None
+    typical: float | None
+
+
+class Noise:
+    """Exact where the second moments are affordable and hold for the sampler, and simulated otherwise.
+
+    Args:
+        model: the loss, about its centre.
+        options: with the batch size and the sampling.
+        gains: each coordinate's step size over the largest.
+        budget: the work of one simulation.
+    """
+
+    def __init__(self, model: LocalModel, options: Options, gains: np.ndarray, budget: float) -> None:
+        assert options.batch_size
+        self.model, self.sampling, self.gains = model, options.sampling, gains
+        self.batches = Batches(model.objective, model.centre, options.batch_size)
+        self.simulation = Simulation(self.batches, options.sampling, budget)
+        epoch = self.batches.rows / options.batch_size
+        # Over a short epoch it matters that no row comes twice, which the moments know only of the gradients' noise.
+        self.short_epoch = math.ceil(epoch) if self.sampling == "reshuffle" and epoch <= _SHORT_EPOCH else None
+
+    @cached_property
+    def moments(self) -> Moments | None:
+        model, rows, size = self.model, self.batches.rows, len(self.gains)
+        is_small = size <= _MOST_PARAMETERS and rows * size**2 <= _MOST_NUMBERS and rows * size**4 <= _MOST_PRODUCTS
+        if not is_small or self.sampling == "in_order" or model.hessian is None or model.curves_down:
+            return None
+        if (terms := self.batches.row_terms) is None:
+            return None
+        with blas.one_thread():
+            return Moments(terms, model.hessian, self.gains, self.batches.size, replaces=self.sampling == "independent")
+
+    @property
+    def exact_moments(self) -> Moments | None:
+        moments = self.moments
+        return moments if moments and (not self.short_epoch or moments.has_one_hessian) else None
+
+    def margins(self, at_size: AtSize, curvature: Curvature) -> Margins:
+        """`curvature` is the whole loss's, through the gains."""
+        steepest = self._steepest(curvature)
+        widest = last_stable(lambda factors: radius(at_size(factors).change(steepest)))
+        if widest is None:
+            raise NoPrediction("no step size of this sign is stable with these settings")
+        if (moments := self.exact_moments) and moments.has_one_hessian:
+            return Margins(widest, widest, widest)
+        # Along a direction that curves down the error grows at any step size, which is not what a limit means.
+        shift = -np.nan_to_num(curvature.smallest, nan=-0.01 * curvature.largest) if self.model.minimum is None else 0
+
+        def crossing(near: float, resampled_every: int | None = None) -> float | None:
+            def growth(factors: np.ndarray, share: float) -> np.ndarray:
+                response = at_size(factors)
+                response = response._replace(transition=response.change(max(shift, 0)))
+                return self.simulation.growth(response, share, resampled_every)
+
+            return _first_unstable(growth, 1e-6 * near, 30 * near)
+
+        typical = crossing(widest)
+        if moments:
+            mean_square: float | None = _mean_square_margin(moments, at_size, widest)
+            if typical and self.sampling == "independent":  # Jensen's inequality, where the simulation's noise hides it
+                typical = max(typical, mean_square or 0)
+        elif typical and self.sampling != "in_order":
+            mean_square = crossing(typical, self.short_epoch or 1)
+        else:
+            mean_square = typical
+        return Margins(widest, mean_square and min(mean_square, typical or math.inf), typical)
+
+    def floor(self, response: Response) -> float | None:
+        """At a step size within the mean-square limit."""
+        moments, is_quadratic = self.exact_moments, self.model.is_quadratic
+        local = float(moments.floor(response)[0]) if moments else _settled_mean(self._gaps(response, is_linear=True))
+        if not local or is_quadratic or local < _NEGLIGIBLE * abs(self.model.loss(self.model.centre)):
+            return local
+        # Noise may carry the run beyond where the loss is quadratic. Two runs on the same batches show by how much.
+        linear, true = self._gaps(response, is_linear=True), self._gaps(response, is_linear=False)
+        if linear is None or true is None:
+            return local
+        ratio = true.mean() / linear.mean()
+        return float(local * ratio) if 0 < ratio < np.inf else None
+
+    def _gaps(self, response: Response, *, is_linear: bool) -> np.ndarray | None:
+        """The loss above the centre's along a simulated run."""
+        model, centre = self.model, self.model.centre[:, None]
+        count = min(_MOST_SAMPLES, _MOST_SAMPLED_NUMBERS // len(centre))
+        if model.hessian is None or not model.is_quadratic:  # each sample takes a pass over the rows
+            count = min(count, affordable_products(model.objective, self.simulation.budget))
+        count = max(count, _FEWEST_SAMPLES)
+        if (errors := self.simulation.errors(response, count, is_linear=is_linear)) is None:
+            return None
+        if not is_linear:
+            return model.objective.loss(centre + errors) - model.loss(model.centre)
+        if model.hessian is None:
+            images = model.objective.derivatives(np.broadcast_to(centre, errors.shape), errors)[1]
+        else:
+            images = model.hessian @ errors
+        return np.sum(errors * images, axis=0) / 2
+
+    def critical_batch_size(self, at_size: AtSize, margins: Margins) -> float | None:
+        """The batch size whose mean-square limit is half of that with no noise."""
+        full_batch, mean_square, _ = margins
+        if moments := self.moments:
+            return max(moments.batch_size_at(float(moments.feedback(at_size(np.array([full_batch / 2])))[0])), 1)
+        if not mean_square or self.sampling == "in_order" or mean_square > 0.9 * full_batch:
+            return None
+        # The reciprocal of the limit is close to linear in the variance of a batch's mean.
+        ratio, rows, size = full_batch / mean_square - 1, self.batches.rows, self.batches.size
+        return max(ratio * size if self.sampling == "independent" else rows * ratio / (rows / size - 1 + ratio), 1)
+
+    def _steepest(self, curvature: Curvature) -> float:
+        """The largest eigenvalue of a batch's mean Hessian."""
+        if self.moments:
+            return float(self.moments.eigenvalues[0])
+        assert curvature.eigenvectors is not None
+        direction = np.sqrt(self.gains) * curvature.eigenvectors[:, 0]
+        return curvature.largest * self.batches.share_of_curvature(direction, curvature.largest)
+
+
+def _settled_mean(gaps: np.ndarray | None) -> float | None:
+    """From the minimum the loss rises to its floor, and may not have got there."""
+    if gaps is None:
+        return None
+    _, early, *late = (part.mean() for part in np.array_split(gaps, 8))
+    return float(np.mean(late)) if np.mean(late[2:]) <= 2 * early else None
+
+
+def _mean_square_margin(moments: Moments, at_size: AtSize, widest: float) -> float:
+    from scipy.optimize import brentq
+
+    def excess(log_factor: float) -> float:
+        """Bounded, since the feedback is infinite from `widest` on."""
+        return 1 - 2 / (1 + moments.feedback(at_size(np.exp([log_factor])))[0])
+
+    return math.exp(brentq(excess, math.log(1e-12 * widest), math.log(1.001 * widest), xtol=1e-13))
+
+
+def _first_unstable(growth: Callable[[np.ndarray, float], np.ndarray], low: float, high: float) -> float | None:
+    """By ever finer grids and longer simulations. Each grid reaches a cell beyond the last one's crossing."""
+    for share in (1 / 16, 1 / 8, 1 / 4, 1):
+        factors = np.geomspace(low, high, _LANES)
+        is_unstable, ratio = growth(factors, share) > 1, factors[1] / factors[0]
+        if ratio > 1.3 and (is_unstable[0] or not is_unstable.any()):
+            return None
+        first = factors[np.argmax(is_unstable)] if is_unstable.any() else high * ratio
+        low, high = first / ratio**2, first * ratio
+    return math.sqrt(low * high)

@@ -312,6 +312,8 @@ def test_closed_over_data_hides_neither_chance_nor_a_trained_start():
     assert only_the_mean.loss == pytest.approx(Y.var(), rel=0.02) and only_the_mean.reason == "collapsed"
     trained = run(0.1, init=WEIGHTS | {"mean": 20.0})
     assert trained.loss < 0.02 * Y.var() and run(1e-5, init=trained.params).status == "settled"
+    spoilt = run(3.0, init=trained.params)
+    assert spoilt.loss > trained.loss + 0.05 * Y.var() and spoilt.status != "settled"
 
 
 def test_the_skill_of_a_squared_error_is_r_squared():
@@ -361,3 +363,18 @@ def test_the_look_ahead_of_a_falling_run_ends_where_the_fall_slackens():
         return 1 / (1 + p**2)
 
     assert descend(Problem(loss, 1e-3), gd(0.05), steps=40).status == "slow" and max(seen) < 10
+
+
+def test_no_origin_lets_a_run_converge_with_more_of_its_way_to_go():
+    """Near the origin the rule is stricter, since the error must also be small beside the minimum's size."""
+    rates = np.geomspace(1e-3, 1.2, 200)
+    shifted = Problem(lambda p, shift=0.0: (p - shift) ** 2, 0.0)
+    left = np.abs(1 - 2 * rates) ** 100
+    found = {}
+    for shift in (1e3, 1.0, -1.0, 0.3, 1e-2, -1e-4, 0.0):
+        axes = {"learning_rate": rates, "problem.shift": shift}
+        found[shift] = jaxgd.sweep(shifted, gd, axes, steps=100, init=shift + 1)["status"].values
+        assert np.all(left[found[shift] == "converged"] <= 1e-3)
+        differs = found[shift] != found[1e3]
+        assert np.all((found[1e3][differs] == "converged") & (left[differs] > 0.5e-3 * abs(shift)))  # or not at rest
+        assert not (differs.any() and (abs(shift) >= 1 or shift == 0))

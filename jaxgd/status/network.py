@@ -20,6 +20,7 @@ _FEWEST_PARAMETERS = 10  # a smaller model is held to its minimum
 _CHANCE, _FAIR = 0.02, 0.5  # values of the skill
 _STILL = 1e-4  # a change in a unit's value, which activations keep near 1
 _FEW_ROWS = 0.03
+_SLIGHT_RISE = 0.02  # of what a trained start had learnt
 _MANY_IDLE, _NEARLY_ALL_IDLE = 0.5, 0.9
 
 
@@ -154,7 +155,7 @@ def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray
     reasons[(further > LITTLE_LEFT * gain + noise) & ~is_at_chance] = Reason.too_cold  # its schedule has run out
     reasons[is_falling] = Reason.improving
     reasons[is_at_chance & (is_falling | is_half_trained & ~path.bounces)] = Reason.too_cold
-    reasons[path.bounces & (noise > MOST_NOISE * gain) | (gain < 0)] = Reason.too_hot
+    reasons[path.bounces & (noise > MOST_NOISE * gain) | (fall < -_SLIGHT_RISE * gain)] = Reason.too_hot
     reasons[(further > COLD * fall) & (MOST_NOISE * fall > noise) & ~was_trained] = Reason.too_cold
     has_lost_units = (end.idle >= _NEARLY_ALL_IDLE) & (start.idle < _NEARLY_ALL_IDLE)
     reasons[has_lost_units & (end.skill < _FAIR)] = Reason.too_hot

@@ -169,6 +169,9 @@ def test_without_matrices_the_answers_are_nearly_the_exact_ones(monkeypatch):
 def test_no_floor_is_given_where_there_is_none(monkeypatch):
     monkeypatch.setattr(simulation, "_MOST_STEPS", 0)
     assert from_moments(FOUR, 0.2, 1, "independent").noise_floor == math.inf
+    assert "every step size" in from_moments(FOUR, 0.01, 1, "independent", 1.0).reason
+    with_key = Problem(lambda w, y, *, key: jnp.mean((w - y) ** 2), 0.5, np.array([1.0, -1]))
+    assert from_moments(with_key, 0.1, 1, "independent").noise_floor is None
     assert "sign" in predicted(FOUR, -0.1, 1, "independent").reason
     found = predict(descend(FOUR, optax.adamw, {"learning_rate": 0.1}, steps=50, batch_size=1, sampling="independent"))
     assert (found.kind, found.noise_floor) == ("frozen", None) and found.limit > 0

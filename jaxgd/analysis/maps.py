@@ -111,7 +111,7 @@ def _with_noise(
         raise NoPrediction("the minibatches take too long to simulate in every cell; use fewer cells")
     is_affordable = len(first) * (len(gains) ** 4 + 100 * len(gains) ** 2) < budget
     has_same_gains = np.allclose(gains, gains[:, :1], rtol=1e-12, atol=0)
-    if is_affordable and has_same_gains and not response.decays and noise.moments:
+    if is_affordable and has_same_gains and noise.has_floor(response) and noise.moments:
         floors = np.where(radii > 1, np.inf, noise.moments.floor(response))
     return radii[which], floors[which]
 

@@ -99,6 +99,11 @@ class Noise:
             mean_square = typical
         return Margins(widest, mean_square and min(mean_square, typical or math.inf), typical)
 
+    def has_floor(self, response: Response) -> bool:
+        """Whether the batches alone keep the run from the minimum. A loss that asks for `key` has noise of its own."""
+        model = self.model
+        return model.minimum is not None and not (model.problem.asks or response.decays or response.drifts)
+
     def floor(self, response: Response) -> float | None:
         """At a step size within the mean-square limit."""
         moments, is_quadratic = self.exact_moments, self.model.is_quadratic
@@ -164,7 +169,10 @@ def _mean_square_margin(moments: Moments, at_size: AtSize, widest: float) -> flo
         """Bounded, since the feedback is infinite from `widest` on."""
         return 1 - 2 / (1 + moments.feedback(at_size(np.exp([log_factor])))[0])
 
-    return math.exp(brentq(excess, math.log(1e-12 * widest), math.log(1.001 * widest), xtol=1e-13))
+    low, high = math.log(1e-12 * widest), math.log(1.001 * widest)
+    if not excess(low) < 0 < excess(high):
+        raise NoPrediction("with these settings the error's mean square grows at every step size")
+    return math.exp(brentq(excess, low, high, xtol=1e-13))
 
 
 def _first_unstable(growth: Callable[[np.ndarray, float], np.ndarray], low: float, high: float) -> float | None:

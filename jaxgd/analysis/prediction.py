@@ -164,7 +164,7 @@ def _with_noise(
     if mean_square is None and typical is None:
         raise NoPrediction("a simulation of the minibatches found no limit within its budget")
     floor = None
-    if found.at_minimum and not found.decays and not response.drifts:
+    if noise.has_floor(response):
         if (mean_square or typical or 0) > 1:
             floor = noise.floor(response)
         elif noise.model.is_quadratic:  # another loss may hold the run further out

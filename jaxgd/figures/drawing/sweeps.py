@@ -60,7 +60,7 @@ def status_map(ax: Axes, codes: np.ndarray, regions: list[Content], scales: list
     for index, (label, places) in enumerate(over.get("floors", [])):
         (contour,) = ax.plot(*places.T, color=style.INK, lw=0.9)
         known = places[np.isfinite(places[:, 0])]
-        across, up = known[len(known) // 2]
+        across, up = known[[(len(known) - 1) // 2, len(known) // 2]].mean(axis=0)
         ax.text(across, up, label, ha="center", va="center", size=8.5, path_effects=halo)
         if index == 0:
             entries.append((contour, "predicted noise floor"))

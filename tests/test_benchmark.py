@@ -116,6 +116,14 @@ def test_costs_and_failures_follow_the_closed_form():
     assert r"a\_b \& 5\% & {\boldmath$4.92\times10^{-4}$} & -- \\" in result.to_latex()
 
 
+def test_random_starts_keep_to_the_bounds_and_a_list_is_named_by_kind():
+    problems = [jaxgd.quadratic([1, 25], bounds=(1, 2)), BOWL]
+    result = jaxgd.compare(problems, {"gd": {"learning_rate": 0.01}}, steps=0, seeds=4, random_starts=0.1)
+    starts = 1 + 0.1 * np.array([np.random.default_rng(seed).normal(size=2) for seed in range(4)])
+    expected = {"quadratic 1": starts.clip(1, 2) ** 2 @ [0.5, 12.5], "quadratic 2": starts**2 @ [0.5, 12.5]}
+    chex.assert_trees_all_close({name: each.winner.scores for name, each in result.items()}, expected, rtol=1e-12)
+
+
 def test_the_profiles_of_dolan_and_more():
     costs = {"A": [1, 2, np.inf], "B": [2, 1, 3]}
 
@@ -189,6 +197,7 @@ def test_a_stored_comparison_carries_on(monkeypatch):
         (PROBLEMS, {}, "one of steps, epochs and evaluations"),
         (PROBLEMS, {"steps": 5, "evaluations": 5}, "not steps and evaluations"),
         (PROBLEMS, {"steps": 5, "random_starts": -1}, "relative spread"),
+        (PROBLEMS, {"steps": 5, "final_seed": 3}, "did you mean 'final_seeds'"),
         ({}, {"steps": 5}, "problems by name"),
         ({"odd": 3}, {"steps": 5}, "odd: the problem must be"),
     ],

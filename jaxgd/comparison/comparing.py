@@ -1,18 +1,20 @@
 """The public call: each optimizer is tuned on each problem with the same trials, seeds and budget."""
 
+import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, overload
 
 from pydantic import Field
 
 from jaxgd.api.best import EFFORTS, highest_is_best
+from jaxgd.api.sweep import sweep
 from jaxgd.comparison.benchmark import Benchmark
 from jaxgd.comparison.results import Comparison
 from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
 from jaxgd.core.problem import Problem
-from jaxgd.errors import InputError, located, unknown
+from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import MOST_STEPS
 from jaxgd.objective import snapshot
@@ -20,6 +22,7 @@ from jaxgd.storage.files import file_name
 from jaxgd.validation import Number, check_int, expected, validate
 
 Optimizers = Mapping[str, Mapping[str, Any]]
+Problems = Mapping[str, AnyProblem] | list[Problem]
 Spread = Annotated[Number, Field(ge=0), expected("a relative spread, such as 0.1")]
 _MOST_RUNS, _MOST_SEEDS = 100_000, 1000
 
@@ -27,9 +30,9 @@ _MOST_RUNS, _MOST_SEEDS = 100_000, 1000
 @overload
 def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
 @overload
-def compare(problem: Mapping[str, AnyProblem], optimizers: Optimizers, **options: Any) -> Benchmark: ...
+def compare(problem: Problems, optimizers: Optimizers, **options: Any) -> Benchmark: ...
 def compare(
-    problem: AnyProblem | Mapping[str, AnyProblem],
+    problem: AnyProblem | Problems,
     optimizers: Optimizers,
     *,
     progress: Progress | None = None,
@@ -38,7 +41,7 @@ def compare(
     """Tunes each optimizer over its ranges, on each problem, and ranks them by the median over seeds.
 
     Args:
-        problem: what to minimise, or several by name, as `suite` gives them.
+        problem: what to minimise, or several: in a list, or by name as `suite` gives them.
         optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
             the optimizer, unless its settings hold an `optimizer`.
         progress: called with the share of the work that is done.
@@ -61,7 +64,7 @@ def compare(
 
 
 def prepare_comparison(
-    problem: AnyProblem | Mapping[str, AnyProblem],
+    problem: AnyProblem | Problems,
     optimizers: Optimizers,
     *,
     highest: bool | None = None,
@@ -72,6 +75,8 @@ def prepare_comparison(
     if not isinstance(optimizers, Mapping) or not optimizers:
         raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
     rules, folder = _rules(**options), _folder(store)
+    if isinstance(problem, list | tuple):
+        problem = _by_kind(problem)
     if not isinstance(problem, Mapping):
         return _prepare_one(problem, optimizers, rules, highest, folder)
     if not problem or not all(isinstance(name, str) for name in problem):
@@ -85,6 +90,12 @@ def prepare_comparison(
         return Benchmark({name: works[name](_part(progress, n, len(works))) for n, name in enumerate(works)})
 
     return run
+
+
+def _by_kind(problems: Sequence[AnyProblem]) -> dict[str, AnyProblem]:
+    kinds = [getattr(problem, "kind", "problem") for problem in problems]
+    names = [kind if kinds.count(kind) == 1 else f"{kind} {place}" for place, kind in enumerate(kinds, 1)]
+    return dict(zip(names, problems, strict=True))
 
 
 def _prepare_one(
@@ -136,6 +147,10 @@ def _rules(
     for name in ("points", "sample"):
         if name in options:
             raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
+    own = ["evaluations", "budget", "seeds", "final_seeds", "random_starts"]
+    for name in options:
+        if nearest(name, [*own, *inspect.signature(sweep).parameters]) in own:
+            raise unknown("option", name, own)
     lengths = {"steps": options.get("steps"), "epochs": options.get("epochs"), "evaluations": evaluations}
     if len(given := [name for name, length in lengths.items() if length is not None]) != 1:
         found = f"not {' and '.join(given)}" if given else "as in steps = 1000"

@@ -138,7 +138,9 @@ class Tuner:
         rules, count, sign = self.rules, len(self.rules.seeds), -1 if highest else 1
         tried = within_budget(table, rules.evaluations)
         trial_costs = costs(tried, rules.by, highest).reshape(-1, count)
-        chosen = best_trial(trial_costs)
+        # If no run met its tolerance, the trial with the lowest loss shows best why.
+        is_hopeless = rules.by in EFFORTS and np.isinf(trial_costs).all()
+        chosen = best_trial(costs(tried, "loss", False).reshape(-1, count) if is_hopeless else trial_costs)
         cells = table.isel(point=slice(chosen * count, (chosen + 1) * count))
         steps = affordable_steps(cells, rules.evaluations) if rules.evaluations else None
         if rules.final_seeds or steps != rules.evaluations:
@@ -173,13 +175,16 @@ class Tuner:
         return [own | settings_of(self.trials, trial) for trial in trials for own in of_seeds]
 
     def _random_start(self, seed: int) -> np.ndarray:
-        """The start with normal noise, in proportion to each coordinate that is not 0."""
+        """The start with normal noise, in proportion to each coordinate that is not 0, and then made feasible."""
         layout = self.problem.layout
         start = layout.flatten(self.problem.start()).astype(float)
         if (init := self.options.get("init")) is not None:
             layout.assign(start, "", init)
         noise = np.random.default_rng(seed).normal(size=layout.size)
         moved = start + self.rules.random_starts * np.where(start == 0, 1, np.abs(start)) * noise
+        if self.problem.is_constrained:
+            with jax.enable_x64():
+                moved = layout.flatten(self.problem.constraints.prox(layout.unflatten(moved)))
         return moved.reshape(layout.locate("")[1])
 
     def _saved_steps(self) -> int:

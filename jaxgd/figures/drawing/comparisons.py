@@ -27,10 +27,11 @@ def comparison(ax: Axes, rows: list[Content], x: list[Any], marks: Sequence[str]
         colour, scores = row.get("colour") or style.line_style(place)["color"], row["scores"]
         heights = place + _apart(ax.transAxes.inverted().transform(ax.transData.transform(np.c_[scores, scores]))[:, 0])
         ax.plot(scores, heights, color=colour, **_DOT)
-        median = ax.plot(row["median"], place, "|", color=style.INK, ms=16, mew=1.8, zorder=1.9)[0]
+        ax.plot([row["median"]] * 2, [place - 0.28, place + 0.34], color=style.INK, lw=1.4, zorder=1.9)
         above: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "xytext": (4, 2), "textcoords": "offset points"}
         ax.annotate(row["remark"], (0, place - 0.3), color=style.FAINT, **above, **axes.literal_text(row["remark"], 8))
-    axes.legend(ax, list(zip((Line2D([], [], color=style.FAINT, **_DOT), median), marks, strict=True)))
+    handles = Line2D([], [], color=style.FAINT, **_DOT), Line2D([], [], color=style.INK, marker="|", ms=12, ls="")
+    axes.legend(ax, list(zip(handles, marks, strict=True)))
 
 
 def _apart(places: np.ndarray) -> np.ndarray:
@@ -38,7 +39,7 @@ def _apart(places: np.ndarray) -> np.ndarray:
     heights, columns = np.zeros(len(places)), np.round(places / 0.015)
     for column in np.unique(columns[np.isfinite(columns)]):
         count = int(np.sum(columns == column))
-        heights[columns == column] = (np.arange(count) - (count - 1) / 2) * min(0.11, 0.55 / count)
+        heights[columns == column] = (np.arange(count) - (count - 1) / 2) * min(0.11, 0.5 / count)
     return heights
 
 

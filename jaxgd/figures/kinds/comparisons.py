@@ -243,7 +243,7 @@ def sensitivity(
         "xlabel": " or ".join(dict.fromkeys(key for key, _ in tuned.values())),
     }
     if len(chosen) > 1:
-        note = f"One setting for all {len(chosen)} problems. Solved: f − f* ≤ {style.number(tau)}·(f₀ − f*) at the end."
+        note = f"{len(chosen)} problems. Solved: f − f* ≤ {style.number(tau)}·(f₀ − f*) at the end."
         return content | {"y": _SHARES, "ylabel": "share of runs solved", "note": note}
     framed = np.concatenate([lines[name]["y"] for name in tuned])
     if first.by == "loss":

@@ -75,7 +75,8 @@ class Benchmark(Mapping[str, Comparison]):
     def terms(self) -> str:
         lengths = {each.length for each in self.values()}  # an epoch differs from one problem to the next
         length = self.first.length if len(lengths) == 1 else "the same epochs"
-        return f"{self.first.by} over {self.first.seeds}, with {length} each, on {len(self):,} problems"
+        problems = f"{len(self):,} problems" if len(self) > 1 else "one problem"
+        return f"{self.first.by} over {self.first.seeds}, with {length} each, on {problems}"
 
     @property
     def notes(self) -> list[str]:
@@ -126,7 +127,9 @@ class Benchmark(Mapping[str, Comparison]):
         for problem, row in medians.items():
             shown = [float(f"{median:.3g}") for median in row.values()]
             best = (max if is_upward else min)(filter(math.isfinite, shown), default=None)
-            body.append([latex.text(problem), *(latex.number(median, median == best) for median in shown)])
+            ranks = self[problem].ranks.values()  # in which losses that differ only by rounding tie
+            is_best = [x == best or (is_score and rank == min(ranks)) for x, rank in zip(shown, ranks, strict=True)]
+            body.append([latex.text(problem), *map(latex.number, shown, is_best)])
         standings = {one.name: one for one in self.standings}
         totals = [
             [f"mean rank by {latex.text(first.by)}", *(f"{standings[name].mean_rank:.2f}" for name in first.results)],

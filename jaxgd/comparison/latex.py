@@ -23,13 +23,15 @@ def text(words: object) -> str:
 def number(value: float, is_bold: bool = False) -> str:
     r"""To three digits, or a dash if it is not finite.
 
-    >>> print(number(0.000123456), number(85822.2, True), number(math.inf))
-    $1.23\times10^{-4}$ {\boldmath$8.58\times10^{4}$} --
+    >>> print(number(0.000123456), number(85822.2, True), number(math.inf), number(48.98))
+    $1.23\times10^{-4}$ {\boldmath$8.58\times10^{4}$} -- $49.0$
     """
     if not math.isfinite(value):
         return "--"
-    if value == 0 or 1e-2 <= abs(value) < 1e4:
-        digits = f"{float(f'{value:.3g}'):g}"
+    if value == 0:
+        digits = "0"
+    elif 1e-2 <= abs(value) < 999.5:
+        digits = f"{value:#.3g}".removesuffix(".")
     else:
         factor, exponent = f"{value:.2e}".split("e")
         digits = rf"{factor}\times10^{{{int(exponent)}}}"

@@ -83,7 +83,7 @@ class OptimizerResult:
     @property
     def tuned(self) -> str:
         """The settings, rounded for reading."""
-        return ", ".join(f"{key}={_short(value)}" for key, value in self.settings.items())
+        return ", ".join(f"{key}={short(value)}" for key, value in self.settings.items())
 
     @property
     def measured(self) -> list[str]:
@@ -108,7 +108,8 @@ class OptimizerResult:
         return seconds_per_step(self._cells, int(self.median_of("steps")))
 
 
-def _short(value: Any) -> str:
+def short(value: Any) -> str:
+    """A setting, for reading."""
     return f"{value:.3g}" if isinstance(value, float) else cell(getattr(value, "__name__", value))
 
 
@@ -131,7 +132,10 @@ class Tuner:
         if rules.evaluations is not None:
             self.options["steps"] = rules.evaluations  # as no step costs less than one
         points = self._points(range(self.trials.size), rules.seeds)
-        self.tune = prepare_sweep(problem, self.optimizer, self.fixed, points=points, store=file, **self.options)
+        options = dict(self.options)
+        if self.trials.size == 1 and rules.final_seeds:
+            options.setdefault("block_size", len(points))  # as for the scoring, which may then need no compilation
+        self.tune = prepare_sweep(problem, self.optimizer, self.fixed, points=points, store=file, **options)
 
     def score(self, table: "xr.Dataset", highest: bool, progress: Progress | None) -> OptimizerResult:
         """Chooses the best trial in the table from `tune`, and runs it again if its own runs cannot score it."""

@@ -9,6 +9,7 @@ from jaxgd import storage
 from jaxgd.analysis import Explanation
 from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.comparison.results import TAU
+from jaxgd.comparison.tuning import short
 from jaxgd.experiment.output.report import Part
 from jaxgd.tables.model import escape_formula
 
@@ -26,14 +27,24 @@ def parts(name: str, result: Comparison | Benchmark, explanations: Explanations)
             medians = result.medians(value).items()
             rows: list[list[Any]] = [[problem, *(float(f"{x:.4g}") for x in row.values())] for problem, row in medians]
             found.append(Part(f"The median {value}", columns, rows))
-        rows = [[problem, *(one.tuned for one in each.results.values())] for problem, each in result.items()]
-        found.append(Part("The tuned settings", columns, rows))
-        found.append(_failures(result))
+        found += [*_tuned_settings(result), _failures(result)]
     points = [
         [f"{optimizer} on {problem}", " ".join(why.sentences), *(advice.text for advice in why.advice)]
         for (problem, optimizer), why in explanations.items()
     ]
     return found + ([Part("Some of the failures, explained", points=points)] if points else [])
+
+
+def _tuned_settings(result: Benchmark) -> list[Part]:
+    """A table for each setting, with a column for each optimizer that tuned it."""
+    found, results = [], result.first.results
+    for key in dict.fromkeys(key for one in results.values() for key in one.settings):
+        names = [name for name, one in results.items() if key in one.settings]
+        rows = [
+            [problem, *(short(each.results[name].settings[key]) for name in names)] for problem, each in result.items()
+        ]
+        found.append(Part(f"The tuned {key}", ["problem", *names], rows))
+    return found
 
 
 def _failures(result: Benchmark) -> Part:

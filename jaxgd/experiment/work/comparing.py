@@ -53,7 +53,7 @@ def explanations(
         (name, each.optimizer): each
         for name, failures in (benchmark.failures() if optimizers else {}).items()
         for each in reversed(failures)
-        if each.optimizer in optimizers
+        if each.optimizer in optimizers and each.status != "converged"  # at another minimum, there is no more to say
     }
     for (name, optimizer), failure in sorted(commonest.items(), key=lambda item: -len(item[1].seeds))[:_MOST_EXPLAINED]:
         with noting_failure(notes, f"There is no explanation of {optimizer} on {name}"):

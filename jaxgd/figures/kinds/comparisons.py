@@ -250,10 +250,10 @@ def sensitivity(
         start = _from_minimum(first, first.standings[0].tried["loss_curve"].values[:, 0], "loss")[0]
         framed = _near(framed, float(np.max(start)))
     low, high, is_log = _axis(framed, scale, limits)
-    for name, line in zip(lines, content["lines"], strict=True):
-        if name not in tuned and not low <= line["y"][0] <= high:
-            line["label"] += f": {style.number(line['y'][0])}, off the scale"
     note = "Median and range over the seeds of tuning."
+    for name, line in lines.items():
+        if name not in tuned and not low <= line["y"][0] <= high:
+            note += f" {style.with_math(str(name))} is off the scale, at {style.number(line['y'][0])}."
     return content | {"y": [low, high, is_log], "ylabel": f"final {ylabel}", "note": note}
 
 

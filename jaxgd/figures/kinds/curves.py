@@ -153,8 +153,8 @@ def sharpness(
     `preconditioned` Hessian: 38/η for Adam.
     """
     trajectories, lines, rules = trajectories_of(results), [], []
-    for index, each in enumerate(trajectories):
-        run, line_style = each.run, style.line_style(index, len(trajectories))
+    for each in trajectories:
+        run, line_style = each.run, each.style
         wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
         rows = np.unique(np.searchsorted(run.path_steps, wanted))
         sampled = Trajectory(each.label, run, rows)

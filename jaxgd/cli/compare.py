@@ -34,6 +34,8 @@ def compare(
         work = experiment.prepare(experiment.against_rivals(optimizers, suite, overrides or ()), out, client)
         results = work(bar or _progress_in_lines())
     show_results(results, as_json)
+    if not as_json:
+        terminal.say(f"The table for LaTeX is {results.files['comparisons', suite]['tex']}")
 
 
 def _progress_in_lines() -> Callable[[str, float], None]:

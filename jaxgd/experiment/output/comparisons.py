@@ -27,6 +27,11 @@ def parts(name: str, result: Comparison | Benchmark, explanations: Explanations)
             medians = result.medians(value).items()
             rows: list[list[Any]] = [[problem, *(float(f"{x:.4g}") for x in row.values())] for problem, row in medians]
             found.append(Part(f"The median {value}", columns, rows))
+        rows = [
+            [problem, *(float(f"{1e6 * seconds:.2g}") for seconds in each.seconds_per_step.values())]
+            for problem, each in result.items()
+        ]
+        found.append(Part("Microseconds for one step, apart from compiling", columns, rows))
         found += [*_tuned_settings(result), _failures(result)]
     points = [
         [f"{optimizer} on {problem}", " ".join(why.sentences), *(advice.text for advice in why.advice)]

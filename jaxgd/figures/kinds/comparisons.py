@@ -14,6 +14,7 @@ from jaxgd.figures.scenes import Content, UnsuitableError
 
 _SHARES = [-0.02, 1.02, False]  # an axis from none to all
 _POINTS = 300
+_ROUNDED_ZERO = 1e-20  # a sum of squares whose residuals are only rounding
 _RELATIVE_GAP = "(f − f*) / (f₀ − f*), the least so far"
 _FRAMED = (1e-16, 1e3)  # multiples of the first value; a blow-up, or a fall into rounding, leaves the frame
 _STEP_SIZES = ("learning_rate", "step_scale")
@@ -60,7 +61,8 @@ def _near(values: np.ndarray, first: float) -> np.ndarray:
 
 def _from_minimum(each: Comparison, values: np.ndarray, value: str) -> tuple[np.ndarray, str]:
     """A loss is measured from the problem's minimum, where that is known."""
-    if value == "loss" and each.problem is not None and each.problem.optimum is not None:
+    is_known = each.problem is not None and each.problem.optimum is not None
+    if value == "loss" and is_known and abs(each.lowest_loss) > _ROUNDED_ZERO:
         return style.above(values, each.lowest_loss, value)
     return values, value
 
@@ -253,7 +255,7 @@ def sensitivity(
     note = "Median and range over the seeds of tuning."
     for name, line in lines.items():
         if name not in tuned and not low <= line["y"][0] <= high:
-            note += f" {style.with_math(str(name))} is off the scale, at {style.number(line['y'][0])}."
+            note += f" {style.with_math(str(name))} is {'below' if line['y'][0] < low else 'above'} the frame."
     return content | {"y": [low, high, is_log], "ylabel": f"final {ylabel}", "note": note}
 
 

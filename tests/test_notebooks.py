@@ -4,6 +4,7 @@ import chex
 import matplotlib
 import nbformat
 import numpy as np
+import pandas
 import pytest
 from matplotlib import pyplot
 
@@ -67,3 +68,8 @@ def test_a_history_gets_its_losses_from_the_run_beside_it(halving):
         figures.scene("loss", [halving, np.ones((4, 2))])
     with pytest.raises(InputError, match="runs alone"):
         figures.scene("step_sizes", [halving, [1.0]])
+
+
+def test_a_fit_shows_its_coefficients_and_its_names_stay_text():
+    shown = jaxgd.fit(pandas.DataFrame({"<i>": [0, 1, 2, 3], "y": [1, 3, 5, 7.5]}))._repr_html_()
+    assert "R² is 0.99" in shown and ">&lt;i&gt;</td>" in shown and ">2.15<" in shown

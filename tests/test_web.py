@@ -10,6 +10,8 @@ from browser import PHONE, chromium, visit  # noqa: F401
 from commands import empty_folder  # noqa: F401
 from commands import jaxgd as command
 from jax import lax
+from matplotlib.backend_bases import MouseEvent
+from matplotlib.figure import Figure
 
 import jaxgd
 from jaxgd import InputError, Problem
@@ -167,6 +169,7 @@ def test_a_refusal_names_the_optimizer():
     [
         (["x^2 + y^2 + z^2"], "has 3"),
         (["sqrt(x - 5)"], "not finite at the start, x = 1.8"),
+        (["x^2", "--set", "learning_rate=-1"], "a positive number"),
         (["x^2 +"], "ends too soon"),
         (["rosenbrok"], "did you mean 'rosenbrock'"),
         (["x^2", "--set", "stps=5"], "did you mean 'steps'"),
@@ -186,3 +189,11 @@ def test_bounds_hold_the_start_and_the_steps(visit):
     assert tab.evaluate("[...runs[0].path]") == [3, 1.5, 1, 1]
     tab.evaluate("load('#start=-4')")
     assert "x ← 1 − 0.25 × 2 = 0.5, projected to 1" in settled(tab).inner_text("aside")
+
+
+def test_the_window_follows_a_click_with_one_parameter():
+    explorer = jaxgd.figures.explore("x^2", {"gd": {"learning_rate": 0.25}}, steps=3, figure=Figure())
+    canvas = explorer.figure.canvas
+    click = MouseEvent("button_press_event", canvas, *explorer.ax.transData.transform((-2, 1)), 1)
+    canvas.callbacks.process(click.name, click)
+    chex.assert_trees_all_close(explorer.lines["gd"][0].get_xydata()[:2], np.array([[-2, 4], [-1, 1.0]]), atol=0.1)

@@ -77,11 +77,13 @@ def usual_window(problem: Problem, start: np.ndarray, minima: np.ndarray) -> np.
 
 
 def usual_optimizers(problem: Problem, start: np.ndarray, minima: np.ndarray) -> dict[str, dict[str, Any]]:
-    """Four optimizers, with step sizes that are stable at the start and at the minima."""
+    """The usual optimizers, with step sizes that are stable at the start and at the minima."""
     points = np.vstack([start, minima[: max(_MINIMA_IN_VIEW.values())]])
     sharpness = max(np.abs(curvature(problem, problem.layout.unflatten(at)).eigenvalues).max() for at in points)
     # With one parameter, a step of 1/curvature would arrive at once.
     rate = _rounded((0.4 if len(start) == 1 else 0.9) / sharpness) if 0 < sharpness < np.inf else 0.05
+    if problem.l1 is not None:  # the others have no proximal step
+        return {name: {"optimizer": name, "learning_rate": rate} for name in ("gd", "fista")}
     stride = _rounded(np.abs(points - start).max() / 10) or 0.2
     return {
         "gd": {"optimizer": "gd", "learning_rate": rate},

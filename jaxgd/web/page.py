@@ -28,7 +28,7 @@ from jaxgd.web.javascript import Module
 
 MOST_STEPS = 1_000_000
 USUAL_STEPS = {1: 50, 2: 2000}  # by the number of parameters
-_ON_AT_FIRST = {1: ["gd"], 2: ["gd", "momentum", "adam"]}
+_OFF_AT_FIRST = {1: ["momentum", "adagrad", "adam"], 2: ["adagrad"]}  # more paths would crowd the picture
 _PROBE_STEPS = 20
 
 
@@ -95,7 +95,8 @@ def explore(
     if window is not None:
         limits = paths.overridden(limits, names, validate("window", window, LineOrPlaneWindow))
     if optimizers is None:
-        optimizers, on = suggestions.usual_optimizers(problem, start, minima), on or _ON_AT_FIRST[size]
+        optimizers = suggestions.usual_optimizers(problem, start, minima)
+        on = on or [name for name in optimizers if name not in _OFF_AT_FIRST[size]]
     runs = _probe(problem, optimizers, init)
     if strays := set(on or ()) - runs.keys():
         raise unknown("optimizer", min(strays), runs)

@@ -15,6 +15,7 @@ from jaxgd.expressions import is_typed
 from jaxgd.figures import suggestions
 from jaxgd.names import within
 from jaxgd.problems import KINDS, Problem
+from jaxgd.validation import is_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +31,7 @@ def load_subject(subject: str, overrides: Iterable[str] = ()) -> Config:
     """A config from an experiment's name, a file, a problem's name or a typed function."""
     experiments = loading.bundled()
     if subject in KINDS or (is_typed(subject) and subject not in experiments and not _is_file(subject)):
-        return loading.overridden(Config("", "the problem", problem={"kind": subject}), overrides)
+        return loading.overridden(Config("", "explore", problem={"kind": subject}), overrides)
     if subject not in experiments and not _is_file(subject) and nearest(subject, KINDS):
         raise unknown("problem or experiment", subject, [*KINDS, *experiments])
     return loading.load(subject, overrides)
@@ -90,8 +91,11 @@ def _names_a_run(defaults: dict[str, Any]) -> bool:
     """Whether the defaults of a config with no sections describe an optimizer."""
     others = [key for key in defaults if head(key) not in (*_SHARED, "init", "window")]
     if others and "learning_rate" not in others:
-        valid = [*_SHARED, "init", "window", "learning_rate"]
-        raise InputError(f"{unknown('key', others[0], valid)} (an optimizer's settings need a learning_rate)")
+        if "optimizer" in others:
+            raise InputError("the optimizer needs a step size; add --set learning_rate=0.1")
+        raise unknown("key", others[0], [*_SHARED, "init", "window", "optimizer", "learning_rate"])
+    if others and not (is_number(rate := defaults["learning_rate"]) and rate > 0):
+        raise InputError(f"learning_rate must be a positive number, not {rate!r:.40}")
     return bool(others)
 
 

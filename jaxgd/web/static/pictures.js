@@ -2,7 +2,7 @@
 
 // Lightest where the loss is lowest, since that is where the paths go.
 const SHADES = [[255, 254, 242], [236, 245, 228], [214, 235, 230], [199, 221, 235], [194, 204, 231], [191, 186, 219]];
-const BANDS = 18, GRID = 220, DOTTED_STEPS = 60;
+const BANDS = 18, DOTTED_STEPS = 60;
 const background = { key: null, value: null };
 
 function evenly([low, high], count) {
@@ -27,13 +27,20 @@ function zoomedWindow(zoom) {
   });
 }
 
+// The side of a grid that takes about half a second, which on many rows of data is a coarse one.
+function gridSize() {
+  const began = performance.now(), point = Float64Array.from(model.start);
+  for (let call = 0; call < 100; call++) lossAt(point);
+  return clamp(Math.round(Math.sqrt(5e4 / (performance.now() - began))), 40, 220);
+}
+
 // Filled contours, evenly spaced in the logarithm of the loss above its lowest, so that a valley's floor shows.
 function contourImage(limits, width, height) {
-  const losses = new Float64Array(GRID * GRID), point = new Float64Array(2);
-  const [across, up] = limits.map((ends) => evenly(ends, GRID));
+  const cells = gridSize(), losses = new Float64Array(cells * cells), point = new Float64Array(2);
+  const [across, up] = limits.map((ends) => evenly(ends, cells));
   for (let cell = 0; cell < losses.length; cell++) {
-    point[0] = across[cell % GRID];
-    point[1] = up[GRID - 1 - Math.floor(cell / GRID)];
+    point[0] = across[cell % cells];
+    point[1] = up[cells - 1 - Math.floor(cell / cells)];
     losses[cell] = lossAt(point);
   }
   const [floor, low, top] = quantiles(losses, 0, 0.02, 0.995), unit = low - floor || (top - floor) / 50 || 1;
@@ -44,17 +51,17 @@ function contourImage(limits, width, height) {
     return from.map((part, channel) => part + (place % 1) * (to[channel] - part));
   });
 
-  const image = new ImageData(width, height), perColumn = (GRID - 1) / width, perRow = (GRID - 1) / height;
+  const image = new ImageData(width, height), perColumn = (cells - 1) / width, perRow = (cells - 1) / height;
   for (let y = 0, pixel = 0; y < height; y++) {
     const row = Math.floor((y + 0.5) * perRow), down = (y + 0.5) * perRow - row;
     for (let x = 0; x < width; x++, pixel += 4) {
-      const column = Math.floor((x + 0.5) * perColumn), along = (x + 0.5) * perColumn - column, cell = row * GRID + column;
-      const left = levels[cell] + down * (levels[cell + GRID] - levels[cell]);
-      const right = levels[cell + 1] + down * (levels[cell + GRID + 1] - levels[cell + 1]);
+      const column = Math.floor((x + 0.5) * perColumn), along = (x + 0.5) * perColumn - column, cell = row * cells + column;
+      const left = levels[cell] + down * (levels[cell + cells] - levels[cell]);
+      const right = levels[cell + 1] + down * (levels[cell + cells + 1] - levels[cell + 1]);
       const level = left + along * (right - left);
       if (!(level >= 0)) continue; // the loss is not defined here
       // A line, one pixel wide, along each band's edge.
-      const slopeX = (right - left) * perColumn, slopeY = (levels[cell + GRID] - levels[cell]) * perRow;
+      const slopeX = (right - left) * perColumn, slopeY = (levels[cell + cells] - levels[cell]) * perRow;
       const distance = Math.abs(level - Math.round(level)) / Math.sqrt(slopeX * slopeX + slopeY * slopeY);
       const light = level > 0.5 && distance < devicePixelRatio ? 0.86 + (0.14 * distance) / devicePixelRatio : 1;
       const colour = colours[Math.floor(level)];

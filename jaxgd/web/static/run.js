@@ -16,6 +16,7 @@ class Run {
     this.state = this.firstState();
     this.last = 0; // the last step so far whose parameters are finite
     this.hasOverflowed = false;
+    this.losses = new Map(); // at the steps that have been drawn
     this.replay = { step: 0, state: this.firstState() };
     generated[optimizer.point](this.state, this.path);
   }
@@ -52,7 +53,8 @@ class Run {
   sample(step) {
     step = Math.min(step, this.last);
     const point = this.path.subarray(step * size, (step + 1) * size);
-    return { step, point, loss: lossAt(point) };
+    if (!this.losses.has(step)) this.losses.set(step, lossAt(point));
+    return { step, point, loss: this.losses.get(step) };
   }
 
   // What happens in one step. Only the path is kept, so the state is found by taking the steps again.

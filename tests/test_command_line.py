@@ -13,6 +13,7 @@ import xarray as xr
 from commands import as_json, empty_folder, jaxgd  # noqa: F401
 
 from jaxgd.experiment.config import loading
+from jaxgd.figures import load_scene
 from jaxgd.optimizers import catalogue
 from jaxgd.storage.markup import text_table
 
@@ -66,8 +67,14 @@ def test_lesson_two_on_the_bundled_sample_equals_a_numpy_loop():
     close([end["b"], *end["w"]], weights)
 
 
+def gaps_drawn_in(folder):
+    return [line["middle"] for line in load_scene(f"{folder}/scenes/final_loss.npz").content["lines"]]
+
+
 def test_the_step_size_sweep_finds_the_stability_limit():
-    found = as_json("run", "learning_rate_sweep")["sweeps"]["step_sizes"]
+    summary = as_json("run", "learning_rate_sweep")
+    found, (plain, adagrad, _) = summary["sweeps"]["step_sizes"], gaps_drawn_in(summary["folder"])
+    assert np.nanmin(plain) > 3000 and adagrad[-1] < 1e-6  # of a loss of 101,937
     with xr.open_dataset(found["file"]) as table:
         rates, status = table["learning_rate"], table["status"]
         assert found["counts"] == {word: (status == word).sum() for word in found["counts"]}

@@ -45,6 +45,9 @@ _TERMS = [
         r"momentum",
         "Each step keeps a share β of the last, so it gathers speed along a valley while its swings across it cancel.",
     ),
+    ("Minibatch", r"minibatch", "A few of the rows, from which one step estimates the gradient."),
+    ("Noise floor", r"noise floor", "How far the noise of minibatches keeps the loss above its minimum, on average."),
+    ("Sharpness", r"sharpness", "The steepest curvature, which is the Hessian's largest eigenvalue."),
     ("Convex", r"convex", "Curving upward everywhere, so that there is no local minimum to be trapped in."),
     ("Logit", r"logit", "The score z = b + w·x, which the sigmoid σ turns into a probability."),
 ]
@@ -54,7 +57,8 @@ def title(run: Run) -> str:
     """A sentence such as "Plain descent with step size 10⁻⁷ is slow"."""
     rate = run.settings.get("learning_rate")
     size = f" with step size {number(rate, 4)}" if isinstance(rate, int | float) else ""
-    return f"{notation.optimizer_name(run.settings)}{size} {_ENDINGS[run.status]}"
+    batches = f" on batches of {run.options.batch_size:,}" if run.options.batch_size else ""
+    return f"{notation.optimizer_name(run.settings)}{batches}{size} {_ENDINGS[run.status]}"
 
 
 def setup(problem: Problem, runs: Iterable[Run]) -> list[tuple[str, str]]:

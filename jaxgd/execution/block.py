@@ -20,7 +20,7 @@ from jaxgd.objective import BatchedObjective, Situation
 
 # Nanoseconds of estimated work.
 _LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
-_WORTH_A_PAUSE = 1e6  # after which an early look for runs that have overflowed costs little
+_WORTH_A_PAUSE = 1e7  # after which an early look for runs that have overflowed costs little
 _SOONEST_PAUSE = 16  # steps, as a pause copies the state
 _ACCELERATION = 1000  # of a GPU over one core
 _JUDGED_AT_ONCE = 2**15

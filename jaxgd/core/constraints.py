@@ -38,12 +38,13 @@ class Constraints(NamedTuple):
             shares = self.layout.structure.unflatten(self.penalised)
             params = jax.tree.map(self._soft_threshold, params, step_sizes, shares)
         if self.lower is not None:
-            params = jax.tree.map(jnp.clip, params, *map(self.layout.unflatten, (self.lower, self.upper)))
+            params = jax.tree.map(_clip, params, *map(self.layout.unflatten, (self.lower, self.upper)))
         return params
 
     def _soft_threshold(self, leaf: jax.Array, step_size: chex.Numeric, is_penalised: bool) -> jax.Array:
         assert self.l1 is not None
-        return leaf - jnp.clip(leaf, -step_size * self.l1, step_size * self.l1) if is_penalised else leaf
+        threshold = step_size * self.l1
+        return jnp.where(jnp.abs(leaf) < threshold, 0, leaf - jnp.sign(leaf) * threshold) if is_penalised else leaf
 
     def check_start(self, flat: np.ndarray) -> None:
         """Refuses starts, of shape (runs, parameters), that lie outside the bounds."""
@@ -75,6 +76,11 @@ def flat_bounds(layout: Layout, bounds: Tree) -> tuple[np.ndarray, np.ndarray]:
             f"the bounds of {layout.name_at(index)} cross: no number lies from {lower[index]:g} to {upper[index]:g}"
         )
     return lower, upper
+
+
+def _clip(x: jax.Array, lower: chex.Array, upper: chex.Array) -> jax.Array:
+    """Unlike `jnp.clip`, its derivative is 1 on a bound, so that a peak there is not taken for a minimum."""
+    return jnp.where(x < lower, lower, jnp.where(x > upper, upper, x))
 
 
 def _projected(project: Callable[[optax.Params], optax.Params], params: optax.Params) -> optax.Params:

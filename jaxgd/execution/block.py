@@ -120,7 +120,9 @@ class _BlockRuns:
         if not self.objective.problem.asks:
             return self.objective
         history, last = self.history, np.full(self.history.count, self.options.steps)
-        return self.objective.within(self.situation(last, lambda name: history.at(name, history.observed_steps[[row]])))
+        there = self.situation(last, lambda name: history.at(name, history.observed_steps[[row]]))
+        objective = self.objective.within(there)
+        return objective if self.options.is_noisy_on(objective.problem) else status.Trained.of(objective)
 
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""

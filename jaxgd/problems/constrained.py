@@ -8,6 +8,7 @@ import optax
 from jaxgd.arrays import usual_promotion
 from jaxgd.core import loop
 from jaxgd.core.builtin import Optimum
+from jaxgd.core.constraints import Constraints
 from jaxgd.core.problem import Problem
 from jaxgd.core.step import Descent, State, stateless
 from jaxgd.names import Tree
@@ -16,10 +17,14 @@ from jaxgd.optimizers.handwritten import fista
 _FIRST_STEPS, _MOST_STEPS, _MOST_WORK = 64, 2**20, 4e9  # the last is steps times the numbers in the data
 _POWER_ITERATIONS = 30
 _AT_REST = 1e-12
+_PROBES = 16
 
 
 def constrained_optimum(problem: Problem) -> Optimum | None:
-    """By FISTA with restarts, until it is at rest. None if that takes too long, as it does if there is no minimum."""
+    """By FISTA with restarts, until it is at rest.
+
+    None if that takes too long, as it does if there is no minimum, or if the feasible set is not convex.
+    """
     small, layout, constraints = problem.compressed, problem.layout, problem.constraints
     most_steps = min(_MOST_STEPS, _MOST_WORK / sum(map(np.size, jax.tree.leaves(small.data))))
 
@@ -51,6 +56,18 @@ def constrained_optimum(problem: Problem) -> Optimum | None:
         while steps <= max(most_steps, 4 * _FIRST_STEPS):
             before, point = point, layout.flatten(advanced(layout.unflatten(point), data, rate, steps))
             if np.all(np.abs(point - before) <= _AT_REST * steps / _FIRST_STEPS * np.abs(point)):
+                if constraints.project is not None and not _looks_convex(constraints, point):
+                    return None
                 return Optimum(layout.unflatten(point), float(small(layout.unflatten(point))))
             steps *= 2
     return None
+
+
+def _looks_convex(constraints: Constraints, centre: np.ndarray) -> bool:
+    """Whether the midpoints of some feasible points are feasible, unlike those on a sphere or of sparse vectors."""
+    layout = constraints.layout
+    project = jax.jit(jax.vmap(lambda flat: layout.flatten(constraints.prox(layout.unflatten(flat)), jnp)))
+    spreads = np.geomspace(1e-2, 1e2, _PROBES)[:, None] * (np.abs(centre).max() or 1)
+    points = np.asarray(project(centre + spreads * np.random.default_rng(0).normal(size=(_PROBES, len(centre)))))
+    midpoints = (points + np.roll(points, 1, axis=0)) / 2
+    return bool(np.abs(project(midpoints) - midpoints).max() <= 1e-7 * np.abs(points).max())

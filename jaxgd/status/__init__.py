@@ -5,6 +5,7 @@ from jaxgd.status.judging import OPEN, judge
 from jaxgd.status.minimum import known_minimum, nearest_minimum
 from jaxgd.status.path import Path, sample_steps
 from jaxgd.status.rule import DEFAULT_TOLERANCE, STATUSES, Nearest, Reason
+from jaxgd.status.trained import Trained
 
 __all__ = [
     "DEFAULT_TOLERANCE",
@@ -14,6 +15,7 @@ __all__ = [
     "Nearest",
     "Path",
     "Reason",
+    "Trained",
     "judge",
     "known_minimum",
     "nearest_minimum",

@@ -73,6 +73,9 @@ def _envelope(problem: FlatProblem, point: jax.Array, direction: jax.Array, t: j
         return gradient + (forward - problem.prox(forward, t)) / t
 
     residual, change = jax.jvp(mapping, (point, gradient), (direction, hessian_times(direction)))
+    if problem.constraints.project is not None:
+        # With no gradient, nothing presses the point against the edge of the set, and it may be on a peak.
+        change = jnp.where(gradient.any(), change, hessian_times(direction))
     value = problem.smooth(point) + jnp.sum(t * residual * (residual / 2 - gradient))
     value += problem.penalty(point - t * residual)
     return value, residual - t * hessian_times(residual), change - t * hessian_times(change)

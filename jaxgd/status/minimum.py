@@ -37,6 +37,18 @@ def known_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: flo
     return Nearest.unknown(start)
 
 
+def constrained_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
+    """The optimum of a small problem with constraints, if there is known to be only one; else NaN."""
+    problem, unknown = objective.problem, Nearest.unknown(start)
+    free = problem.replace(bounds=None, project=None, l1=None)
+    if objective.swept or not is_small(free) or free.optimum is None or free.solution.degeneracy or not problem.optimum:
+        return unknown
+    trees = problem.optimum.params, free.solution.hessian.diagonal
+    point, diagonal = (problem.layout.flatten(tree)[:, None] for tree in trees)
+    scale = error_scale(point, start, diagonal, tolerance, start.dtype)
+    return unknown._replace(point=np.broadcast_to(point, start.shape), scale=scale)
+
+
 def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.ndarray, tolerance: float) -> Nearest:
     """The stationary point within `tolerance` of each run, if there may be one. Runs at NaN are passed over."""
     if is_small(objective.problem) and _has_one_answer(objective):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
-from jaxgd.status.minimum import known_minimum
+from jaxgd.status.minimum import constrained_minimum, known_minimum
 from jaxgd.status.path import (
     END,
     FIVE_EIGHTHS,
@@ -82,7 +82,8 @@ def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
     """Of runs with random steps that do not drift."""
     fall, late_fall, noise = Trend.of(losses_at(objective, path.samples[[START, *FITTED]]), path.steps)
     is_falling = late_fall > LITTLE_LEFT * np.abs(fall) + noise
-    late, minimum = path.samples[LATE], known_minimum(objective, path.samples[START], DEFAULT_TOLERANCE)
+    find = constrained_minimum if objective.problem.is_constrained else known_minimum
+    late, minimum = path.samples[LATE], find(objective, path.samples[START], DEFAULT_TOLERANCE)
     is_far = np.abs(late.mean(axis=0) - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale
     return np.select(
         [noise >= MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],

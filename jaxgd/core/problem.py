@@ -35,6 +35,7 @@ class Maker(NamedTuple):
     function: Callable[..., "Problem"]
     arguments: Mapping[str, Any]
     init: Tree  # that it gave
+    numbers: Mapping[str, Any] = {}  # that have been set since
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -194,15 +195,16 @@ class Problem:
         """The same problem with other values for keywords of its loss, such as `l2`."""
         if not numbers:
             return self
-        valid = self.keywords
-        if "l1" in numbers and (self.l1 is not None or (valid is not None and "l1" not in valid)):
-            return self.replace(l1=_one_number("l1", numbers.pop("l1"))).with_numbers(**numbers)
+        valid, l1 = self.keywords, self.l1
+        maker = self.maker and self.maker._replace(numbers={**self.maker.numbers, **numbers})
+        if "l1" in numbers and (l1 is not None or (valid is not None and "l1" not in valid)):
+            l1 = _one_number("l1", numbers.pop("l1"))
         for name, value in numbers.items():
             if valid is not None and name not in valid:
                 raise unknown("setting", f"problem.{name}", [f"problem.{key}" for key in valid])
             if self.is_built_in:
                 numbers[name] = _one_number(name, value)
-        return self.replace(numbers={**self.numbers, **numbers})
+        return self.replace(numbers={**self.numbers, **numbers}, l1=l1, maker=maker)
 
     def replace(self, **changes: Any) -> "Problem":
         """Like `dataclasses.replace`, but a random start is not drawn again to learn its layout."""

@@ -187,8 +187,10 @@ def resumed(run: Run, more: Options, progress: Progress | None) -> Run:
 
     # The last row of the first part is the first of the second, and stays only if an unbroken run would keep it.
     first = 0 if done in saved else 1
+    kept = np.unique(np.searchsorted(run.path_steps, saved[saved < done]))  # a longer path may be thinner
+    kept = kept[kept < len(run.path_steps) - 1]
     along = [(part.path, part.path_steps, part.losses, part.history) for part in (run, later)]
-    path, steps, losses, history = jax.tree.map(lambda old, new: np.concatenate([old[:-1], new[first:]]), *along)
+    path, steps, losses, history = jax.tree.map(lambda old, new: np.concatenate([old[kept], new[first:]]), *along)
     return replace(later, path=path, path_steps=steps, losses=losses, history=history)
 
 

@@ -75,7 +75,10 @@ def _labels(name: str, axis: np.ndarray) -> np.ndarray:
         return axis.astype(bool)
     names: dict[Any, str] = {}
     for value in axis:
-        text = catalogue.name_of(getattr(value, "factory", value)) if callable(value) or is_built(value) else str(value)
+        if callable(value) or is_built(value):
+            text = catalogue.name_of(getattr(value, "factory", value))
+        else:  # widths read as they are written, "[16]"
+            text = str(list(value) if isinstance(value, tuple) and under("problem", name) else value)
         if (key := identity(value)) not in names:
             names[key] = f"{text} ({len(names) + 1})" if text in names.values() else text
     return np.array([names[identity(value)] for value in axis], object)

@@ -5,8 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxgd.core.problem import Maker, Problem
 from jaxgd.errors import InputError, call_user_code
+from jaxgd.names import Tree
 from jaxgd.problems.registry import KINDS
 
 _NOT_REMADE = ("x", "y", "l1", "l2")  # the last two are traced
@@ -41,17 +45,30 @@ def arguments_of(problem: Problem) -> set[str]:
 
 
 def remade(problem: Problem, changes: Mapping[str, Any]) -> Problem:
-    """A built-in problem keeps whatever has been done to it since it was made, such as standardising."""
+    """It keeps the numbers, the start and the standardising that it has been given since it was made."""
     maker = problem.maker
     if maker is None or all(name in maker.arguments and x is maker.arguments[name] for name, x in changes.items()):
         return problem
     if maker.function not in KINDS.values():
-        return made_by(maker.function, {**maker.arguments, **changes})
+        fresh = made_by(maker.function, {**maker.arguments, **changes}).with_numbers(**maker.numbers)
+        if problem.scaling is not None and fresh.scaling is None:
+            fresh = fresh.standardised()
+        return replace(fresh, init=_start_for(fresh, problem, changes))
     rows = dict(zip("xy", problem.data, strict=True)) if "x" in inspect.signature(maker.function).parameters else {}
     fresh = maker.function(**{**maker.arguments, **rows, **changes})
-    if problem.init is not maker.init and problem.layout != fresh.layout:
-        raise InputError(f"problem.{next(iter(changes))} changes the parameters, so the problem's own init cannot fit")
     parts = {name: getattr(fresh, name) for name in ("loss", "data", "predict", "window", "maker")}
     parts |= {name: getattr(fresh, name) for name in ("bounds", "project") if name in changes}
-    init = fresh.init if problem.init is maker.init else problem.init
+    init = _start_for(fresh, problem, changes)
     return replace(problem, **parts, init=init, metrics={**problem.metrics, **fresh.metrics})
+
+
+def _start_for(fresh: Problem, problem: Problem, changes: Mapping[str, Any]) -> Tree:
+    """The fresh problem's, unless the old one had been given another than its function made."""
+    assert problem.maker is not None
+    now, structure = jax.tree.flatten(problem.init)
+    made, made_structure = jax.tree.flatten(problem.maker.init)
+    if structure == made_structure and all(map(np.array_equal, now, made)):  # type: ignore[operator]
+        return fresh.init
+    if problem.layout != fresh.layout:
+        raise InputError(f"problem.{next(iter(changes))} changes the parameters, so the problem's own init cannot fit")
+    return problem.init

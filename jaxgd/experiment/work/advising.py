@@ -22,6 +22,8 @@ def _flags(advice: Advice, run: Run, config: Config, name: str) -> str:
     settings, options = changes(run, advice)
     given = config.resolved("runs", name)
     values = {key: value for key, value in settings.items() if given.get(key) != value} | options
+    if "epochs" in given:  # which would give other steps with another batch size
+        values |= {"epochs": None, "steps": advice.steps}
     if advice.optimizer:
         # The old optimizer's settings must go, and so must any default that only the new one would take.
         takes = catalogue.parameters(catalogue.find("optimizer", advice.optimizer, catalogue.optimizers()))

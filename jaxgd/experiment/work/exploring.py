@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from jaxgd.figures.explorer import Explorer
 
-_SHARED = ("steps", "tolerance", "batch_size", "seed", "dtype", "backend")
+_SHARED = ("steps", "epochs", "tolerance", "batch_size", "sampling", "seed", "dtype", "backend")
 _NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *RunOptions.model_fields)
 Optimizers = dict[str, dict[str, Any]]
 

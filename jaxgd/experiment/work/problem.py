@@ -1,7 +1,9 @@
 """The `[problem]` table as a `Problem`, with its rows and the starts and metrics that belong to it."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -84,6 +86,7 @@ def metric_tables(settings: DottedTable) -> dict[str, DottedTable]:
 
 
 def build(table: DottedTable, load: Load) -> Setup:
+    table = {name: value for name, value in table.items() if name not in (*_CONSTRAINTS, "l1") or value != ""}
     if "make" in table:
         return _made(table, load)
     kind = table.get("kind")
@@ -102,7 +105,6 @@ def build(table: DottedTable, load: Load) -> Setup:
     keys = ["kind", *takes, *data_keys]
     if is_own:
         keys.append("init")
-    table = dict(table)
     extras = _extras(table, (*_CONSTRAINTS, "model_state") if is_own else _CONSTRAINTS, load)
     others = {
         name: value for name, value in table.items() if name not in keys and not (is_own and head(name) == "init")
@@ -154,17 +156,23 @@ def _extras(table: DottedTable, names: tuple[str, ...], load: Load) -> dict[str,
     found = {}
     for name in names:
         if parts := {key: table.pop(key) for key in [*table] if head(key) == name}:
-            found[name] = _start(within(name, parts), load) if name == "model_state" else parts.get(name, parts)
-    if isinstance(project := found.get("project"), str):
-        if project in _PROJECTIONS:
-            found["project"] = getattr(optax.projections, f"projection_{project}")
-        elif usercode.is_reference(project):
-            found["project"] = load(project)
-        else:
-            raise unknown("projection", project, _PROJECTIONS)
+            parts = within(name, parts)
+            found[name] = _start(parts, load) if name == "model_state" else parts.get("", parts)
+    if "project" in found:
+        found["project"] = _projection(found["project"], load)
     if callable(found.get("model_state")):
         found["model_state"] = call_user_code("model_state failed", found["model_state"])
     return found
+
+
+def _projection(given: Any, load: Load) -> Callable[[Tree], Tree]:
+    """From a name or "file.py:function", alone or as the `kind` of a table that holds its other arguments."""
+    arguments = dict(given) if isinstance(given, dict) else {"kind": given}
+    kind = validate("project.kind" if isinstance(given, dict) else "project", arguments.pop("kind", None), Text)
+    if not usercode.is_reference(kind) and kind not in _PROJECTIONS:
+        raise unknown("projection", kind, _PROJECTIONS)
+    function = getattr(optax.projections, f"projection_{kind}") if kind in _PROJECTIONS else load(kind)
+    return partial(function, **arguments) if arguments else function
 
 
 def _refuse_unknown(settings: DottedTable, valid: list[str]) -> None:

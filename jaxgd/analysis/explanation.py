@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxgd.analysis.advice import Advice
+from jaxgd.analysis.constrained import ConstrainedMessages, ConstrainedRemedies, ConstrainedSymptoms
 from jaxgd.analysis.messages import Messages
 from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.remedies import Remedies
@@ -61,12 +62,14 @@ def explain(run: Run) -> Explanation:
     if not isinstance(run, Run):
         raise InputError(f"explain needs a run, from descend or replay, not {run!r:.60}")
     with np.errstate(all="ignore"):
-        symptoms = Symptoms.of(run)
+        is_constrained = run.problem.is_constrained
+        symptoms = (ConstrainedSymptoms if is_constrained else Symptoms).of(run)
         model, found = symptoms.model, symptoms.model.curvature
         distance = math.nan if model.minimum is None else model.distance(symptoms.end)
         numbers = known_numbers(found.largest, found.smallest, found.condition, distance)
-        remedies = Remedies(symptoms)
-        sentences, advice = list(Messages(symptoms)), remedies.ranked()
+        remedies = (ConstrainedRemedies if is_constrained else Remedies)(symptoms)
+        messages = (ConstrainedMessages if is_constrained else Messages)(symptoms)
+        sentences, advice = list(messages), remedies.ranked()
         if symptoms.overshoots and run.status != "diverged" and remedies.is_worse_at_ten_times():
             sentences.append("In a trial, ten times the step size was worse.")
     return Explanation(

@@ -16,6 +16,7 @@ from jaxgd.problems import Problem
 from jaxgd.solvers import newton
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 from jaxgd.solvers.eigenvalues import decompose
+from jaxgd.status.fixed_point import Feasible
 from jaxgd.status.minimum import newton_step
 from jaxgd.status.rule import distance, error_scale
 
@@ -44,7 +45,7 @@ class LocalModel:
         losses = np.where(np.isfinite(run.losses), run.losses, np.inf)
         rows = [0, int(np.argmin(losses)) if run.status == "diverged" else -1]
         start, here = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], run.path)).astype(float)
-        return cls(run.objective, start, here)
+        return cls(Feasible.of(run.objective), start, here)
 
     def with_budget(self, budget: float) -> "LocalModel":
         """About the same minimum."""
@@ -116,8 +117,8 @@ class LocalModel:
 
     @cached_property
     def _search(self) -> _Search:
-        """By Newton's method, from here."""
-        if self.is_network or self.is_unbounded:
+        """By Newton's method, from here, if the run descends this loss and nothing else."""
+        if self.is_network or self.is_unbounded or self.problem.is_constrained or self.problem.asks:
             return _Search()
         size, products = len(self.here), affordable_products(self.objective, self.budget)
         dense = is_dense(self.objective, self.budget)

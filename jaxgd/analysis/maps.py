@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.noise import Noise
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_unconstrained, radius
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, radius
 from jaxgd.analysis.spectrum import LARGE_BUDGET, SMALL_BUDGET, Curvature
 from jaxgd.execution.options import Options
 from jaxgd.execution.origin import Cells, cells_of
@@ -68,7 +68,7 @@ def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
 
 def _responses(group: Cells) -> Iterator[tuple[np.ndarray, LocalModel, Response, list[int] | int]]:
     """Some cells' positions, their loss and their optimizer, and how many coordinates each of its gains stands for."""
-    check_unconstrained(group.problem)
+    check_predictable(group.problem)
     runs, layout = group.positions, group.problem.layout
     each = {name: values for name, values in group.values.items() if np.ndim(values)}
     # For many parameters, one coordinate of each array stands for the rest.

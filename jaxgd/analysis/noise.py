@@ -100,9 +100,9 @@ class Noise:
         return Margins(widest, mean_square and min(mean_square, typical or math.inf), typical)
 
     def has_floor(self, response: Response) -> bool:
-        """Whether the batches alone keep the run from the minimum. A loss that asks for `key` has noise of its own."""
+        """Whether the batches alone keep the run from the minimum."""
         model = self.model
-        return model.minimum is not None and not (model.problem.asks or response.decays or response.drifts)
+        return model.minimum is not None and not (response.decays or response.drifts)
 
     def floor(self, response: Response) -> float | None:
         """At a step size within the mean-square limit."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.maps import modes, radius_map, worst_radius
 from jaxgd.analysis.noise import AtSize, Noise
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, last_stable, radius
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, last_stable, radius
 from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
@@ -102,6 +102,7 @@ def _or_reason(model: LocalModel, run: Run) -> Prediction:
 
 
 def _predict(model: LocalModel, run: Run) -> Prediction:
+    check_predictable(run.problem)
     step, values, kind = StepJacobian.of(run), run.recipe.values, "linear"
     if (response := step.linear(values)) is None:
         if run.reason == "overflow":

@@ -42,6 +42,13 @@ def check_unconstrained(problem: Problem) -> None:
         raise NoPrediction("bounds, a projection or l1 change the step wherever they act")
 
 
+def check_predictable(problem: Problem) -> None:
+    """Raises NoPrediction unless each step is the optimizer's answer to the gradient of the loss that is reported."""
+    check_unconstrained(problem)
+    if problem.asks:
+        raise NoPrediction(f"its loss takes {' and '.join(problem.asks)}, so each step may see another loss")
+
+
 class Response(NamedTuple):
     """The last axis is the setting. Slot 0 is the parameter."""
 
@@ -177,7 +184,9 @@ class StepJacobian:
         jacobian = self._jacobian(0, self._rest(0), values)
         is_still = not self._call(0, 0, late, values)[0].any()
         earlier = (self._call(rows, 0, self._rest(step), values)[0] for step in _EARLIER_STEPS if counters)
-        is_linear = is_still and all(_agrees(jacobian, rows, each, 1e-9) for each in chain([moved], earlier))
+        # A number such as FISTA's t changes from step to step too.
+        following = self._call(rows, 0, {index: leaf[..., 0] for index, leaf in later.items()}, values)[0]
+        is_linear = is_still and all(_agrees(jacobian, rows, each, 1e-9) for each in chain([moved, following], earlier))
         return _shared(jacobian) if is_linear and moved[0].any() else None
 
     def frozen(self, values: Tree, iterate: Iterate, present_gradient: np.ndarray) -> Response:

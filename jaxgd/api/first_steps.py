@@ -20,10 +20,11 @@ class FirstSteps:
     columns: list[str]
     rows: list[list[int | str | float]]
     left_out: int  # coordinates
+    note: str = ""  # on what else than the step size times the gradient moves a value
 
     def __repr__(self) -> str:
         more = f"\nand {self.left_out:,} more coordinates" if self.left_out else ""
-        return text_table(self.columns, self.rows) + more
+        return text_table(self.columns, self.rows) + more + (f"\n{self.note}" if self.note else "")
 
 
 def first_steps(run: Run, count: int = 3) -> FirstSteps:
@@ -61,7 +62,15 @@ def first_steps(run: Run, count: int = 3) -> FirstSteps:
         for step in range(min(count + 1, len(run.path_steps)))
         for index, name in enumerate(names)
     ]
-    return FirstSteps(["step", "parameter", *columns], rows, layout.size - len(names))
+    return FirstSteps(["step", "parameter", *columns], rows, layout.size - len(names), _note(run))
+
+
+def _note(run: Run) -> str:
+    if run.recipe.takes_prox:
+        return "Each gradient is taken ahead of the value, at the point to which momentum has carried it."
+    if run.problem.l1 is not None:
+        return "The gradient leaves out the L1 penalty. After each step, a proximal step shrinks the values."
+    return "After each step, the values are projected back into the feasible set." if run.problem.is_constrained else ""
 
 
 def _is_of(state: str, leaf: str) -> bool:

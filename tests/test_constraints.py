@@ -6,11 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from matplotlib.figure import Figure
 from scipy.optimize import nnls
 from sklearn.linear_model import Lasso
 
 import jaxgd
 from jaxgd import InputError, Problem
+from jaxgd.analysis import follow
 
 random = np.random.default_rng(1)
 X = random.normal(size=(40, 6))
@@ -118,3 +120,62 @@ def test_a_pair_that_would_solve_another_problem_is_refused(problem, optimizer, 
 def test_bad_constraints_get_one_message(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("constraint", [{"bounds": (0, 5)}, {"project": optax.projections.projection_non_negative}])
+def test_a_peak_on_the_edge_is_no_minimum(constraint):
+    assert jaxgd.descend(Problem(lambda x: -(x**2), 0.0, **constraint), jaxgd.gd(0.1), steps=20).reason == "saddle"
+
+
+def test_a_set_that_is_not_convex_has_no_known_optimum():
+    ball, sphere = optax.projections.projection_l2_ball, optax.projections.projection_l2_sphere
+    outside = jaxgd.least_squares(np.eye(2), [3, 4], intercept=False, project=ball)
+    chex.assert_trees_all_close(outside.optimum.params["w"], np.array([0.6, 0.8]), rtol=1e-9)
+    assert outside.replace(project=sphere).optimum is None
+
+
+def test_minibatches_far_from_the_optimum_have_not_settled():
+    problem = jaxgd.least_squares(X * [1, 1, 1, 1, 1, 8], Y, "half_mean", l1=0.1)
+    table = jaxgd.sweep(problem, "gd", {"learning_rate": 0.002, "steps": [1000, 30_000]}, batch_size=4)
+    assert table["status"].values.tolist() == ["slow", "settled"]
+
+
+def test_an_explanation_keeps_to_the_constraints():
+    slow = jaxgd.descend(LASSO, "gd", {"learning_rate": 0.002}, steps=200)
+    explanation = jaxgd.explain(slow)
+    assert f"{slow.loss - LASSO.optimum.loss:.3g} above the optimum's" in explanation.sentences[0]
+    assert "fista" in [advice.optimizer for advice in explanation.advice]
+    for advice in explanation.advice:
+        followed = follow(slow, advice)
+        assert followed.loss < slow.loss and (advice.expects != "converged" or followed.status == "converged")
+    zeros, arrived = np.sum(Lasso(0.3).fit(X, Y).coef_ == 0), slow.rerun({"learning_rate": 0.3, "problem.l1": 0.3})
+    assert "fixed point" in (text := str(jaxgd.explain(arrived))) and f"7 parameters, {zeros} are exactly 0" in text
+    assert jaxgd.predict(slow).kind == "none"
+    with pytest.raises(InputError, match="no prediction"):
+        jaxgd.predict(jaxgd.sweep(LASSO, "gd", {"learning_rate": [0.1, 0.3]}, steps=5))
+
+
+def test_fistas_limit_is_four_thirds_over_the_curvature():
+    run = jaxgd.descend(jaxgd.quadratic([1, 25]), "fista", {"learning_rate": 0.001}, steps=1000)
+    chex.assert_trees_all_close(jaxgd.predict(run).limit, 4 / 3 / 25, rtol=2e-3)
+    assert [run.rerun({"learning_rate": each / 25}).status == "diverged" for each in (1.3, 1.37)] == [False, True]
+
+
+def test_figures_show_the_feasible_region():
+    disc = jaxgd.rosenbrock(project=optax.projections.projection_l2_ball)
+    content = jaxgd.figures.contour.compose(disc, window=[[-2, 2], [-1.5, 1.5]], resolution=101)
+    radius = np.hypot(*np.meshgrid(np.linspace(-2, 2, 101), np.linspace(-1.5, 1.5, 101)))
+    assert (content["outside"][radius > 1.04] > 0).all() and (content["outside"][radius <= 1] < 0).all()
+    runs = [jaxgd.descend(jaxgd.rosenbrock(bounds=(-3, top)), jaxgd.gd(1e-4), steps=2) for top in (3, 4)]
+    with pytest.raises(InputError, match="different problems"):
+        jaxgd.figures.contour.compose(runs)
+    ax = jaxgd.figures.profile(runs[0], window=[-5, 5], ax=Figure().subplots())
+    assert "not feasible" in [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_the_explorer_offers_only_optimizers_that_suit_the_constraint():
+    problem = Problem("(x - 1)^2", {"x": 3.0}, l1=0.5)
+    runs = jaxgd.figures.explore(problem, figure=Figure(), epochs=60).runs
+    chex.assert_trees_all_close(
+        {name: run.params["x"] for name, run in runs.items()}, {"gd": 0.75, "fista": 0.75}, rtol=1e-5
+    )

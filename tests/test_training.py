@@ -13,6 +13,7 @@ import pytest
 import jaxgd
 from jaxgd import InputError, Problem
 from jaxgd.core.minibatch import batch_rows
+from jaxgd.execution import schedule
 
 random = np.random.default_rng(0)
 X = random.normal(size=(24, 3))
@@ -164,3 +165,32 @@ def test_the_arguments_of_a_function_that_builds_the_problem_are_axes(tmp_path):
         settings = {"problem.size": sizes, "problem.centre": [0, 3]}
         table = jaxgd.sweep(bowl, jaxgd.gd(0.25), settings, steps=1, keep_params=False, store=tmp_path / "a.nc")
         chex.assert_trees_all_close(table["loss"].values, np.outer(sizes, [0.25, 1]), rtol=1e-12)
+
+
+def test_a_run_is_judged_by_the_loss_that_it_descends():
+    problem = Problem(lambda w, *, training: (w - 1) ** 2 + training * w**2, 3.0)
+    run = jaxgd.descend(problem, jaxgd.gd(0.1), steps=500, tolerance=1e-8)
+    assert run.status == "converged" and run.steps < 100
+    chex.assert_trees_all_close((run.params, run.loss), (0.5, 0.25), rtol=1e-7)
+    # The reported loss has its minimum at 1, of which an explanation must say nothing.
+    explanation = jaxgd.explain(run.rerun({"learning_rate": 1e-3}, steps=50, tolerance=None))
+    assert explanation.prediction.kind == "none" and explanation.numbers["distance"] is None
+    assert explanation.advice and all("In a trial" in advice.text for advice in explanation.advice)
+
+
+def test_a_long_resumed_path_is_thinned_too(monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_ROWS", 100)
+    run = jaxgd.descend(LINE, jaxgd.gd(0.05), steps=500)
+    for _ in range(3):
+        run = jaxgd.resume(run, steps=500)
+    assert len(run.path_steps) <= len(run.rerun().path_steps) and run.path_steps[[0, -1]].tolist() == [0, 2000]
+
+
+def test_the_best_and_the_figures_of_a_sweep_over_steps():
+    settings = {"learning_rate": [0.01, 0.2], "steps": [5, 200, 400]}
+    table = jaxgd.sweep(LINE, "gd", settings, keep_params=False)
+    assert jaxgd.best(table, by="steps")["steps_taken"] == 200
+    assert jaxgd.figures.heatmap.compose(table, value="steps", scale="linear")["shaded"]["limits"] == [5, 400]
+    assert "gap" in jaxgd.figures.phase.compose(table, theory=False)["speeds"]["slow"]["label"]
+    with pytest.raises(InputError, match="did not keep"):
+        jaxgd.figures.basins.compose(table)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 EFFORTS = ("steps", "evaluations")
+_COUNTS = (*EFFORTS, "steps_taken")
 # Words in the name of a user's metric that tell which way it is better.
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "neg", "negative"}
 _HIGHER = {"accuracy", "acc", "auc", "auroc", "f1", "r2", "precision", "recall", "reward", "psnr"}
@@ -37,6 +38,7 @@ def best(
     """
     if "status" not in getattr(results, "data_vars", ()):
         raise InputError(f"best takes a table from sweep, not a {type(results).__name__}")
+    by = "steps_taken" if by == "steps" and "steps_taken" in results else by  # `steps` is then an axis
     candidates = [
         str(name)
         for name in results.data_vars
@@ -48,7 +50,7 @@ def best(
     if np.min(score) == math.inf:
         why = (
             "none converged, so rank them by the loss"
-            if by in EFFORTS
+            if by in _COUNTS
             else "every one diverged; try smaller step sizes"
         )
         raise InputError(f"there is no best run: {why}")
@@ -81,7 +83,7 @@ def costs(table: "xr.Dataset", by: str, highest: bool) -> np.ndarray:
     A settled run has met no tolerance, so it has no effort to be ranked by.
     """
     status, values = table["status"].values, table[by].values
-    counts = status == "converged" if by in EFFORTS else status != "diverged"
+    counts = status == "converged" if by in _COUNTS else status != "diverged"
     return np.where(counts & np.isfinite(values), -values if highest else values, math.inf)
 
 
@@ -89,7 +91,7 @@ def highest_is_best(tables: Sequence["xr.Dataset"], by: str, highest: bool | Non
     """As it was given, or as the metric or its name says; else false, unless the run of least loss speaks against."""
     if highest is not None:
         return highest
-    if by in ("loss", *EFFORTS) or "better" in tables[0][by].attrs:
+    if by in ("loss", *_COUNTS) or "better" in tables[0][by].attrs:
         return tables[0][by].attrs.get("better") == "higher"
     words = set(re.split(r"[\W_]+", by.lower()))
     if words & (_LOWER | _HIGHER):

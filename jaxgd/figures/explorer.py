@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.widgets import CheckButtons, Slider
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.execution.options import Options
+from jaxgd.execution.options import AXES, Options
 from jaxgd.execution.run import Run, prepare_run
 from jaxgd.figures import style, suggestions
 from jaxgd.figures.drawing import axes, runs
@@ -24,7 +24,7 @@ from jaxgd.figures.suggestions import MOST_OPTIMIZERS
 from jaxgd.problems import Problem
 
 Optimizers = Mapping[str, Mapping[str, Any]]
-_OPTIONS = ("steps", "init", "plane", "window", "figure", "tolerance", "batch_size", "seed", "dtype", "backend")
+_OPTIONS = ("init", "plane", "window", "figure", "tolerance", "dtype", "backend", *AXES)
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
 _ON_AT_FIRST = 3
@@ -82,7 +82,7 @@ class Explorer:
     ) -> None:
         view = contour.validated({key: options.pop(key, None) for key in ("plane", "window")})
         self.problem = problem
-        self.options: dict[str, Any] = {"steps": 1000} | options
+        self.options: dict[str, Any] = options if "epochs" in options else {"steps": 1000} | options
         start = suggestions.start_of(problem, options.get("init"))
         minima = suggestions.local_minima(problem, start)
         given = suggestions.usual_optimizers(problem, start, minima) if optimizers is None else optimizers
@@ -102,7 +102,7 @@ class Explorer:
             ends = paths.window_limits(problem, self.plane, [], window)
             content, paint = profile.compose(problem, window=ends.tolist()), runs.profile
             names = [content["xlabel"], content["ylabel"]]
-            content = {key: content[key] for key in ("curve", "limits", "minima")}
+            content = {key: content[key] for key in ("curve", "limits", "minima", "outside") if key in content}
         else:
             self.plane = paths.choose(problem, trajectories, view.get("plane"), point, seed=0)
             limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
@@ -139,7 +139,7 @@ class Explorer:
 
     def _run(self, label: str) -> Run:
         settings = dict(self.settings[label])
-        optimizer, options = settings.pop("optimizer"), Options(**self.options)
+        optimizer, options = settings.pop("optimizer"), Options(**self.options).on(self.problem)
         # Keeping only the steps that are drawn takes half the time of keeping them all.
         options.save_steps = paths.thinned_rows(options.steps + 1, 100)
         return prepare_run(self.problem, optimizer, settings, options)(None)

@@ -82,7 +82,7 @@ def usual_optimizers(problem: Problem, start: np.ndarray, minima: np.ndarray) ->
     sharpness = max(np.abs(curvature(problem, problem.layout.unflatten(at)).eigenvalues).max() for at in points)
     # With one parameter, a step of 1/curvature would arrive at once.
     rate = _rounded((0.4 if len(start) == 1 else 0.9) / sharpness) if 0 < sharpness < np.inf else 0.05
-    if problem.l1 is not None:  # the others have no proximal step
+    if problem.l1 is not None or problem.project is not None:  # with which the others may solve another problem
         return {name: {"optimizer": name, "learning_rate": rate} for name in ("gd", "fista")}
     stride = _rounded(np.abs(points - start).max() / 10) or 0.2
     return {

@@ -1,6 +1,6 @@
 """Draws the figures of runs: paths on the loss, curves over the steps, and models on their data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.mplot3d import Axes3D
 
@@ -19,6 +20,8 @@ _MARKED_STEPS = 30
 _MARKERS = "o^sDvPX<"
 # What the painter of an animation gives: a function that shows a frame, and returns the artists that it changed.
 ShowFrame = Callable[[int], list[Artist]]
+Entry = tuple[Artist, str]  # of a legend
+_VEIL = "#d9d9d9b0"
 # Lightest where the loss is lowest, since that is where the paths go.
 _LOSS_COLOURS = LinearSegmentedColormap.from_list(
     "loss", ["#fffef2", "#e3f0dc", "#c2e0dc", "#a9c8de", "#9faad1", "#968bb8"]
@@ -49,7 +52,9 @@ def set_path(lines: list[Any], places: np.ndarray, has_end: bool) -> None:
         (line.set_data_3d if places.shape[1] == 3 else line.set_data)(*part.T)
 
 
-def _paths(ax: Axes, paths: list[Content], minima: np.ndarray, minimum: str = "optimum") -> list[list[Line2D]]:
+def _paths(
+    ax: Axes, paths: list[Content], minima: np.ndarray, minimum: str = "optimum", keys: Sequence[Entry] = ()
+) -> list[list[Line2D]]:
     """Draws the minima, the paths and the legend, and gives the artists of each path."""
     stars = [(ax.plot(*minima.T, **axes.STAR)[0], minimum)] if len(minima) else []
     drawn, entries = [], []
@@ -60,11 +65,24 @@ def _paths(ax: Axes, paths: list[Content], minima: np.ndarray, minimum: str = "o
         lines[0].set_zorder(4 if path["has_end"] else 3)  # a diverged path sweeps over everything
         drawn.append(lines)
         entries.append((lines[0], path["label"]))
-    axes.legend(ax, entries + [(lines[1], "start") for lines in drawn[:1]] + stars)
+    axes.legend(ax, entries + [(lines[1], "start") for lines in drawn[:1]] + stars + [*keys])
     return drawn
 
 
-def contour(ax: Axes, losses: Content, levels: int, limits: np.ndarray, **paths: Any) -> list[list[Line2D]]:
+def _veil(ax: Axes, outside: np.ndarray | None, limits: np.ndarray) -> list[Entry]:
+    """Greys out the part of the window that is not feasible."""
+    if outside is None:
+        return []
+    field = np.vstack([outside, outside]) if outside.ndim == 1 else outside
+    ax.contourf(*_mesh(field, limits), field, [0, np.inf], colors=[_VEIL], zorder=2.5)
+    if field.min() < 0:
+        ax.contour(*_mesh(field, limits), field, [0], colors=[style.FAINT], linewidths=1.1, zorder=2.6)
+    return [(Patch(facecolor=_VEIL, edgecolor=style.FAINT), "not feasible")]
+
+
+def contour(
+    ax: Axes, losses: Content, levels: int, limits: np.ndarray, outside: np.ndarray | None = None, **paths: Any
+) -> list[list[Line2D]]:
     cmap, edges = _LOSS_COLOURS.resampled(levels), np.linspace(losses["limits"][0], losses["limits"][1], levels + 1)
     bands = ax.contourf(*_mesh(losses["values"], limits), losses["values"], edges, colors=cmap(np.arange(levels)))
     # Rasterised, so that the bands look the same in every viewer of a vector file.
@@ -74,7 +92,7 @@ def contour(ax: Axes, losses: Content, levels: int, limits: np.ndarray, **paths:
     ax.ticklabel_format(useOffset=False)
     if np.abs(limits[0]).max() >= min(1e4, 1e3 * np.ptp(limits[0])):  # such long labels would run together
         ax.locator_params("x", nbins=5)
-    return _paths(ax, **paths)
+    return _paths(ax, keys=_veil(ax, outside, limits), **paths)
 
 
 def surface(ax: Axes3D, losses: Content, levels: int, limits: np.ndarray, view: list[float], **paths: Any) -> None:
@@ -82,7 +100,9 @@ def surface(ax: Axes3D, losses: Content, levels: int, limits: np.ndarray, view: 
     ax.computed_zorder = False
     look = {"cmap": _LOSS_COLOURS, "edgecolor": "#00000018", "lw": 0.2, "rasterized": True}
     ax.plot_surface(*_mesh(values, limits), values, rcount=48, ccount=48, vmin=ends[0], vmax=ends[1], **look)
-    _paths(ax, **paths)
+    border = paths.pop("border", ())
+    keys = [(ax.plot(*border.T, color=style.FAINT, lw=1.4)[0], "edge of the feasible set")] if len(border) else []
+    _paths(ax, keys=keys, **paths)
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.set_pane_color("white")
         axis.set_major_locator(MaxNLocator(4))
@@ -93,11 +113,13 @@ def surface(ax: Axes3D, losses: Content, levels: int, limits: np.ndarray, view: 
     ax.view_init(*view)
 
 
-def profile(ax: Axes, curve: np.ndarray, limits: np.ndarray, **paths: Any) -> list[list[Line2D]]:
+def profile(
+    ax: Axes, curve: np.ndarray, limits: np.ndarray, outside: np.ndarray | None = None, **paths: Any
+) -> list[list[Line2D]]:
     axes.add_grid(ax)
     ax.plot(*curve.T, color=style.COLOURS[-1], lw=2.2)
     ax.set(xlim=limits[0], ylim=limits[1])
-    return _paths(ax, **paths)
+    return _paths(ax, keys=_veil(ax, outside, limits), **paths)
 
 
 def race(ax: Axes, frames: np.ndarray, paths: list[Content], **still: Any) -> ShowFrame:

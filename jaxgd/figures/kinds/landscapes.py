@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxgd.figures import style
-from jaxgd.figures.kinds import paths
+from jaxgd.figures.kinds import feasible, paths
 from jaxgd.figures.kinds.kind import (
     Frames,
     Label,
@@ -35,7 +35,10 @@ def _subject(results: Any) -> tuple[Problem, list[Trajectory]]:
     if isinstance(results, Problem):
         return results, []
     trajectories = trajectories_of(results)
-    return paths.shared_problem(trajectories), trajectories
+    problem = paths.shared_problem(trajectories)
+    if problem.model_state is not None:  # a slice passes through the end of the best run
+        problem = problem.replace(model_state=paths.lowest(trajectories).run.model_state)
+    return problem, trajectories
 
 
 def _loss_grid(problem: Problem, plane: paths.Plane, limits: np.ndarray, resolution: int | None) -> np.ndarray:
@@ -78,7 +81,8 @@ def loss_contours(
         floor = low if known is None else min(low, known.loss / rows)
         is_negligible = 0 <= floor < np.nanquantile(losses, 0.01) - floor
         losses, label = style.above(losses, 0 if is_negligible else floor, label)
-    return {
+    outside = feasible.outside(problem, plane, limits, len(losses))
+    return ({} if outside is None else {"outside": outside.T}) | {
         "losses": style.shade(losses, label, bool(is_log), (0.01 if is_log else 0, 1)),
         "levels": levels or 20,
         "limits": limits,
@@ -140,6 +144,9 @@ def surface(results: Any, *, view: _Angles = (45, -35), **options: Any) -> Conte
         times = np.append(0, np.cumsum(np.repeat(1 / pieces, pieces))).round(9)
         places = np.column_stack([np.interp(times, np.arange(len(places)), part) for part in places.T])
         path["places"] = on_surface(places)
+    if (outside := content.pop("outside", None)) is not None:
+        across, up = (np.linspace(low, high, len(outside)) for low, high in limits)
+        content["border"] = on_surface(style.outline(across, up, outside))
     return content | {"minima": on_surface(content["minima"]), "view": view}
 
 
@@ -162,7 +169,9 @@ def profile(
     drawn = [_path(each, np.column_stack([line.project(each.points), each.losses]), box) for each in trajectories]
     note = paths.projection_note(line, trajectories, point)
     words = {"note": note, "xlabel": line.names[0] or "parameter", "ylabel": "loss"}
-    return words | {"curve": curve, "paths": drawn, "limits": box, "minima": minima}
+    content = words | {"curve": curve, "paths": drawn, "limits": box, "minima": minima}
+    outside = feasible.outside(problem, line, limits, len(curve))
+    return content if outside is None else content | {"outside": outside}
 
 
 @figure(passes_to=[contour.compose, loss_contours])

@@ -1,10 +1,12 @@
 """Runs as figures take them, the plane through parameter space that shows them, and the window on it."""
 
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxgd._compiler import Context, trace
 from jaxgd.analysis import curvature
 from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.errors import InputError, unknown
@@ -110,12 +112,21 @@ def shared_problem(trajectories: list[Trajectory]) -> Problem:
 
 
 def _is_same(first: Problem, second: Problem) -> bool:
-    pairs = zip(jax.tree.leaves(first.data), jax.tree.leaves(second.data), strict=False)
+    arrays = (jax.tree.leaves((each.data, each.constraints.lower, each.constraints.upper)) for each in (first, second))
+    pairs = zip_longest(*arrays)
     return first is second or (
-        (first.layout, first.numbers) == (second.layout, second.numbers)
+        (first.layout, first.numbers, first.l1) == (second.layout, second.numbers, second.l1)
+        and _projection(first) == _projection(second)
         and BatchedObjective(first).values.program.digest == BatchedObjective(second).values.program.digest
         and all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
     )
+
+
+def _projection(problem: Problem) -> str | None:
+    """By its trace, since two lambdas may be one projection."""
+    if problem.project is None:
+        return None
+    return trace(problem.project, [problem.layout.shapes_as(np.dtype(float))], Context.current()).digest
 
 
 def lowest(trajectories: list[Trajectory]) -> Trajectory:

@@ -57,6 +57,7 @@ def _selection_note(array: "xr.DataArray") -> str:
 
 def _column(table: "xr.Dataset", name: str) -> "xr.DataArray":
     """One number for each run: a result, or a coordinate such as `params.w[1]`."""
+    name = "steps_taken" if name == "steps" and "steps_taken" in table else name  # `steps` is then an axis
     dims, (leaf, _, index) = table["status"].dims, str(name).rpartition("[")
     if name not in table and leaf in table:
         try:
@@ -126,7 +127,7 @@ def _statuses(status: np.ndarray) -> tuple[np.ndarray, list[Content]]:
 
 
 def _speeds(grid: _Map, status: np.ndarray) -> Content:
-    problem, steps = common_problem(grid.table), grid.cells(grid.table["steps"])
+    problem, steps = common_problem(grid.table), grid.cells(_column(grid.table, "steps"))
     losses, label, speeds = grid.cells(grid.table["loss"]), "final loss", {}
     if problem is not None and problem.optimum is not None:
         losses, label = style.above(losses, problem.optimum.loss, label)
@@ -134,7 +135,8 @@ def _speeds(grid: _Map, status: np.ndarray) -> Content:
     for name in ("converged", "settled", "slow"):
         if (inside := status == name).any():
             # Runs that a tolerance stopped all end at about the same loss.
-            values, words = (steps, "steps taken") if np.ptp(steps[inside]) else (losses, label)
+            is_stopped = np.ptp(steps[inside]) and not {"steps", "epochs"} & {*grid.names}
+            values, words = (steps, "steps taken") if is_stopped else (losses, label)
             values = np.where(inside, values, np.nan)
             speeds[name] = style.shade(values, f"{name}:\n{words}", style.wants_log(values, None, 10), (0.002, 1))
     return speeds
@@ -224,6 +226,8 @@ def basins(table: Any, *, x: Label | None = None, y: Label | None = None, select
     table, names, status, stars = grid.table, grid.names, grid.cells(grid.table["status"]), []
     (codes, regions), arrived = _statuses(status), status == "converged"
     leaves = [table[name] for name in table.data_vars if str(name).startswith("params")]
+    if not leaves:
+        raise UnsuitableError("this figure needs each run's last parameters, which the sweep did not keep")
     ends = np.hstack([leaf.transpose(*names[::-1], ...).values.reshape(status.size, -1) for leaf in leaves])
     ends, problem = ends[arrived.ravel()], common_problem(table)
     if len(ends):
@@ -296,10 +300,13 @@ def final_loss(
 ) -> Content:
     """The final loss, or another `value`, against one setting: a line for each value of the other axes.
 
-    The value "gap" is the loss above the optimum's. Seeds give a median and a band from the least to the greatest.
+    The value "gap" is the loss above the optimum's, and a vector such as "params.w" gives a line for each entry.
+    Seeds give a median and a band from the least to the greatest.
     """
-    table = _selected(table, select)
-    array = _column(table, "loss" if value == "gap" else value).where(table["status"] != "diverged")
+    table, entry = _selected(table, select), f"{value}.axis0"
+    is_vector = entry in table.dims and table[value].dims[-1] == entry
+    array = table[value] if is_vector else _column(table, "loss" if value == "gap" else value)
+    array = array.where(table["status"] != "diverged")
     ylabel = value if value in ("steps", "evaluations") else f"final {value}"
     if value == "gap":
         optimum = (problem := common_problem(table)) and problem.optimum
@@ -323,7 +330,8 @@ def final_loss(
     values, lines = array.transpose(*others, along, ...).values, []
     for at in np.ndindex(*shape):
         chosen = {name: array[name].values.tolist()[place] for name, place in zip(others, at, strict=True)}
-        parts = [str(one) if name == "optimizer" else f"{name} = {style.text_of(one)}" for name, one in chosen.items()]
+        parts = [f"{value.removeprefix('params.')}[{chosen.pop(entry)}]"] if is_vector else []
+        parts += [str(one) if name == "optimizer" else f"{name} = {style.text_of(one)}" for name, one in chosen.items()]
         lines.append(_line(across, values[at].reshape(len(across), -1), ", ".join(parts)))
     if others == ["optimizer"] and len(lines) > 1:
         looks = style.named_styles([line["label"] for line in lines])

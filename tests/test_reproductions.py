@@ -1,10 +1,12 @@
 """Each bundled reproduction against its published claim."""
 
+import re
 import runpy
 
 import chex
 import numpy as np
 import pytest
+from sklearn.linear_model import lasso_path
 
 import jaxgd
 from jaxgd import experiment
@@ -164,3 +166,20 @@ def test_lesson_two_answers_with_the_numbers_of_its_own_file(reference_data):
 def test_lesson_twos_answers_follow_other_data(x, y, said, unsaid):
     found = answers(f"problem.x={x}", f"problem.y={y}", "steps=200")
     assert len(found) == 4 and said in " ".join(found) and unsaid not in " ".join(found)
+
+
+def test_the_lasso_path_is_scikit_learns():
+    results = run("lasso_path")
+    table, (x, y) = results.sweeps["path"], results.problem.data
+    penalties = table["problem.l1"].values[::-1]
+    expected = lasso_path(x - x.mean(axis=0), y - y.mean(), alphas=penalties, tol=1e-14)[1].T[::-1]
+    close(table["params.w"], expected, atol=1e-8)
+    assert ((table["params.w"] == 0) == (expected == 0)).all()
+    assert re.match(r"w\[0\] at 4.1, w\[1\] at 1.3, w\[2\] at 1.2, w\[4\] at 0.15", results.findings[0][1])
+
+
+def test_the_best_step_size_transfers_only_when_it_is_divided_by_the_width():
+    ends = [f"sweeps.{name}.problem.hidden=[[16, 16], [256, 256]]" for name in ("adam", "adam_by_width")]
+    found = dict(run("learning_rate_transfer", "figures=false", "learning_rate=[0.0046, 0.046, 0.22]", *ends).findings)
+    assert found["The best step size of adam"] == "0.046 for [16, 16], 0.0046 for [256, 256]."
+    assert found["The best step size of adam_by_width"] == "0.046 for [16, 16], 0.046 for [256, 256]."

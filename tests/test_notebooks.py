@@ -1,3 +1,5 @@
+from base64 import b64decode
+from io import BytesIO
 from pathlib import Path
 
 import chex
@@ -7,6 +9,7 @@ import numpy as np
 import pandas
 import pytest
 from matplotlib import pyplot
+from PIL import Image
 
 import jaxgd
 from jaxgd import InputError, figures
@@ -57,7 +60,9 @@ def halving():
 def test_a_race_in_one_dimension_plays_in_a_notebook(halving):
     scene = figures.scene("race", halving, window=[-9, 9])
     assert scene.content["paths"][0]["places"].tolist() == [[8, 64], [4, 16], [2, 4]]
-    assert figures.draw(scene)._repr_html_().count("data:image/png") == 3
+    gif = b64decode(figures.draw(scene)._repr_html_().partition("base64,")[2].removesuffix('">'))
+    assert Image.open(BytesIO(gif)).n_frames == 3
+    assert not pyplot.get_fignums()
 
 
 def test_a_history_gets_its_losses_from_the_run_beside_it(halving):

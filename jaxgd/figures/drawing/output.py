@@ -1,6 +1,7 @@
 """A scene on axes, as an animation, or as the bytes of a PNG, SVG, PDF or GIF."""
 
 import io
+from base64 import b64encode
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -37,10 +38,19 @@ _PAINTERS: dict[str, Callable[..., Any]] = {
 
 
 class Animation(FuncAnimation):
-    """Plays in a notebook, whatever matplotlib's `animation.html` is set to."""
+    """Plays in a notebook as a GIF, unless matplotlib's `animation.html` asks for its own player."""
+
+    def __init__(self, figure: Figure, show: runs.ShowFrame, scene: Scene) -> None:
+        super().__init__(figure, show, len(scene.content["frames"]), interval=_FRAME_MILLISECONDS)
+        self._figure, self._scene = figure, scene
 
     def _repr_html_(self) -> str:
-        return super()._repr_html_() or self.to_jshtml()  # type: ignore[misc]
+        from matplotlib import pyplot
+
+        player = super()._repr_html_()  # type: ignore[misc]
+        self._figure.draw_without_rendering()  # or matplotlib warns that it was never shown
+        pyplot.close(self._figure)  # or the notebook would add a still of it
+        return player or f'<img alt="Animation" src="data:image/gif;base64,{b64encode(render(self._scene)).decode()}">'
 
 
 def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
@@ -57,7 +67,7 @@ def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     if file is None:
         ax, show = _paint(scene, ax or _pyplot_figure())
         if scene.is_animation:
-            return Animation(_root(ax), show, len(scene.content["frames"]), interval=_FRAME_MILLISECONDS)
+            return Animation(_root(ax), show, scene)
         return ax
     ax, image = _encoded(scene, ax, Path(file).suffix, None)
     try:

@@ -142,9 +142,11 @@ class Layout:
     ) -> None:
         """Write `value` under `name`. A scalar fills all that is there, and a mapping may leave parts out."""
         span, shape = self.locate(name)
+        # A pytree that wraps an array, as Flax's `Param` does, may have a shape too.
+        is_array = hasattr(value, "shape") and jax.tree_util.all_leaves([value])
         if isinstance(value, Mapping):
             parts = {str(key): part for key, part in value.items()}
-        elif name in self.shapes or not self._has(name) or np.isscalar(value) or hasattr(value, "shape"):
+        elif name in self.shapes or not self._has(name) or np.isscalar(value) or is_array:
             numbers = as_numbers(value, join(what, name), may_be_infinite)
             if numbers.ndim and numbers.shape != shape and (numbers.size, math.prod(shape)) != (1, 1):
                 raise InputError(f"{join(what, name)} has shape {numbers.shape}; expected {shape} or a scalar")

@@ -179,7 +179,8 @@ def test_the_lasso_path_is_scikit_learns():
 
 
 def test_the_best_step_size_transfers_only_when_it_is_divided_by_the_width():
-    ends = [f"sweeps.{name}.problem.hidden=[[16, 16], [256, 256]]" for name in ("adam", "adam_by_width")]
+    # At width 16 the two optimizers are the same.
+    ends = "sweeps.adam.problem.hidden=[[16, 16], [256, 256]]", "sweeps.adam_by_width.problem.hidden=[[256, 256]]"
     found = dict(run("learning_rate_transfer", "figures=false", "learning_rate=[0.0046, 0.046, 0.22]", *ends).findings)
     assert found["The best step size of adam"] == "0.046 for [16, 16], 0.0046 for [256, 256]."
-    assert found["The best step size of adam_by_width"] == "0.046 for [16, 16], 0.046 for [256, 256]."
+    assert found["The best step size of adam_by_width"] == "0.046 for [256, 256]."

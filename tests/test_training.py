@@ -100,6 +100,18 @@ def test_a_resumed_run_equals_an_unbroken_one():
     assert resumed.reason == whole.reason
 
 
+def test_parameters_in_wrappers_that_have_a_shape_can_be_resumed():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Param:  # as Flax's
+        value: np.ndarray
+        shape = (2, 2)
+
+    problem = Problem(lambda p: jnp.sum(p["kernel"].value ** 2), {"kernel": Param(np.eye(2))})
+    run = jaxgd.resume(jaxgd.descend(problem, jaxgd.gd(0.25), steps=1), steps=2)
+    chex.assert_trees_all_close(run.params["kernel"].value, np.eye(2) / 8, rtol=1e-12)
+
+
 def test_a_resumed_run_stops_where_an_unbroken_one_does():
     whole = jaxgd.descend(LINE, jaxgd.gd(0.05), steps=1000, tolerance=1e-6, every=7)
     resumed = jaxgd.resume(jaxgd.descend(LINE, jaxgd.gd(0.05), steps=40, tolerance=1e-6, every=7), steps=960)

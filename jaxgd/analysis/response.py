@@ -46,7 +46,7 @@ def check_predictable(problem: Problem) -> None:
     """Raises NoPrediction unless each step is the optimizer's answer to the gradient of the loss that is reported."""
     check_unconstrained(problem)
     if problem.asks:
-        raise NoPrediction(f"its loss takes {' and '.join(problem.asks)}, so each step may see another loss")
+        raise NoPrediction(f"its loss takes {', '.join(problem.asks)}, so each step may see another loss")
 
 
 class Response(NamedTuple):

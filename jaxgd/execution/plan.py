@@ -147,7 +147,7 @@ def make_plan(
     problem = snapshot(problem)
     block_size = None if block_size is None else check_int("block_size", block_size, 1)
     _check_numbers(problem, space, options)
-    options = replace(options, init=copy.deepcopy(options.init))
+    options = replace(options, init=_copied(options.init))
     groups = make_groups(problem, optimizer, space, options, is_single)
 
     lengths = np.unique([group.options.steps for group in groups])
@@ -171,6 +171,13 @@ def make_plan(
         _check_starts(plan, group)
         plan.blocks.extend(partition(index, group, workers, block_size))
     return plan
+
+
+def _copied(init: Any) -> Any:
+    """Leaf by leaf, as a deep copy of Flax's `Param` is its bare array. A dictionary keeps its order."""
+    if type(init) is dict:
+        return {name: _copied(part) for name, part in init.items()}
+    return jax.tree.map(copy.deepcopy, init)
 
 
 def _extremes(space: Space) -> dict[str, Any]:

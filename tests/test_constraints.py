@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from matplotlib.backend_bases import MouseEvent
 from matplotlib.figure import Figure
 from scipy.optimize import nnls
 from sklearn.linear_model import Lasso
@@ -173,9 +174,10 @@ def test_figures_show_the_feasible_region():
     assert "not feasible" in [text.get_text() for text in ax.get_legend().get_texts()]
 
 
-def test_the_explorer_offers_only_optimizers_that_suit_the_constraint():
-    problem = Problem("(x - 1)^2", {"x": 3.0}, l1=0.5)
-    runs = jaxgd.figures.explore(problem, figure=Figure(), epochs=60).runs
-    chex.assert_trees_all_close(
-        {name: run.params["x"] for name, run in runs.items()}, {"gd": 0.75, "fista": 0.75}, rtol=1e-5
-    )
+def test_the_explorer_keeps_to_the_constraints():
+    problem, figure = Problem("(x - 1)^2", {"x": 3.0}, l1=0.5, bounds=(0, 4)), Figure()
+    explorer = jaxgd.figures.explore(problem, figure=figure, epochs=60, window=[[-2, 6]])
+    click = MouseEvent("button_press_event", figure.canvas, *explorer.ax.transData.transform((5, 5)), button=1)
+    figure.canvas.callbacks.process(click.name, click)
+    ends = {name: run.path["x"][[0, -1]] for name, run in explorer.runs.items()}
+    chex.assert_trees_all_close(ends, dict.fromkeys(["gd", "fista"], np.array([4, 0.75])), rtol=1e-5)

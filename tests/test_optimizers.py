@@ -65,6 +65,7 @@ def reference(name, arguments, problem):
     for _ in range(STEPS):
         params, state = step(params, state)
     params = contrib.schedule_free_eval_params(state, params) if "schedule_free" in short else params
+    params = state.params if short == "fista" else params  # x, and not the y at which gradients are taken
     params = params.slow if short == "lookahead" else params
     return {key: np.reshape(value, np.shape(problem.init[key])) for key, value in params.items()}
 

@@ -195,7 +195,10 @@ class Explorer:
         # While the toolbar zooms or pans, it holds the lock.
         if event.inaxes is self.ax and event.button == 1 and not self.figure.canvas.widgetlock.locked():
             place = np.array([event.xdata, event.ydata])[: len(self.plane.names)]
-            self.options["init"] = self.problem.layout.unflatten(self.plane.lift(place))
+            start, constraints = self.plane.lift(place), self.problem.constraints
+            if constraints.lower is not None:  # a start outside the bounds would be refused
+                start = np.clip(start, constraints.lower, constraints.upper)
+            self.options["init"] = self.problem.layout.unflatten(start)
             self._update(list(self.settings))
 
     def _update(self, labels: list[str]) -> None:

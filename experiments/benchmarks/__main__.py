@@ -1,21 +1,33 @@
 """The benchmark suite.
 
-python experiments/benchmarks              W1 to W10, then memory
-python experiments/benchmarks W2 W5        some of them
-python experiments/benchmarks wide         random shapes; --seed and --draws choose which
-python experiments/benchmarks fit          jaxgd fit on a large CSV, with its memory
-python experiments/benchmarks commands     every command, on a small and a large input
-python experiments/benchmarks explorer     the HTML explorer redrawing lesson 1, in Chromium
-python experiments/benchmarks W11          a million runs, for a GPU
+With no names it runs the first five of these, which compare warm calls with JAX written by hand.
+
+small        two parameters, thousands of runs
+logistic     logistic regression
+networks     small networks, mostly on minibatches
+single       one run
+other        a surface, and runs that end early
+wide         random shapes and features; --seed and --draws choose which
+gpu          a million runs
+first-call   each in a fresh process
+lesson       jaxgd run linear_regression, from start to exit
+fit          jaxgd fit on a large CSV, with its memory
+commands     every command, on a small and a large input
+explorer     the HTML explorer redrawing lesson 1, in Chromium
+memory       the peak memory of large jobs
+gpu-kernels  the kernels that a loop would launch on an H100, which needs no GPU
 """
 
 import argparse
 import platform
+from functools import partial
 from pathlib import Path
 
 import commands
 import explorer
+import first_call
 import fit_csv
+import gpu_kernels
 import jax
 import memory
 import timing
@@ -46,19 +58,26 @@ def chart(comparisons, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=[*(f"W{n}" for n in range(1, 11)), "memory"])
+    parser.add_argument("names", nargs="*", default=["small", "logistic", "networks", "single", "other"])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=40)
     parser.add_argument("--chart", type=Path, default=Path("results/benchmarks.png"))
     asked = parser.parse_args()
 
-    known = workloads.CPU | {"W10": whole_process.w10} | workloads.GPU | fit_csv.WORKLOADS
-    chosen = {name: make for name, make in known.items() if name.split()[0] in asked.names}
-    if "wide" in asked.names:
-        chosen |= dict(wide.draw((asked.seed, number)) for number in range(asked.draws))
-    if not chosen and not {"memory", "commands", "explorer"} & set(asked.names):
-        parser.error("name W1 to W11, wide, fit, commands, explorer or memory")
+    groups = workloads.GROUPS | {"lesson": {"lesson 1, whole process": whole_process.lesson}, "fit": fit_csv.WORKLOADS}
+    groups["wide"] = dict(wide.draw((asked.seed, number)) for number in range(asked.draws))
+    reports = {
+        "first-call": partial(first_call.report, asked.repeats),
+        "fit": fit_csv.report,
+        "commands": commands.report,
+        "explorer": explorer.report,
+        "memory": memory.report,
+        "gpu-kernels": gpu_kernels.report,
+    }
+    if strays := set(asked.names) - groups.keys() - reports.keys():
+        parser.error(f"there is no benchmark named {min(strays)}")
+    chosen = {name: make for group in asked.names for name, make in groups.get(group, {}).items()}
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {machine.cores()} cores\n")
     print(timing.HEADER)
@@ -70,14 +89,9 @@ def main():
     if comparisons:
         chart(comparisons, asked.chart)
         print(f"\n{timing.summary(comparisons)}\nChart: {asked.chart}\n")
-    if "fit" in asked.names:
-        fit_csv.report()
-    if "commands" in asked.names:
-        commands.report()
-    if "explorer" in asked.names:
-        explorer.report()
-    if "memory" in asked.names:
-        memory.report()
+    for name in asked.names:
+        if name in reports:
+            reports[name]()
 
 
 main()

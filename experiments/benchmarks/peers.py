@@ -1,46 +1,58 @@
-"""What people write today: plain JAX, a Numba `prange` loop and a Python loop."""
+"""What people write today: plain JAX, JAX as an expert writes it, and a Python loop."""
 
-import os
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxgd.machine import cores
 
-def plain_sweep(loss, start, factory, steps, data=(), observe=None, batches=None, kept=None):
+EXPERT_BLOCK = 512
+
+
+def plain_sweep(loss, start, factory, steps, data=(), observe=None, batches=None, kept=None, x64=True, feature=None):
     """`jit(vmap(scan))` around optax. Gives a function from step sizes to (flat parameters, loss, observations).
 
     `observe` sees each step's loss for nothing. On minibatches, the loss over all rows is taken at the `kept` steps.
+    A `feature` gives the loss of a step, a first model state and a projection.
     """
 
     def run(rate, data, batches):
         optimizer = optax.with_extra_args_support(factory(rate))
 
         def step(carry, inputs):
-            (params, state, curve), (rows, slot) = carry, inputs
+            (params, state, curve, model_state), (rows, slot, number) = carry, inputs
             if slot is not None:
                 curve = jax.lax.cond(slot < 0, lambda: curve, lambda: curve.at[slot].set(loss(params, *data)))
             seen = data if rows is None else [part[rows] for part in data]
-            value, gradients = jax.value_and_grad(loss)(params, *seen)
-            extras = {"value": value, "grad": gradients, "value_fn": lambda p: loss(p, *seen)}
+
+            def of_step(p):
+                return feature.loss(loss, p, seen, number, model_state) if feature else (loss(p, *seen), None)
+
+            (value, next_model_state), gradients = jax.value_and_grad(of_step, has_aux=True)(params)
+            extras = {"value": value, "grad": gradients, "value_fn": lambda p: of_step(p)[0]}
             updates, state = optimizer.update(gradients, state, params, **extras)
-            return (optax.apply_updates(params, updates), state, curve), observe and observe(params, value, *data)
+            stepped = optax.apply_updates(params, updates)
+            carry = feature.project(stepped) if feature else stepped, state, curve, next_model_state
+            return carry, observe and observe(params, value, *data)
 
         params = jax.tree.map(jnp.asarray, start)
         carry = params, optimizer.init(params), None if kept is None else jnp.zeros(len(kept) - 1)
-        (params, _, curve), seen = jax.lax.scan(step, carry, (batches, slots), length=steps)
+        carry, numbers = (*carry, feature and feature.model_state), feature and jnp.arange(steps)
+        (params, _, curve, _), seen = jax.lax.scan(step, carry, (batches, slots, numbers), length=steps)
         flat = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(params)])
         return flat, loss(params, *data), seen if kept is None else curve
 
     slots = None if kept is None else np.where(np.isin(np.arange(steps), kept), np.searchsorted(kept, range(steps)), -1)
     compiled = jax.jit(jax.vmap(run, (0, None, None)))
     single = jax.jit(run)
-    with jax.enable_x64():
+    with jax.enable_x64(x64):
         data, batches = jax.device_put((data, batches))
 
     def call(rates):
-        with jax.enable_x64():
+        with jax.enable_x64(x64):
             return jax.device_get((compiled if np.ndim(rates) else single)(rates, data, batches))
 
     return call
@@ -75,39 +87,44 @@ def python_adagrad(x, y, steps):
     return path
 
 
-def numba_line_sweep(rule):
-    """Lesson 1's line for each step size, on all cores, with optax's gd, adagrad or adam written out."""
-    os.environ["OMP_WAIT_POLICY"] = "passive"  # or its threads spin on, at the next contender's cost
-    import numba
+def expert_sweep(gradient, start, factory, steps, data=()):
+    """From step sizes to flat parameters: a given gradient, 512-bit vectors, and blocks of runs on a thread each."""
 
-    @numba.njit(inline="always")
-    def update(rate, slope, first, second, bias1, bias2):
-        if rule == "gd":
-            return rate * slope, first, second
-        if rule == "adagrad":
-            second += slope * slope
-            return rate * slope / np.sqrt(second + 1e-7), first, second
-        first, second = 0.9 * first + (1 - 0.9) * slope, 0.999 * second + (1 - 0.999) * slope * slope
-        return rate * (first / bias1) / (np.sqrt(second / bias2) + 1e-8), first, second
+    def run(rate, data):
+        optimizer = factory(rate)
 
-    squares = 0.1 if rule == "adagrad" else 0.0
+        def step(carry, _):
+            updates, state = optimizer.update(gradient(carry[0], *data), carry[1], carry[0])
+            return (optax.apply_updates(carry[0], updates), state), None
 
-    @numba.njit(parallel=True)
-    def sweep(rates, x, y, steps):
-        ends = np.empty((len(rates), 2))
-        for run in numba.prange(len(rates)):
-            b, w, b1, w1, b2, w2, decay1, decay2 = -120.0, -4.0, 0.0, 0.0, squares, squares, 1.0, 1.0
-            for _ in range(steps):
-                b_slope = w_slope = 0.0
-                for n in range(len(x)):
-                    error = 2 * (b + w * x[n] - y[n])
-                    b_slope += error
-                    w_slope += error * x[n]
-                decay1, decay2 = decay1 * 0.9, decay2 * 0.999
-                b_step, b1, b2 = update(rates[run], b_slope, b1, b2, 1 - decay1, 1 - decay2)
-                w_step, w1, w2 = update(rates[run], w_slope, w1, w2, 1 - decay1, 1 - decay2)
-                b, w = b - b_step, w - w_step
-            ends[run] = b, w
-        return ends
+        params = jax.tree.map(jnp.asarray, start)
+        end = jax.lax.scan(step, (params, optimizer.init(params)), length=steps)[0][0]
+        return jnp.hstack(jax.tree.leaves(end))
 
-    return sweep
+    compiled = jax.jit(jax.vmap(run, (0, None)), compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+    def block(rates):
+        with jax.enable_x64():
+            return np.asarray(compiled(rates, data))
+
+    def call(rates):
+        blocks = np.array_split(rates, max(cores(), len(rates) // EXPERT_BLOCK))
+        with ThreadPoolExecutor(cores()) as pool:
+            return np.concatenate(list(pool.map(block, blocks)))
+
+    return call
+
+
+def reduced_line_gradient(x, y):
+    """Of the summed squared error of a line, over the two rows that QR leaves, with every sum written out."""
+    (r00, r01, y0), (_, r11, y1) = np.linalg.qr(np.column_stack([np.ones_like(x), x, y]), mode="r")[:2].tolist()
+    return jax.grad(lambda p: (r00 * p[0] + r01 * p[1] - y0) ** 2 + (r11 * p[1] - y1) ** 2)
+
+
+def logistic_gradient(p, x, y):
+    """Xᵀ(σ − y)/n, for scalar leaves or for one array."""
+    if isinstance(p, tuple):
+        errors = jax.nn.sigmoid(p[0] + sum(w * x[:, n] for n, w in enumerate(p[1:]))) - y
+        return (errors.mean(), *((errors * x[:, n]).mean() for n in range(len(p) - 1)))
+    errors = (jax.nn.sigmoid(p[0] + x @ p[1:]) - y) / len(y)
+    return jnp.append(errors.sum(), errors @ x)

@@ -29,15 +29,10 @@ HEADER = "| Work | Peer | jaxgd, ms | Peer, ms | Ratio | First call, s | Peer's,
 
 
 def summary(comparisons):
-    """Against the floors: 20% and 4 ms slower when warm, and a second slower on the first call."""
     ratios = [each.ratio for each in comparisons]
-    twice = sum(ratio >= 2 for ratio in ratios)
-    slow = sum(each.seconds > 1.2 * each.peer_seconds + 0.004 for each in comparisons)
-    late = sum(each.first_call > each.peer_first_call + 1 for each in comparisons)
-    return (
-        f"Of {len(ratios)}: median {median(ratios):.2f}×, weakest {min(ratios):.2f}×, {twice} at 2× "
-        f"or more, {slow} too slow when warm, {late} too slow on the first call."
-    )
+    twice, slow = sum(ratio >= 2 for ratio in ratios), sum(ratio < 0.8 for ratio in ratios)
+    spread = f"median {median(ratios):.2f}×, weakest {min(ratios):.2f}×"
+    return f"Of {len(ratios)}: {spread}, {twice} at 2× or more, {slow} under 0.8×."
 
 
 def timed(call):
@@ -54,7 +49,8 @@ def compare(name, workload, repeats):
         for form in forms:
             peer_first_call, result = timed(form)
             numbers = workload.peer_numbers(result)
-            close = np.isclose(numbers, expected, 1e-9, 1e-9 * np.nanmax(np.abs(expected), initial=0), equal_nan=True)
+            floor = workload.tolerance * np.nanmax(np.abs(expected), initial=0)
+            close = np.isclose(numbers, expected, workload.tolerance, floor, equal_nan=True)
             if not close.all():
                 if not workload.is_sensitive():
                     raise SystemExit(f"{name}: {peer} differs by {np.max(np.abs(numbers - expected)):.2g}")

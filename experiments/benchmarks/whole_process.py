@@ -1,4 +1,4 @@
-"""W10: `jaxgd run linear_regression` from start to exit, against the lesson as a plain script."""
+"""`jaxgd run linear_regression` from start to exit, against the lesson as a plain script."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ def output_of(*arguments):
         return json.loads(subprocess.run([sys.executable, *arguments, folder], capture_output=True, check=True).stdout)
 
 
-def w10():
+def lesson():
     def ours():
         runs = output_of("-m", "jaxgd", "run", "linear_regression", "--json", "--out")["runs"]
         return [[run["params"]["b"], run["params"]["w"]] for run in runs.values()]

@@ -1,6 +1,8 @@
 """A seeded random draw of shapes, optimizers and options, each against plain JAX."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +52,47 @@ def weight_norm(p):
     return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(p))
 
 
+class Feature(NamedTuple):
+    loss: Callable = lambda loss, p, rows, step, model_state: (loss(p, *rows), None)
+    model_state: Any = None
+    project: Callable = lambda p: p
+
+
+def with_dropout(loss, p, rows, step, model_state):
+    kept = jax.random.bernoulli(jax.random.fold_in(jax.random.key(0), step), 0.9, rows[0].shape[1:])
+    return loss(p, rows[0] * kept / 0.9, rows[1]), None
+
+
+def with_running_mean(loss, p, rows, step, model_state):
+    value = loss(p, *rows)
+    return value / model_state, 0.9 * model_state + 0.1 * (1 + value)
+
+
+FEATURES = {
+    "dropout": Feature(with_dropout),
+    "state": Feature(with_running_mean, np.float64(1)),
+    "bounds": Feature(project=lambda p: jax.tree.map(lambda leaf: jnp.clip(leaf, -10, 10), p)),
+}
+
+
+def with_feature(name, problem, loss):
+    """The problem as jaxgd is given it."""
+
+    def dropout(p, data, *, key, training):
+        kept = jax.random.bernoulli(key, 0.9, data[0].shape[1:])
+        return loss(p, data[0] * kept / 0.9 if training else data[0], data[1])
+
+    def state(p, data, *, training, model_state):
+        return with_running_mean(loss, p, data, None, model_state) if training else (loss(p, *data), model_state)
+
+    changes = {
+        "dropout": {"loss": dropout},
+        "state": {"loss": state, "model_state": 1.0},
+        "bounds": {"bounds": (-10, 10)},
+    }
+    return problem.replace(**changes.get(name, {}))
+
+
 def draw(seed):
     """(name, a function that makes the workload)."""
     random = np.random.default_rng(seed)
@@ -58,7 +101,9 @@ def draw(seed):
         return round(np.exp(random.uniform(np.log(low), np.log(high))))
 
     loss = [squared_error, cross_entropy, huber, two_layers][random.choice(4, p=[0.3, 0.3, 0.2, 0.2])]
-    name, extra = random.choice(optimizers()), random.choice(["", "", "curve", "metric"])
+    name, extra = random.choice(optimizers()), random.choice(["", "", "curve", "metric", *FEATURES])
+    if extra == "bounds":  # which some optimizers are refused
+        name = random.choice(["gd", "optax.adam", "optax.rmsprop"])
     while True:
         features, rows, runs = spread(1, 200), spread(10, 1e6), spread(1, 1e6)
         batch = min(spread(4, 256), rows // 2) if random.random() < 0.25 else None
@@ -79,6 +124,7 @@ def _workload(seed, loss, rows, features, runs, steps, name, batch, extra):
         start = {"b": np.full(8, 0.1), "hidden": random.normal(size=(features, 8)), "output": random.normal(size=8)}
     built_in = {squared_error: jaxgd.least_squares, cross_entropy: jaxgd.logistic}.get(loss)
     problem = built_in(x, y) if built_in else jaxgd.Problem(lambda p, data: loss(p, *data), start, (x, y))
+    problem = with_feature(extra, problem, loss)
     rates, batches = np.geomspace(0.02, 0.2, runs) / steps, None
     if batch:  # drawn beforehand and not timed, which favours plain JAX
         with jax.enable_x64():
@@ -87,7 +133,15 @@ def _workload(seed, loss, rows, features, runs, steps, name, batch, extra):
     kept = thinned(steps, 100) if extra == "curve" else None
     observe = (lambda params, value, *data: value) if extra == "curve" and not batch else None
     plain = peers.plain_sweep(
-        loss, start, lambda rate: factory(learning_rate=rate), steps, (x, y), observe, batches, kept if batch else None
+        loss,
+        start,
+        lambda rate: factory(learning_rate=rate),
+        steps,
+        (x, y),
+        observe,
+        batches,
+        kept if batch else None,
+        feature=FEATURES.get(extra),
     )
     options = {"curve": {"curve": True}, "metric": {"metrics": {"norm": weight_norm}}}.get(extra, {})
 

@@ -104,8 +104,12 @@ class Layout:
         )
 
     def unflatten(self, flat: Any) -> Tree:
-        pieces = zip(self.spans.values(), self.shapes.values(), strict=True)
-        return self.structure.unflatten(flat[..., span].reshape(flat.shape[:-1] + shape)[()] for span, shape in pieces)
+        if isinstance(flat, np.ndarray):
+            pieces: list[Any] = [flat[..., span] for span in self.spans.values()]
+        else:  # the gradient of slices would add up a padded copy for each
+            pieces = list(jax.lax.split(flat, [span.stop - span.start for span in self.spans.values()], flat.ndim - 1))
+        shaped = zip(pieces, self.shapes.values(), strict=True)
+        return self.structure.unflatten(piece.reshape(flat.shape[:-1] + shape)[()] for piece, shape in shaped)
 
     def locate(self, name: str) -> tuple[slice, tuple[int, ...]]:
         """The span and shape of a subtree, a leaf, a row or a single coordinate."""

@@ -140,7 +140,8 @@ def test_a_products_precision_is_kept(monkeypatch):
     monkeypatch.setattr(xla, "executable", reading)
     problem = Problem(lambda w, x: jnp.sum(jnp.dot(x, w, precision="highest") ** 4), np.ones(3), np.ones((11, 3)))
     sweep(problem, "gd", {"learning_rate": EIGHT}, steps=1)
-    assert texts[0].count("precision = [HIGHEST, HIGHEST]") == 2
+    (loop,) = (text for text in texts if "tensor<16xi32>" in text)  # which takes the strides
+    assert loop.count("precision = [HIGHEST, HIGHEST]") == 2
 
 
 def test_without_jit_the_loss_sees_its_own_numbers():

@@ -72,3 +72,17 @@ def test_generated_programs_give_the_references_numbers(number, monkeypatch):
     found = [BatchedObjective(problem, Context.current(backend=name)) for name in ("auto", "reference")]
     for ours, theirs in zip(*(objective.derivatives(at, directions) for objective in found), strict=True):
         np.testing.assert_allclose(ours, theirs, **TOLERANCES)
+
+
+def test_a_small_network_gives_the_references_numbers():
+    """Its products are written out, and its six leaves are cut from the flat vector outside the program."""
+    random = np.random.default_rng(0)
+    problem = jaxgd.network(random.normal(size=(20, 6)), np.arange(20) % 3, hidden=[7, 5], classify=True)
+    at, directions = random.normal(size=(2, problem.layout.size, RUNS))
+    found = []
+    for backend in ("auto", "reference"):
+        rates = {"learning_rate": np.linspace(0.1, 0.5, RUNS)}
+        table = jaxgd.sweep(problem, "gd", rates, steps=STEPS, batch_size=6, backend=backend, threads=1)
+        objective = BatchedObjective(problem, Context.current(backend=backend))
+        found.append((cell_params(table), table["loss"].values, objective.derivatives(at, directions)))
+    chex.assert_trees_all_close(*found, **TOLERANCES)

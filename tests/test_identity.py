@@ -190,3 +190,10 @@ def test_a_runs_problem_takes_other_rows_and_numbers():
     )
     for problem in (run.problem, pickle.loads(pickle.dumps(run)).problem):
         chex.assert_trees_all_close(problem(1.0, rows[:3], l2=2), np.mean((1 - rows[:3]) ** 2) + 2, rtol=1e-14)
+
+
+def test_a_users_rule_around_one_of_jaxs_functions_is_not_taken_for_jaxs_own():
+    for slope in (1.0, 0.5):
+        surrogate = jax.custom_jvp(jax.nn.relu)
+        surrogate.defjvps(lambda tangent, value, x, slope=slope: slope * tangent)
+        chex.assert_trees_all_close(descend(Problem(surrogate, 3.0), gd(1.0), steps=1).params, 3 - slope, rtol=1e-12)

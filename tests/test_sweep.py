@@ -174,7 +174,10 @@ def test_multi_start_lbfgs_reaches_the_certified_nist_parameters(reference_data,
     starts = [first + share * (second - first) for share in np.linspace(0, 1, 8)]
     best = jaxgd.best(jaxgd.sweep(problem, optax.lbfgs, {"init": starts}, steps=400))
     assert best["status"] == "converged"
-    chex.assert_trees_all_close(best["params"].values, certified, rtol=5e-7)
+    found = best["params"].values
+    if name == "Eckerle4":  # whose curve is the same with both of its first two signs changed
+        found = found * np.sign([found[0], found[0], 1])
+    chex.assert_trees_all_close(found, certified, rtol=5e-7)
 
 
 def test_arrays_that_print_alike_are_different_choices():

@@ -1,6 +1,7 @@
 """A function of one run, compiled for many."""
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ import numpy as np
 from jax import lax
 
 from jaxgd._compiler import rewriting, xla
+from jaxgd._compiler.boundary import Boundary
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.cost_model import Cost, estimate
 from jaxgd._compiler.program import Block
-from jaxgd._compiler.tracing import cache_lock, cached, shapes, trace
+from jaxgd._compiler.tracing import cached, shapes, trace
 from jaxgd.arrays import aligned_empty
 from jaxgd.core import grid
 from jaxgd.machine import map_on_threads
@@ -82,6 +84,7 @@ class Batched:
         self.program = trace(function, example, context, identity=identity)
         self.cost = cost or estimate(self.program, [True] * self._own + [False] * shared)
         self._is_reference = context.backend == "reference" or not self.program.is_transparent
+        self._lock = threading.Lock()
         self._executables: dict[Hashable, Callable[..., list[jax.Array]]] = {}
 
     def __call__(self, own: Tree, shared: Tree, runs: int, tiles: Tiles, device: jax.Device) -> Tree:
@@ -119,6 +122,11 @@ class Batched:
         map_on_threads(fill, range(0, count, tiles.runs), 1 if is_light or self._context.is_eager else threads)
         return results
 
+    def prepare(self, count: int) -> None:
+        """Compiles what `map` needs for so many runs."""
+        device = self.cost.devices(min(count, _RUNS_TO_A_LAUNCH))[0]
+        self._executable(self._tiles_for(count, device), device)
+
     def _tiles_for(self, count: int, device: jax.Device) -> Tiles:
         cost, width = self.cost, self.cost.tile_width(device)
         if cost.of_tile(width) > _NEGLIGIBLE or self._is_reference:
@@ -137,15 +145,17 @@ class Batched:
             if self._is_reference
             else (self.program.digest, self._own, self.cost, self._is_loop, self._context, tiles, device)
         )
-        with cache_lock:
+        with self._lock:
             if (tiles, device) not in self._executables:
                 self._executables[tiles, device] = cached(key, partial(self._compile, tiles, device))
         return self._executables[tiles, device]
 
     def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
-        block, cost, on_cpu = self.program.block, self.cost, device.platform == "cpu"
-        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in block.inputs[: self._own]]
-        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in block.inputs[self._own :]]
+        cost, on_cpu = self.cost, device.platform == "cpu"
+        boundary = Boundary(self.program.block, self._own) if on_cpu and not self._is_reference else None
+        block, count = (boundary.block, boundary.own) if boundary else (self.program.block, self._own)
+        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in block.inputs[:count]]
+        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in block.inputs[count:]]
         example = (jax.ShapeDtypeStruct((), np.int32), own, shared)
 
         def reference(used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> list[jax.Array]:
@@ -157,14 +167,15 @@ class Batched:
         with self._context.applied():
             if self._is_reference:
                 return xla.executable(reference, example, device, {})
-            rewritten = rewriting.Rewritten(
-                block, self._own, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu
-            )
+            rewritten = rewriting.Rewritten(block, count, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu)
             options = xla.options(cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_loop and tiles.runs == 1)
             is_one_kernel = self._is_loop and on_cpu and rewritten.is_elementwise and jax.__version_info__ < (0, 12)
             compile = xla.one_kernel if is_one_kernel else xla.executable
             compiled = compile(faster, (shapes(rewritten.tables), *example), device, options)
-            return partial(compiled, jax.device_put(rewritten.tables, device))
+            call = partial(compiled, jax.device_put(rewritten.tables, device))
+        if boundary is None:
+            return call
+        return lambda used, own, shared: boundary.results(call(used, boundary.arguments(own), shared))
 
     def _on_leaves(self, own: Sequence[Any], shared: Sequence[Any]) -> list[jax.Array]:
         return jax.tree.leaves(self._function(*self._structure.unflatten([*own, *shared])))

@@ -37,6 +37,7 @@ class Cost(NamedTuple):
     widest_shared: int
     is_elementwise: bool  # whether all of it fuses
     uses_scalars: bool
+    has_own_products: bool = False  # of two arrays that both differ between runs, as between layers
 
     def of_tile(self, width: int) -> float:
         """Nanoseconds on one core."""
@@ -55,6 +56,8 @@ class Cost(NamedTuple):
             memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
             return power_of_two_below(min(_WIDEST_ON_ACCELERATOR, memory // (8 * 32 * self.widest)))
         in_cache = numbers_in_cache() // self.widest
+        if self.has_own_products:  # many arrays of that size are alive at once
+            return min(_WIDEST_TILE, max(2 * _NARROWEST_TILE, power_of_two_below(in_cache / 4))) if in_cache >= 8 else 1
         sharing_data = min(4 * self.widest_shared // self.widest, _TILE_MEMORY // (8 * self.widest))
         width = power_of_two_below(
             min(2 * _WIDEST_TILE if self.uses_scalars else _WIDEST_TILE, max(in_cache, sharing_data))
@@ -96,7 +99,9 @@ def _estimate(program: Program, flags: tuple[bool, ...], is_long_loop: bool) -> 
             widest_shared, per_tile = max(widest_shared, shared), per_tile + turns * shared * _MEMORY
         if not op.fuses:
             is_elementwise, per_tile = False, per_tile + (_DISPATCH if turns == 1 else 0)
-    return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, uses_scalars)
+    products = [op for op in own if op.name == "dot_general" and varying.issuperset(op.inputs)]
+    has_own_products = any(op.summed_terms > SHORT_SUM and op.outputs[0].size > 1 for op in products)
+    return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, uses_scalars, has_own_products)
 
 
 def _weighted(block: Block, turns: int) -> Iterator[tuple[Op, int]]:

@@ -1,9 +1,12 @@
 """A program's identity, from all that it holds. A value known only by its repr puts that identity in doubt."""
 
+from collections.abc import Iterator
 from enum import Enum
+from functools import cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -17,6 +20,30 @@ _IGNORED = {("remat2", "policy"), ("scan", "ft_in"), ("scan", "ft_out")}
 _PLAIN = (type(None), int, float, complex, str, Enum, np.dtype, np.generic)
 # JAX's own classes whose text shows all that they hold.
 _SHOWN = {"UnspecifiedValue", "NamedSharding", "SingleDeviceSharding", "ShapedArray", "PRNGImpl", "DotAlgorithm"}
+
+
+def _rule_source(equation: Any) -> tuple[str, str, bool]:
+    """Where a function with a custom derivative and its rule are written, and whether it wraps another such."""
+    body, rule = equation.params["call_jaxpr"].jaxpr, equation.params["jvp_jaxpr_fun"]
+    is_wrapper = [inner.primitive.name for inner in body.eqns] == ["custom_jvp_call"]
+    return body.debug_info.func_src_info, rule.debug_info.func_src_info, is_wrapper
+
+
+@cache
+def _jaxs_own_rules() -> set[tuple[str, str, bool]]:
+    """The common ones. Unlike a user's rule they cannot be edited, so the function's trace identifies them too."""
+
+    def sources(jaxpr: Any) -> Iterator[tuple[str, str, bool]]:
+        for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+            if equation.primitive.name == "custom_jvp_call":
+                yield _rule_source(equation)
+            for inner in core.jaxprs_in_params(equation.params):
+                yield from sources(inner)
+
+    def each(x: jax.Array) -> tuple[jax.Array, ...]:
+        return jax.nn.relu(x), jax.nn.relu6(x), jax.nn.logsumexp(x), jax.nn.softmax(x), jnp.logaddexp(x, x)
+
+    return set(sources(jax.make_jaxpr(each)(np.zeros(2, np.float32))))
 
 
 class Description:
@@ -42,10 +69,11 @@ class Description:
             name = equation.primitive.name
             if name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":  # JAX would only fail to compile it
                 raise InputError("a random key needs a whole number for its seed")
-            self.primitives.add(name)
+            is_jaxs_own = name == "custom_jvp_call" and _rule_source(equation) in _jaxs_own_rules()
+            self.primitives.add(f"jax.{name}" if is_jaxs_own else name)
             self.is_transparent &= not equation.effects
             keys = [CALLS[name]] if name in CALLS else [key for key in equation.params if (name, key) not in _IGNORED]
-            parts += [name, [(key, self._value(equation.params[key])) for key in keys]]
+            parts += [name, is_jaxs_own, [(key, self._value(equation.params[key])) for key in keys]]
             parts += map(named, [*equation.invars, *equation.outvars])
         return [*parts, list(map(named, jaxpr.outvars))]
 

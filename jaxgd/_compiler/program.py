@@ -25,6 +25,7 @@ REARRANGING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "
 REARRANGING |= {"concatenate", "split", "stack", "unstack"}
 # A sum of this many terms or fewer is written out, so that it fuses with its neighbours.
 SHORT_SUM = 4
+LONGEST_WRITTEN_OUT = 64  # terms, in a product of two arrays that both differ between runs
 
 
 @dataclass(eq=False, slots=True)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxgd._compiler import data_flow, vector_math
-from jaxgd._compiler.program import ELEMENTWISE, SHORT_SUM, Block, Interpreter, Op, Values, Var
+from jaxgd._compiler.program import ELEMENTWISE, LONGEST_WRITTEN_OUT, SHORT_SUM, Block, Interpreter, Op, Values, Var
 
 
 class RunLast(Interpreter):
@@ -98,9 +98,11 @@ class RunLast(Interpreter):
 
     def _product(self, op: Op, operands: list[Any], varies: list[bool]) -> jax.Array:
         axes, shape = op.params["dimension_numbers"][0], op.outputs[0].shape
-        if op.summed_terms <= SHORT_SUM:
+        # Each run's own matrices, as in a small network, would be a library call for each run, between transposes.
+        if op.summed_terms <= (LONGEST_WRITTEN_OUT if all(varies) and self.on_cpu else SHORT_SUM):
             total = reduce(jnp.add, map(jnp.multiply, *_paired(operands, varies, axes)))
-            return total.reshape((*shape, self.width) if any(varies) else shape)
+            total = total.reshape((*shape, self.width) if any(varies) else shape)
+            return total if op.summed_terms <= SHORT_SUM else lax.optimization_barrier(total)
         if not self.on_cpu and any(varies) and math.prod(shape) <= SHORT_SUM:
             # A GPU fuses a few sums with what makes their terms, where a matrix product would store those first.
             left, right = _paired(operands, varies, axes)
@@ -110,6 +112,10 @@ class RunLast(Interpreter):
             if var in self.transposed and tuple(axes[side]) == (0,):
                 product = jnp.tensordot(self.transposed[var], operands[1 - side], (1, axes[1 - side][0]))
                 return jnp.moveaxis(product, 0, len(shape) - 1) if side else product
+        if varies == [True, False]:
+            # With the shared matrix first, the run stays last. A gradient's own transpose then undoes this one.
+            product, moved = jnp.tensordot(operands[1], operands[0], axes[::-1]), np.ndim(operands[1]) - len(axes[1])
+            return jnp.moveaxis(product, range(moved), range(len(shape) - moved, len(shape)))
         return _mapped(op, operands, varies)
 
 

@@ -20,23 +20,32 @@ from jaxgd.names import Tree
 Built = TypeVar("Built")
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
-# Held while building too, so that threads which need the same executable wait for one compilation.
-cache_lock = threading.RLock()
+# One lock for each key that is being built, so that threads which need the same executable wait for one compilation.
+_building: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_cache_lock = threading.Lock()
+# Clearing JAX's caches in one thread must not cross a trace in another.
+_trace_lock = threading.RLock()
 # Arrays that kept the other precision through a fresh trace, and so need no second look.
 _truly_other_precision: set[str] = set()
 
 
 def cached(key: Hashable | None, build: Callable[[], Built]) -> Built:
     """What was built for this key. A key of None stands for an identity that is in doubt, and is never kept."""
-    with cache_lock:
-        if key is None:
-            return build()
-        if key not in _kept:
-            _kept[key] = build()
+    if key is None:
+        return build()
+    with _cache_lock:
+        if key in _kept:
+            _kept.move_to_end(key)
+            return _kept[key]
+        lock = _building.setdefault(key, threading.RLock())
+    with lock:
+        if (built := _kept.get(key)) is None:
+            built = build()
+        with _cache_lock:
+            _kept[key] = built
             if len(_kept) > _MOST_KEPT:
                 _kept.popitem(last=False)
-        _kept.move_to_end(key)
-        return _kept[key]
+        return built
 
 
 def shapes(tree: Tree) -> Tree:
@@ -79,7 +88,8 @@ def trace(
         with context.applied():
             return _traced_in_own_precision(function, shapes(example), is_differentiable)
 
-    return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
+    with _trace_lock:
+        return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
 
 
 def retrace(function: Callable[..., list[Any]], inputs: Sequence[Var]) -> Block:

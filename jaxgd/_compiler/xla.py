@@ -26,7 +26,8 @@ def options(cost: Cost, width: int, *, is_loop: bool, is_alone: bool) -> dict[st
     skipped = []
     if not (cost.is_elementwise and width >= _UNROLLED_WIDTH):
         # The default level unrolls a loop over a few lanes before it can become vector instructions.
-        chosen["xla_backend_optimization_level"] = 2
+        # Level 1 vectorises as well as 2, and compiles a quarter faster.
+        chosen["xla_backend_optimization_level"] = 1
     if not (is_alone and cost.widest >= _WORTH_SPLITTING):
         # XLA's splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores.
         skipped.append("cpu-parallel-task-assigner")

@@ -3,6 +3,7 @@
 import threading
 import timeit
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -14,16 +15,14 @@ from jaxgd.execution import schedule
 from jaxgd.execution.history import History
 from jaxgd.execution.kernel import Arrival, Carry, Inputs, Target
 from jaxgd.execution.plan import Block, Plan
-from jaxgd.machine import map_on_threads, reuse_freed_memory
-from jaxgd.names import Tree, within
-from jaxgd.objective import BatchedObjective, Situation
+from jaxgd.execution.results import Scoring
+from jaxgd.machine import reuse_freed_memory
 
 # Nanoseconds of estimated work.
-_LONGEST_CALL = 1e8  # so that Ctrl-C and the progress bar are prompt
 _WORTH_A_PAUSE = 1e7  # after which an early look for runs that have overflowed costs little
+_LONGEST_CALL = 4e8  # so that Ctrl-C and the progress bar are prompt
 _SOONEST_PAUSE = 16  # steps, as a pause copies the state
 _ACCELERATION = 1000  # of a GPU over one core
-_JUDGED_AT_ONCE = 2**15
 _SHORTEST_REST = 4  # steps
 
 
@@ -63,13 +62,15 @@ def run_block(
     """Takes all the steps of a block, unless `stop` is set. `advanced` hears of progress, in whole runs' worth."""
     reuse_freed_memory()
     runs, done = _BlockRuns(plan, block, device, threads), 0.0
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), ThreadPoolExecutor(1, "jaxgd") as pool:
+        if block.first == 0 and runs.kernel.is_new():
+            pool.submit(runs.scoring.compile_ahead, runs.start)
         for share in runs.advance():
             advanced((share - done) * (block.stop - block.first))
             done = share
             if stop.is_set():
                 raise Interrupted
-        return Outcome(block, runs.results(), runs.state)
+        return Outcome(block, runs.scoring.results(runs.arrived, runs.extra_evaluations), runs.state)
 
 
 def time_block(plan: Plan, block: Block, steps: int) -> float:
@@ -88,8 +89,8 @@ class _BlockRuns:
         self.kernel, self.options = self.group.kernel, self.group.options
         numbers = plan.runs(block)
         self.start, self.values = plan.starts(self.group, numbers), plan.values(self.group, numbers)
-        self.objective = self.bound(self.group.objective)
         self.history = History(self.group.observed_steps, len(numbers))
+        self.scoring = Scoring(self.group, self.history, self.values, device, threads)
         self.resumption = plan.resumption
         self.extra_evaluations = np.zeros(len(numbers), int)
         self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
@@ -97,32 +98,12 @@ class _BlockRuns:
         self.step_time = block.tiles.number * self.kernel.cost.of_tile(block.tiles.width)
         self.step_time /= 1 if device.platform == "cpu" else _ACCELERATION
 
-    def bound(self, objective: BatchedObjective) -> BatchedObjective:
-        return objective.at(within("problem", self.values), self.device, self.threads)
-
     def begin(self) -> _Live:
         target = None
         if self.options.tolerance:
-            target = self.target(status.known_minimum(self.objective, self.start, self.options.bound))
+            target = self.target(status.known_minimum(self.scoring.objective, self.start, self.options.bound))
         inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
         return _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
-
-    def situation(self, steps: np.ndarray, model_state: Callable[[str], np.ndarray]) -> Situation:
-        """Of points at these steps, which have shape (…, runs). The function gives a record at those points."""
-        seeds: Any = self.values.get("seed", self.group.values["seed"])
-        leaves, structure = jax.tree.flatten(self.objective.model_state)
-        records = [model_state(f"model_state[{n}]").reshape(*leaf.shape, -1) for n, leaf in enumerate(leaves)]
-        state: Tree = jax.tree.unflatten(structure, records)
-        return Situation(np.broadcast_to(seeds, steps.shape).ravel(), steps.astype(np.int32).ravel(), state)
-
-    def judged(self, row: int) -> BatchedObjective:
-        """The loss that the runs are on their way to: that of the last step, with the model's state at this row."""
-        if not self.objective.problem.asks:
-            return self.objective
-        history, last = self.history, np.full(self.history.count, self.options.steps)
-        there = self.situation(last, lambda name: history.at(name, history.observed_steps[[row]]))
-        objective = self.objective.within(there)
-        return objective if self.options.is_noisy_on(objective.problem) else status.Trained.of(objective)
 
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""
@@ -136,7 +117,7 @@ class _BlockRuns:
             live = checked = live._replace(step=int(state.step), carry=self.kernel.carry_at(state))
             earlier = self.history.observed_steps[self.history.observed_steps < live.step]
             nearest = np.abs(earlier[:, None] - known_steps).argmin(axis=1)
-            self.history.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
+            self.history.write("params", slice(row := len(earlier)), live.runs, [known_params[nearest, :, None]])
         first_row, pauses = row, schedule.merged(checks, np.array([*early, steps]))
         for pause in pauses[(pauses > live.step) | (pauses == steps)].tolist():
             while live.runs.size and (live.step < pause or row == first_row):
@@ -157,11 +138,11 @@ class _BlockRuns:
         carry, seen = self.call_kernel(live, np.diff(ends).astype(np.int32))
         if row is not None:
             for name, values in seen.items():
-                observed = np.asarray(values)[: len(due), ..., : len(live.runs)]
+                observed = [np.asarray(x)[: len(due), ..., : len(live.runs)] for x in jax.tree.leaves(values)]
                 self.history.write(name, slice(row, row + len(due)), live.runs, observed)
         return live._replace(step=int(ends[-1]), carry=carry), (row or 0) + len(due)
 
-    def call_kernel(self, live: _Live, strides: np.ndarray) -> tuple[Carry, dict[str, jax.Array]]:
+    def call_kernel(self, live: _Live, strides: np.ndarray) -> tuple[Carry, dict[str, Any]]:
         return self.kernel.advance(live.carry, live.inputs, len(live.runs), strides, self.block.tiles, self.device)
 
     def select(self, live: _Live, positions: np.ndarray) -> _Live:
@@ -199,7 +180,9 @@ class _BlockRuns:
         history, bound = self.history, self.options.bound
         row = int(np.searchsorted(history.observed_steps, live.step))
         here = history.records["params"][:, row, live.runs]
-        nearest = status.nearest_minimum(self.judged(row).select(live.runs), here, self.start[:, live.runs], bound)
+        nearest = status.nearest_minimum(
+            self.scoring.judged(row).select(live.runs), here, self.start[:, live.runs], bound
+        )
         has_arrived = (nearest.distance(here) <= bound) & (nearest.reason <= status.Reason.flat_minimum)
         if not has_arrived.any():
             return live
@@ -230,7 +213,7 @@ class _BlockRuns:
             self.state = jax.tree.map(lambda leaf: leaf[..., 0], arrival.state)
             there = arrived._replace(carry=Carry(arrival.state, arrival))
             seen = self.call_kernel(there, np.zeros(self.block.strides, np.int32))[1]
-            last = {name: np.asarray(values)[0] for name, values in seen.items()}
+            last = {name: np.concatenate([np.asarray(x)[0] for x in jax.tree.leaves(seen[name])]) for name in seen}
         history.end(runs, arrival.step, last)
         self.arrived[runs] = nearest.reason[has_arrived]
         if arrival.extra_evaluations is not None:
@@ -244,47 +227,3 @@ class _BlockRuns:
             yield done / max(self.options.steps, 1)
             if live.step == until:
                 return live
-
-    def results(self) -> dict[str, np.ndarray]:
-        history, saved = self.history, self.options.save_steps
-        samples = history.at("params", status.sample_steps(self.options.steps)).swapaxes(0, 1)
-        arrays = {"steps": history.steps, "evaluations": history.steps + self.extra_evaluations}
-        if saved.size:
-            extra = history.at("extra_evaluations", saved) if "extra_evaluations" in history.records else 0
-            is_over = saved[:, None] >= history.steps
-            arrays["evaluations_curve"] = np.where(is_over, arrays["evaluations"], saved[:, None] + extra)
-        arrays["params"] = samples[-1].copy()  # a view would keep every sample alive
-        path = history.at("params", saved) if saved.size else samples[-1][:, None]
-        for name, objective in {"loss": self.group.objective, **self.group.metrics}.items():
-            curve = self.along(self.bound(objective), path, saved if saved.size else history.observed_steps[-1:])
-            arrays[name] = curve[-1]
-            if saved.size:
-                arrays[f"{name}_curve"] = curve
-        if self.group.is_single:
-            arrays["samples"] = samples
-            for name in history.records:
-                arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else history.at(name, saved), -2, 0)
-        arrays["reason"] = reasons = self.arrived.copy()
-        objective, is_noisy = status.Feasible.of(self.judged(-1)), self.options.is_noisy_on(self.group.problem)
-
-        def judge(first: int) -> None:
-            runs, options = slice(first, first + _JUDGED_AT_ONCE), self.options
-            sampled = objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
-            reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, is_noisy)
-
-        map_on_threads(judge, range(0, history.count, _JUDGED_AT_ONCE), self.threads)
-        return arrays
-
-    def along(self, objective: BatchedObjective, path: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """A loss or metric at each point of a path of shape (parameters, steps, runs); NaN after an overflow."""
-        points = path.reshape(len(path), -1)
-        if objective.swept:
-            objective = objective.select(np.tile(np.arange(path.shape[2]), path.shape[1]))
-        if objective.problem.asks:
-            taken = np.minimum(steps[:, None], self.history.steps)
-            objective = objective.within(self.situation(taken, lambda name: self.history.at(name, steps)))
-        if not self.history.has_ended_early.any():
-            return objective.loss(points).reshape(path.shape[1:])
-        is_finite, values = np.isfinite(points).all(axis=0), np.full(points.shape[1], np.nan, points.dtype)
-        values[is_finite] = objective.select(is_finite).loss(np.compress(is_finite, points, 1))
-        return values.reshape(path.shape[1:])

@@ -23,7 +23,8 @@ from jaxgd.optimizers.recipe import Recipe
 # The leaves of the first model state are among them, as `model_state[0]` and so on.
 Values = Mapping[str, Any]
 LONG_LOOP = 1000  # steps
-_UNROLL = 16
+UNROLL = 16
+_met: set[str] = set()  # digests
 
 
 class Target(NamedTuple):
@@ -109,6 +110,16 @@ class Kernel:
         self.cost = estimate(step, self._varies + inputs, is_long_loop=options.steps >= LONG_LOOP)
         self._loops: dict[tuple[int, int], Batched] = {}
 
+    def is_new(self) -> bool:
+        """True the first time that it is asked of a step, which then has yet to be compiled, with rewrites."""
+        is_new = self._is_known and self.digest not in _met
+        _met.add(self.digest)
+        return is_new
+
+    @property
+    def _is_known(self) -> bool:
+        return all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
+
     def blank(self, tiles: Tiles) -> Carry:
         """The carry for a first call. A run at step 0 begins from its `start`."""
         return jax.tree.map(lambda leaf: np.zeros((*leaf.shape, tiles.runs), leaf.dtype), self._types)
@@ -124,15 +135,16 @@ class Kernel:
 
     def advance(
         self, carry: Carry, inputs: Inputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
-    ) -> tuple[Carry, dict[str, jax.Array]]:
+    ) -> tuple[Carry, dict[str, Any]]:
         """Takes each stride of steps, and observes the runs after it. Every array has the run as its last axis."""
         # A GPU pays for each kernel that it launches, and can fuse several small steps into one.
-        unroll = _UNROLL if self.cost.is_elementwise and device.platform != "cpu" else 1
+        unroll = UNROLL if self.cost.is_elementwise and device.platform != "cpu" else 1
         if (key := (len(strides), unroll)) not in self._loops:
             own, shared = self._split(self._types)
             example = (own, self._inputs), (shared, self._shared, self.objective.data, strides)
-            is_known = all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
-            identity = (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if is_known else None
+            identity = (
+                (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if self._is_known else None
+            )
             function = partial(self._loop, unroll)
             batched = Batched(function, example, self.context, identity=identity, cost=self.cost, is_loop=True)
             self._loops.setdefault(key, batched)
@@ -166,7 +178,7 @@ class Kernel:
         was_within = jnp.all(jnp.abs(self._reported(carry.state) - inputs.target.point) <= inputs.target.radius)
         return Carry(state, jax.tree.map(partial(jnp.where, was_within), carry.arrival, self._arrival(state))), info
 
-    def _loop(self, unroll: int, own: Tree, shared: Tree) -> tuple[Carry, dict[str, jax.Array]]:
+    def _loop(self, unroll: int, own: Tree, shared: Tree) -> tuple[Carry, dict[str, Any]]:
         """What one run does in one call."""
         (own_leaves, inputs), (shared_leaves, values, data, strides) = own, shared
         # The traces mean the same as the functions, and cannot have been edited since the digest was taken.
@@ -175,8 +187,11 @@ class Kernel:
         def next_carry(carry: Carry) -> Carry:
             return loop.cast_like(step(carry, inputs, values, data)[0], self._types)
 
-        def observe(carry: Carry) -> dict[str, jax.Array]:
-            record, seen = self.options.record, {"params": self._reported(carry.state)}
+        def observe(carry: Carry) -> dict[str, Any]:
+            record, reported = self.options.record, adapter.eval_params(carry.state.params, carry.state.optimizer_state)
+            seen: dict[str, Any] = {
+                "params": list(map(jnp.ravel, jax.tree.leaves(reported)))
+            }  # the flat vector's pieces
             if (evaluations := carry.state.optimizer_state.extra_evaluations) is not None:
                 seen["extra_evaluations"] = evaluations
             seen |= {f"model_state[{n}]": x for n, x in enumerate(jax.tree.leaves(carry.state.model_state))}

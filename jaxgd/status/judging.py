@@ -1,5 +1,6 @@
 """The rule that gives each run its `Reason`. Each test is made only of the runs that the earlier ones left open."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,12 +9,14 @@ import numpy as np
 from jaxgd.core.problem import Problem
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import network, trend
+from jaxgd.status.fixed_point import Feasible
 from jaxgd.status.minimum import is_small, nearest_minimum
 from jaxgd.status.path import END, START, Path
 from jaxgd.status.rule import Reason
 
 OPEN = -1  # in place of a reason
 _BLOW_UP = 10
+_FEWEST_ROWS, _ROWS_SEEN_TO_ONE = 1024, 32
 # From some runs' objective and path to their reasons.
 Test = Callable[[BatchedObjective, Path], np.ndarray]
 
@@ -70,6 +73,26 @@ def judge(
 def _is_any(reasons: np.ndarray, *wanted: Reason) -> np.ndarray:
     """Quicker than `np.isin`."""
     return np.any(reasons == np.array(wanted, reasons.dtype)[:, None], axis=0)
+
+
+def as_judged(objective: BatchedObjective, rows_seen: int | None) -> BatchedObjective:
+    """The loss that `judge` should be given, for runs whose minibatches have held so many rows in all.
+
+    A network is judged at several points, each a pass over the data, so a short run is judged on a sample of it.
+    """
+    if rows_seen is not None and network.is_network(objective):
+        rows = _FEWEST_ROWS * 4 ** int(math.log(max(1, rows_seen / _ROWS_SEEN_TO_ONE / _FEWEST_ROWS), 4))
+        objective = objective.on_sample(rows) if 1.5 * rows < objective.problem.rows else objective
+    return Feasible.of(objective)
+
+
+def prepare(objective: BatchedObjective, start: np.ndarray) -> None:
+    """Compiles what `judge` is likely to need for runs from these starts."""
+    objective = objective.select(slice(start.shape[1]))
+    if network.is_network(objective):
+        trend.at_each(network.training, objective, [start] * network.POINTS)
+    elif not is_small(objective.problem) or objective.swept:
+        objective.in_float64().gradient(start.astype(float))
 
 
 def _ran_away(objective: BatchedObjective, path: Path) -> np.ndarray:

@@ -16,6 +16,7 @@ from jaxgd.status.path import END, START, Path
 from jaxgd.status.rule import Reason
 from jaxgd.status.trend import COLD, FITTED, LITTLE_LEFT, MOST_NOISE, Trend, at_each
 
+POINTS = 2 + len(FITTED)  # at which `judge` looks
 _FEWEST_PARAMETERS = 10  # a smaller model is held to its minimum
 _CHANCE, _FAIR = 0.02, 0.5  # values of the skill
 _STILL = 1e-4  # a change in a unit's value, which activations keep near 1

@@ -1,127 +1,40 @@
-"""A problem's loss and its derivatives at many points at once."""
+"""Evaluates a problem's pure functions at many points, through the compiler."""
 
 import copy
 import math
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd._compiler import Batched, Block, Context, Snapshot, Tiles, trace
-from jaxgd.arrays import as_numbers, data_as_keys, frozen, is_frozen, keys_as_data
+from jaxgd._compiler import Batched, Block, Context, Tiles
 from jaxgd.core import grid
-from jaxgd.core.constraints import Constraints
-from jaxgd.core.keywords import step_key
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.machine import map_on_threads
-from jaxgd.names import Tree, join, named_leaves
+from jaxgd.names import Tree
+from jaxgd.objective.pure import FlatProblem, PureObjective, Situation
 
 Variant = TypeVar("Variant", bound="BatchedObjective")
 _GRID_POINTS, _GRID_NANOSECONDS = 2**17, 1e8  # in one call
-_CONSTRAINT_NUMBERS = {"l1": "l1", "lower": "bounds.lower", "upper": "bounds.upper"}  # by field
+_making = threading.RLock()
 _WORTH_PLACING = 1000  # numbers; handing fewer over with each call is quicker
 
 
-class Situation(NamedTuple):
-    """Where in which run a loss is reported, for one that asks for `key`, `step` or `model_state`."""
-
-    seed: Any
-    step: Any
-    model_state: Tree  # with its keys as data
-
-
-class FlatProblem(NamedTuple):
-    """Pure functions of the flat parameters."""
-
-    smooth: Callable[[jax.Array], jax.Array]
-    constraints: Constraints
-
-    def loss(self, flat: jax.Array) -> jax.Array:
-        return self.smooth(flat) if self.constraints.l1 is None else self.smooth(flat) + self.penalty(flat)
-
-    def penalty(self, flat: jax.Array) -> Any:
-        return self.constraints.penalty(self.constraints.layout.unflatten(flat))
-
-    def prox(self, flat: jax.Array, step_sizes: jax.Array | None) -> jax.Array:
-        layout = self.constraints.layout
-        sizes = None if step_sizes is None else layout.unflatten(step_sizes)
-        return layout.flatten(self.constraints.prox(layout.unflatten(flat), sizes), jnp)
-
-
-def snapshot(problem: Problem, name: str = "the loss") -> Problem:
-    """The problem as it is now. No later edit of the user's arrays, or of what their loss reads, can change it."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"the problem must be a jaxgd.Problem, as in Problem(loss, init), not {problem!r:.60}")
-    is_fixed = problem.is_built_in or isinstance(problem.loss, Snapshot)
-    if is_fixed and all(map(is_frozen, jax.tree.leaves(problem.data))):
-        return problem
-    leaves = [_frozen_data(name, leaf) for name, leaf in named_leaves(problem.data).items()]
-    data = jax.tree.unflatten(jax.tree.structure(problem.data), leaves)
-    init = problem.init if problem.has_random_start else jax.tree.map(copy.copy, problem.init)
-    loss = problem.loss if is_fixed else Snapshot(problem.loss, name)
-    state, bounds = jax.tree.map(copy.copy, (problem.model_state, problem.bounds))
-    return problem.replace(
-        loss=loss, init=init, data=data, numbers={**problem.numbers}, model_state=state, bounds=bounds
-    )
-
-
-def _frozen_state(state: Tree) -> Tree:
-    packed = keys_as_data(state)
-    for name, leaf in named_leaves(packed).items():
-        if np.asarray(leaf).dtype.kind not in "fiub":
-            raise InputError(f"{join('model_state', name)} must be an array of real numbers, not {leaf!r:.60}")
-    return jax.tree.map(lambda leaf: frozen(np.asarray(leaf)), packed)
-
-
-def _frozen_data(name: str, leaf: Any) -> np.ndarray:
-    array = call_user_code(f"{join('data', name)} must be an array of numbers", lambda: np.asarray(leaf))
-    if array.dtype.kind == "f" and np.isfinite(array).all():
-        return frozen(array)
-    return frozen(array if array.dtype.kind in "biu" else as_numbers(leaf, join("data", name)))
-
-
-class BatchedObjective:
-    """Points are flat, with shape (parameters, points).
-
-    Args:
-        problem: of which it takes a snapshot.
-        context: the precision and the backend; by default float64.
-        swept: the problem's numbers that differ from point to point. `at` gives them their values.
-        keeps_rows: whether the data must stay as rows, where it could be compressed.
-    """
+class BatchedObjective(PureObjective):
+    """Points are flat, with shape (parameters, points)."""
 
     def __init__(
         self, problem: Problem, context: Context | None = None, swept: tuple[str, ...] = (), *, keeps_rows: bool = False
     ) -> None:
-        self.problem, self.context, self._swept = snapshot(problem), context or Context.current(), swept
-        self.layout, self.dtype = self.problem.layout, self.context.dtype
-        is_whole = keeps_rows or self.context.backend == "reference"
-        self._evaluated = self.problem if is_whole else self.problem.compressed
-        self.data = jax.tree.map(self._in_precision, self._evaluated.data)
-        self.model_state = jax.tree.map(self._in_precision, _frozen_state(self.problem.model_state))
+        super().__init__(problem, context, swept, keeps_rows=keeps_rows)
         self._each: Mapping[str, np.ndarray] = {}
-        self._situation: Situation | None = None  # the last axis of each array is the point, or has length 1
-        if {"key", "step", "model_state"}.intersection(self.problem.asks):
-            state = jax.tree.map(lambda leaf: leaf[..., None], self.model_state)
-            self._situation = Situation(np.zeros(1, np.uint32), np.zeros(1, np.int32), state)
         self._device: jax.Device | None = None
         self._threads: int | None = None
         self._made: dict[Hashable, Any] = {}  # shared with the copies that `at` makes
-
-        # Numbers are arguments, so that a new value needs no new compilation.
-        floats = {name: self.dtype.type(x) for name, x in self.problem.numbers.items() if isinstance(x, float)}
-        always = dict.fromkeys(swept, self.dtype.type(0)) | self._constraint_numbers()
-        self.numbers = floats | always
-        try:
-            self.identity = self.identity_on(None)
-        except InputError:  # perhaps the loss branches on one of its numbers
-            if floats.keys() <= set(swept):
-                raise
-            self.numbers = always
-            self.identity = self.identity_on(None)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": {}, "identity": None}
@@ -140,81 +53,6 @@ class BatchedObjective:
         """What makes the loss differ from point to point: some of its numbers, or its situation."""
         is_shared = all(leaf.shape[-1] == 1 for leaf in jax.tree.leaves(self._situation))
         return self._swept if is_shared else (*self._swept, "situation")
-
-    def _constraint_numbers(self) -> dict[str, Any]:
-        if not self.problem.is_constrained:
-            return {}
-        constraints = self.problem.constraints._asdict()
-        named = {name: constraints[field] for field, name in _CONSTRAINT_NUMBERS.items()}
-        return {name: self.dtype.type(value) for name, value in named.items() if value is not None}
-
-    def _in_precision(self, leaf: np.ndarray) -> np.ndarray:
-        return frozen(leaf, self.dtype) if leaf.dtype.kind == "f" and leaf.dtype != self.dtype else leaf
-
-    def identity_on(self, rows: int | None, is_trained: bool = False) -> Hashable | None:
-        """What decides the loss and its derivatives on so many rows, or on all. None if a trace cannot show it.
-
-        With `is_trained` that covers the loss of a step too, which may differ from the one that is reported.
-        """
-        loss, constraints = self._evaluated.loss, self.problem.constraints
-        fixed = {name: value for name, value in self.problem.numbers.items() if name not in self.numbers}
-        if not isinstance(loss, Snapshot) and constraints.project is None:
-            return loss, self.layout, repr(fixed)
-        params = self.layout.shapes_as(self.dtype)
-        data = self.data if rows is None else jax.tree.map(lambda column: column[:rows], self.data)
-
-        def all_of_it(params: Tree, data: Tree, numbers: Mapping[str, jax.Array], situation: Situation) -> Tree:
-            found = [
-                self.loss_of(params, data, numbers, situation),
-                self.constraints_with(numbers).prox(params, params),
-            ]
-            if self.problem.asks and is_trained:
-                seed, step, model_state = situation or (0, 0, None)
-                found.append(self.step_loss(params, data, step_key(seed, step), step, model_state, numbers))
-            return found
-
-        if self.problem.asks or self.problem.is_constrained:
-            example = params, data, self.numbers, self._one_situation()
-            program = trace(all_of_it, example, self.context, is_differentiable=True)
-        else:
-            program = loss.program((params,) if data is None else (params, data), self.numbers, fixed, self.context)
-        return (program.digest, self.layout) if program.is_transparent and not program.has_derivative_rules else None
-
-    def step_loss(
-        self,
-        params: Tree,
-        data: Tree,
-        key: jax.Array | None,
-        step: Any,
-        model_state: Tree,
-        numbers: Mapping[str, jax.Array],
-        training: bool = True,
-    ) -> tuple[jax.Array, Tree]:
-        """The pure loss in the core's form, for tracing. The arguments stand for the attributes of those names."""
-        own = {name: x for name, x in numbers.items() if name in self.problem.numbers}
-        arguments = params, data, key, step, data_as_keys(model_state)
-        value, model_state = self._evaluated.evaluate(*arguments, training=training, numbers=own)
-        return jnp.asarray(value, self.dtype), keys_as_data(model_state)
-
-    def loss_of(
-        self,
-        params: Tree,
-        data: Tree,
-        numbers: Mapping[str, jax.Array],
-        situation: Situation | None = None,
-    ) -> jax.Array:
-        """The smooth part of the loss as it is reported, for tracing; by default in the first point's situation."""
-        seed, step, model_state = situation or self._one_situation() or (0, 0, None)
-        key = step_key(seed, step) if "key" in self.problem.asks else None
-        return self.step_loss(params, data, key, jnp.asarray(step, int), model_state, numbers, training=False)[0]
-
-    def constraints_with(self, numbers: Mapping[str, jax.Array]) -> Constraints:
-        constraints = self.problem.constraints
-        given = {field: name for field, name in _CONSTRAINT_NUMBERS.items() if getattr(constraints, field) is not None}
-        return constraints._replace(**{field: numbers[name] for field, name in given.items()})  # type: ignore[arg-type]
-
-    def _one_situation(self) -> Situation | None:
-        return jax.tree.map(lambda x: self._in_precision(x[..., 0]), self._situation)
 
     def data_on(self, device: jax.Device) -> Tree:
         if device.platform == "cpu" and sum(leaf.size for leaf in jax.tree.leaves(self.data)) < _WORTH_PLACING:
@@ -251,6 +89,21 @@ class BatchedObjective:
             return self
         return self._once("rows", lambda: BatchedObjective(self.problem, self.context, self._swept, keeps_rows=True))
 
+    def on_sample(self, rows: int) -> "BatchedObjective":
+        """On so many of the rows, which are the same in every call."""
+
+        def sampled() -> BatchedObjective:
+            kept = np.sort(np.random.default_rng(0).choice(self.problem.rows, rows, replace=False))
+            problem = self.problem.replace(data=jax.tree.map(lambda column: column[kept], self.problem.data))
+            return BatchedObjective(problem, self.context, self._swept)
+
+        return self._bound_alike(self._once(("sample", rows), sampled))
+
+    def _bound_alike(self, other: "BatchedObjective") -> "BatchedObjective":
+        other = other.at(self._each, self._device, self._threads)
+        other._situation = self._situation
+        return other
+
     def in_float64(self) -> "BatchedObjective":
         """In float32 a long valley cannot be told from a flat one. A loss that insists on float32 is left in it."""
 
@@ -261,11 +114,7 @@ class BatchedObjective:
                 return None
 
         wide = None if self.dtype == np.float64 else self._once("float64", widened)
-        if wide is None:
-            return self
-        wide = wide.at(self._each, self._device, self._threads)
-        wide._situation = self._situation
-        return wide
+        return self if wide is None else self._bound_alike(wide)
 
     def loss(self, points: np.ndarray) -> np.ndarray:
         """The loss at each point, penalty included. Derivatives are those of its smooth part."""
@@ -356,12 +205,6 @@ class BatchedObjective:
         self.check_gradient_exists()
         return self._batched(_gradient_alone, 2)
 
-    def _flat(self, data: Tree, numbers: Mapping[str, jax.Array], situation: Situation | None) -> FlatProblem:
-        def smooth(flat: jax.Array) -> jax.Array:
-            return self.loss_of(self.layout.unflatten(flat), data, numbers, situation)
-
-        return FlatProblem(smooth, self.constraints_with(numbers))
-
     def _batched(self, quantity: Callable[..., Tree], vectors: int) -> Batched:
         def function(own: Tree, shared: Tree) -> Tree:
             (points, each, situation), (numbers, data) = own, shared
@@ -387,7 +230,11 @@ class BatchedObjective:
         )
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        return self._made[key] if key in self._made else self._made.setdefault(key, make())
+        if key not in self._made:
+            with _making:  # or each thread would trace it
+                if key not in self._made:
+                    self._made[key] = make()
+        return self._made[key]
 
 
 def _value(problem: FlatProblem, point: jax.Array) -> jax.Array:

@@ -96,6 +96,15 @@ def test_reasons(loss, start, rate, steps, reason):
     assert descend(Problem(loss, np.array(start)), gd(rate), steps=steps).reason == reason
 
 
+def test_a_run_thrown_to_where_constants_round_away_has_not_converged():
+    # Beside x₃ of 1e32 the times are lost, so the model is a constant, and every x with the mean for it seems a minimum.
+    problem = jaxgd.suite("classic")["meyer"]
+    starts = problem.init["x"] * (1 + 0.1 * np.random.default_rng(0).normal(size=(8, 3)))
+    table = jaxgd.sweep(problem, "gd", {"learning_rate": 0.1}, points=[{"init": x} for x in starts], steps=2000)
+    is_constant = np.isclose(table["loss"], 1417865504.9375, rtol=1e-9)
+    assert set(table["reason"].values[is_constant]) == {"stalled"}
+
+
 def test_a_curved_narrow_valley_needs_a_second_newton_step():
     # One Newton step from here finds x, and hardly moves y.
     problem = Problem(

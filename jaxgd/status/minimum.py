@@ -16,6 +16,7 @@ _SMALL_PARAMETERS, _SMALL_DATA = 200, 500_000
 _DENSE_NUMBERS = 2**21  # in the Hessians that are held at once
 _SCREENING_ITERATIONS, _MOST_ITERATIONS = 24, 5000  # of conjugate gradients
 _NOISE = 1e-6  # a Newton step this short, relative to the parameters, may be rounding alone
+_THROWN = 1e12
 _REASONS = np.array([Reason.at_minimum, Reason.flat_minimum, Reason.crawling, Reason.saddle])  # by newton.Stationary
 
 
@@ -77,6 +78,9 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
             found.scale[:, some] = error_scale(point, start[:, some], diagonal, tolerance, start.dtype)
             # With no curvature of its own, a parameter may be on a plateau or at a point of inflection.
             is_sure = diagonal.all(axis=0) | structure.is_linear_model | structure.is_quadratic
+            if len(points) <= DENSE_LIMIT and (flat := np.flatnonzero(kind == newton.Stationary.flat_minimum)).size:
+                ends = start[:, some[flat]].astype(float), points[:, some[flat]]
+                is_sure[flat] &= ~_was_thrown(objective.select(some[flat]), *ends, diagonal[:, flat])
             found.reason[some] = np.where(is_sure | (kind == newton.Stationary.saddle), _REASONS[kind], Reason.stalled)
 
     take_newton_steps(runs, params)
@@ -148,6 +152,16 @@ def _may_be_within(
         allow_indefinite=True,
     )
     return endings != Ending.too_long
+
+
+def _was_thrown(objective: BatchedObjective, start: np.ndarray, end: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """Whether a parameter went so far that the loss's own constants round away beside it, which makes a plateau.
+
+    By the curvature at the start, such a move would have changed the loss vastly more than it did or now would.
+    """
+    before, moved = np.abs(np.einsum("iir->ir", objective.hessians(start))), (end - start) ** 2
+    change = np.abs(objective.loss(start) - objective.loss(end))
+    return np.any(before * moved > _THROWN * (diagonal * moved + change), axis=0)
 
 
 def _confirmed(

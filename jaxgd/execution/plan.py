@@ -152,7 +152,8 @@ def make_plan(
 
     lengths = np.unique([group.options.steps for group in groups])
     if not is_single:
-        saved = schedule.merged(schedule.curve_steps(lengths[-1], curve), lengths) if curve else NO_STEPS
+        usual = schedule.curve_steps(lengths[-1], curve)
+        saved = schedule.merged(usual, lengths, options.save_steps) if curve else NO_STEPS
     elif every is None and options.save_steps.size:
         saved = options.save_steps
     else:

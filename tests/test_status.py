@@ -97,7 +97,7 @@ def test_reasons(loss, start, rate, steps, reason):
 
 
 def test_a_run_thrown_to_where_constants_round_away_has_not_converged():
-    # Beside x₃ of 1e32 the times are lost, so the model is a constant, and every x with the mean for it seems a minimum.
+    # Beside x₃ of 1e32 the times are lost, so the model is a constant, and any x that makes it the mean is level.
     problem = jaxgd.suite("classic")["meyer"]
     starts = problem.init["x"] * (1 + 0.1 * np.random.default_rng(0).normal(size=(8, 3)))
     table = jaxgd.sweep(problem, "gd", {"learning_rate": 0.1}, points=[{"init": x} for x in starts], steps=2000)

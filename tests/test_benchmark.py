@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import chex
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from commands import as_json, empty_folder  # noqa: F401
@@ -102,6 +103,32 @@ def test_a_search_of_any_length_is_cut_at_the_budget():
     assert (one.median_of("steps"), one.scored["reason"].item()) == (len(paid) - 1, "out_of_budget")
 
 
+def test_a_short_curve_takes_nothing_from_the_budget():
+    def contenders(rate):
+        return {"halving": {"optimizer": halving, "learning_rate": rate}}
+
+    for rate in (0.7, 0.09):
+        one = jaxgd.compare(BOWL, contenders(rate), evaluations=700, seeds=1, curve=2, store="kept").winner
+        assert 693 <= one.evaluations <= 700
+        expected = halving_in_numpy(rate, int(one.median_of("steps")))[-1]
+        chex.assert_trees_all_close((one.median, one.evaluations), expected, rtol=1e-9)
+    rivals = {"extra": OPTIMIZERS[r"$\eta$-extra"]}
+    assert jaxgd.compare(BOWL, rivals, **TERMS, curve=16).winner.tuning_evaluations == 4 * 2 * 120
+
+
+def test_terms_that_mislead_are_noted():
+    wild = {"gd": {"learning_rate": 1e30}}
+    result = jaxgd.compare({"bowl": BOWL}, wild, steps=120, seeds=1, final_seeds=3)
+    assert result.notes == ["Every seed gave the same run on bowl; set random_starts."]
+    assert result.standings[0].wins == 0
+    assert not any("seed gave" in note or "batches" in note for note in benchmark().notes)
+    line, still = jaxgd.least_squares([0, 1, 2], [0, 1, 3]), {"optimizer": "gd", "learning_rate": 0.1}
+    result = jaxgd.compare(line, {"all": still, "one": {**still, "batch_size": 1}}, evaluations=4, seeds=1)
+    assert result.notes[-1].startswith("Evaluations of batches of unlike size")
+    with pytest.raises(jaxgd.InputError, match="the same starts"):
+        jaxgd.compare(BOWL, {"gd": {**RATES, "init.w": 0.0}}, steps=5, random_starts=0.1)
+
+
 def test_costs_and_failures_follow_the_closed_form():
     result = jaxgd.compare(
         PROBLEMS, {"gd": {"learning_rate": 0.064}, "wild": {"optimizer": "gd", "learning_rate": 9}}, steps=120, seeds=1
@@ -114,6 +141,16 @@ def test_costs_and_failures_follow_the_closed_form():
     assert [(each.optimizer, each.status) for each in failures] == [("gd", "slow"), ("wild", "diverged")]
     assert [tuple(one) for one in result.standings] == [("gd", 1, 2, 1), ("wild", 2, 0, 0)]
     assert r"a\_b \& 5\% & {\boldmath$4.92\times10^{-4}$} & -- \\" in result.to_latex()
+
+
+def test_a_run_that_was_thrown_uphill_is_not_said_to_be_on_its_way():
+    def kicked(learning_rate):
+        return optax.sgd(lambda step: learning_rate * jax.numpy.where(step == 0, 1000, 1))
+
+    result = jaxgd.compare(BOWL, {"kicked": {"optimizer": kicked, "learning_rate": 1e-3}}, steps=40, seeds=1)
+    (failure,) = result.failures()
+    assert (failure.status, failure.cause) == ("slow", "the loss rose, and ended above its start")
+    chex.assert_trees_all_close(failure.loss, 12.5 * (24 * 0.975**39) ** 2, rtol=1e-6)
 
 
 def test_random_starts_keep_to_the_bounds_and_a_list_is_named_by_kind():
@@ -198,6 +235,9 @@ def test_a_stored_comparison_carries_on(monkeypatch):
         (PROBLEMS, {"steps": 5, "evaluations": 5}, "not steps and evaluations"),
         (PROBLEMS, {"steps": 5, "random_starts": -1}, "relative spread"),
         (PROBLEMS, {"steps": 5, "final_seed": 3}, "did you mean 'final_seeds'"),
+        (PROBLEMS, {"steps": 5, "highest": "no"}, "highest must be"),
+        (PROBLEMS, {"steps": 5, "metrics": 3}, "cannot name a metric"),
+        (PROBLEMS, {"steps": 5, "progress": True}, "progress must be a function"),
         ({}, {"steps": 5}, "problems by name"),
         ({"odd": 3}, {"steps": 5}, "odd: the problem must be"),
     ],

@@ -96,6 +96,14 @@ def test_an_equinox_model_travels(client):
     assert_agree(jaxgd.sweep(*arguments, steps=5, client=client), jaxgd.sweep(*arguments, steps=5))
 
 
+def test_a_comparison_travels(client, tmp_path):
+    arguments = {"line": jaxgd.least_squares(X, Y)}, {"gd": {"learning_rate": {"log": [1e-3, 0.1]}}}
+    terms = {"evaluations": 20, "budget": 3, "seeds": 1, "final_seeds": 3, "random_starts": 0.1}
+    remote, local = (jaxgd.compare(*arguments, **terms, **more) for more in ({"client": client, "store": tmp_path}, {}))
+    np.testing.assert_allclose(remote["line"].winner.scores, local["line"].winner.scores, rtol=1e-9)
+    assert remote["line"].winner.settings == local["line"].winner.settings
+
+
 def test_a_loss_that_cannot_travel_is_explained(client):
     with socket.socket() as unpicklable, pytest.raises(InputError, match="cannot be sent to the workers"):
         jaxgd.sweep(jaxgd.Problem(lambda p: p**2 * bool(unpicklable), 1.0), "gd", RATES, steps=5, client=client)

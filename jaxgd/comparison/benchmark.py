@@ -23,7 +23,7 @@ class Standing(NamedTuple):
 
     name: str
     mean_rank: float
-    wins: int  # problems on which none did better
+    wins: int  # problems on which none did better, and not all failed
     solved: float  # the share of its scored runs
 
 
@@ -61,8 +61,9 @@ class Benchmark(Mapping[str, Comparison]):
     def standings(self) -> list[Standing]:
         """By mean rank, the best first."""
         ranks, costs, found = [each.ranks for each in self.values()], self.costs(), []
+        decided = [own for own, each in zip(ranks, self.values(), strict=True) if each.winner]
         for name in self.first.results:
-            wins = sum(own[name] == min(own.values()) for own in ranks)
+            wins = sum(own[name] == min(own.values()) for own in decided)
             mean_rank = float(np.mean([own[name] for own in ranks]))
             found.append(Standing(name, mean_rank, wins, float(np.isfinite(costs[name]).mean())))
         return sorted(found, key=lambda one: one.mean_rank)
@@ -81,15 +82,16 @@ class Benchmark(Mapping[str, Comparison]):
     @property
     def notes(self) -> list[str]:
         """What to know before trusting the ranking."""
-        edges: dict[tuple[str, str, str], list[str]] = {}
+        found: dict[tuple[str, str], list[str]] = {}
         for problem, each in self.items():
-            for one in each.results.values():
-                for key, end in one.edges.items():
-                    edges.setdefault((one.name, key, end), []).append(problem)
-        return [
-            f"{name}'s best {key} is at the {end} edge of its range on {', '.join(problems)}; widen the range."
-            for (name, key, end), problems in edges.items()
-        ]
+            edges = [
+                (f"{one.name}'s best {key} is at the {end} edge of its range", "widen the range")
+                for one in each.results.values()
+                for key, end in one.edges.items()
+            ]
+            for note in [*edges, *each.flaws]:
+                found.setdefault(note, []).append(problem)
+        return [f"{fact} on {', '.join(problems)}; {advice}." for (fact, advice), problems in found.items()]
 
     def table(self) -> Table:
         """The standings, rounded for reading."""

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 OUT_OF_BUDGET = "out_of_budget"  # the reason of a run that was cut short
+_MOST_UNSPENT = 0.01  # of the budget
 
 
 def within_budget(table: "xr.Dataset", budget: int | None) -> "xr.Dataset":
@@ -30,6 +31,22 @@ def within_budget(table: "xr.Dataset", budget: int | None) -> "xr.Dataset":
     had_failed = table["status"].isin(["diverged", "oscillating"]) & ~(cut["loss"] <= start)
     holds = ~is_over | (is_unchanged & took_all_steps & np.isfinite(end)) | had_failed
     return cut.assign(status=cut["status"].where(holds, "slow"), reason=cut["reason"].where(holds, OUT_OF_BUDGET))
+
+
+def steps_to_save(runs: "xr.Dataset", budget: int) -> np.ndarray:
+    """More steps to save, for the runs that `within_budget` would cut well short of what the budget pays for."""
+    steps, found = runs["step"].values, []
+    is_cut = within_budget(runs, budget)["reason"].values == OUT_OF_BUDGET
+    for spent, taken in zip(runs["evaluations_curve"].values[is_cut], runs["steps"].values[is_cut], strict=True):
+        last = np.searchsorted(spent, budget, "right") - 1
+        paid, unpaid = steps[last], min(steps[last + 1], taken)
+        if unpaid > paid + 1 and spent[last] < (goal := (1 - _MOST_UNSPENT) * budget):
+            guess = np.interp((goal + budget) / 2, spent[last : last + 2], [paid, unpaid])
+            found += [
+                np.clip(int(guess), paid + 1, unpaid - 1),
+                (paid + unpaid) // 2,
+            ]  # bisection, if it spends unevenly
+    return np.unique(np.array(found, int))
 
 
 def rounding(loss: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ _CAUSES = {
     "no_gradient": "some parameters never had a gradient",
     "noise_floor": "at the noise floor of its minibatches",
     "edge_of_stability": "levelled off, at the edge of stability",
+    "levelled_off": "the loss has levelled off",
     "kink": "bouncing about a kink",
     "too_cold": "the steps are too small to get far",
     "too_hot": "the steps are too large for the loss to settle",
@@ -45,9 +46,12 @@ class Failure(NamedTuple):
 def failures_of(one: OptimizerResult, has_failed: np.ndarray) -> list[Failure]:
     """The commonest first."""
     statuses, reasons, losses = (one.scored[name].values for name in ("status", "reason", "loss"))
-    found = []
-    for reason in dict.fromkeys(reasons[has_failed]):
-        seeds = np.flatnonzero(has_failed & (reasons == reason)).tolist()
-        cause, loss = _CAUSES.get(reason, reason.replace("_", " ")), float(np.median(losses[seeds]))
-        found.append(Failure(one.name, seeds, statuses[seeds[0]], reason, cause, loss))
+    # Such a run may well be on its way down again, but it is the rise that cost it the problem.
+    has_risen = (statuses == "slow") & (losses > one.scored["loss_curve"].values[:, 0])
+    alike: dict[tuple[str, str, str], list[int]] = {}
+    for seed in np.flatnonzero(has_failed).tolist():
+        reason = reasons[seed]
+        cause = "the loss rose, and ended above its start" if has_risen[seed] else _CAUSES.get(reason)
+        alike.setdefault((statuses[seed], reason, cause or reason.replace("_", " ")), []).append(seed)
+    found = [Failure(one.name, seeds, *how, float(np.median(losses[seeds]))) for how, seeds in alike.items()]
     return sorted(found, key=lambda failure: -len(failure.seeds))

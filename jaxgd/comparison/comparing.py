@@ -16,10 +16,10 @@ from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.execution.execute import Progress
-from jaxgd.execution.options import MOST_STEPS
+from jaxgd.execution.options import MOST_STEPS, Options
 from jaxgd.objective import snapshot
 from jaxgd.storage.files import file_name
-from jaxgd.validation import Number, check_int, expected, validate
+from jaxgd.validation import Flag, Number, check_int, expected, validate
 
 Optimizers = Mapping[str, Mapping[str, Any]]
 Problems = Mapping[str, AnyProblem] | list[Problem]
@@ -60,6 +60,8 @@ def compare(
     >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
     ["gd's best learning_rate, 0.01, is at the high edge of its range; widen the range."]
     """
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function of the share that is done, such as print, not {progress!r:.60}")
     return prepare_comparison(problem, optimizers, **options)(progress)
 
 
@@ -74,6 +76,7 @@ def prepare_comparison(
     """Checks the arguments of `compare` now, and gives the function that does the work."""
     if not isinstance(optimizers, Mapping) or not optimizers:
         raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
+    highest = None if highest is None else validate("highest", highest, Flag)
     rules, folder = _rules(**options), _folder(store)
     if isinstance(problem, list | tuple):
         problem = _by_kind(problem)
@@ -160,8 +163,8 @@ def _rules(
     seed, seeds = check_int("seed", seed), check_int("seeds", seeds, 1, _MOST_SEEDS)
     final_seeds = check_int("final_seeds", 0 if final_seeds is None else final_seeds, 0, _MOST_SEEDS)
     budget = check_int("budget", budget, 1, _MOST_RUNS // seeds)
-    metrics = options.get("metrics") or ()
-    if by not in (results := ["loss", *EFFORTS, *([metrics] if isinstance(metrics, str) else metrics)]):
+    metrics = Options(0, metrics=options.get("metrics")).metrics
+    if by not in (results := ["loss", *EFFORTS, *metrics]):
         raise InputError(f"by: {unknown('result', by, results)}")
     if by in EFFORTS and options.get("tolerance") is None:
         raise InputError(f"to rank by {by}, give a tolerance at which runs stop")

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Sequence
 
+# pdfLaTeX stops at a Greek letter in text.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _ESCAPES = str.maketrans(
     {letter: f"\\{letter}" for letter in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"[": "{[}", "*": "{*}"}  # which would belong to the `\\` before them
+    | {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)}
     | dict.fromkeys(map(chr, range(32)), " ")
 )
 
 
 def text(words: object) -> str:
     r"""
-    >>> print(text("50% of \\input_1"))
-    50\% of \textbackslash{}input\_1
+    >>> print(text("50% of \\input_1"), text("β-Adam"))
+    50\% of \textbackslash{}input\_1 $\beta$-Adam
     """
     return str(words).translate(_ESCAPES)
 

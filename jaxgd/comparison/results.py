@@ -155,7 +155,18 @@ class Comparison:
             if first.evaluations > second.evaluations and self.evaluations is None:
                 ratio = f"{first.evaluations:,.0f} evaluations to {second.name}'s {second.evaluations:,.0f}"
                 notes.append(f"{first.name} used {ratio}.")
-        return notes
+        return notes + [f"{fact}; {advice}." for fact, advice in self.flaws]
+
+    @property
+    def flaws(self) -> list[tuple[str, str]]:
+        """Where the terms promise more than they gave: each fact, with its advice."""
+        found, results = [], self.results.values()
+        curves = [np.nan_to_num(one.scored["loss_curve"].values) for one in results]
+        if self.has_fresh_seeds and len(curves[0]) > 1 and all(np.all(own == own[0]) for own in curves):
+            found.append(("Every seed gave the same run", "set random_starts"))
+        if self.evaluations is not None and len({one.batch_size for one in results}) > 1:
+            found.append(("Evaluations of batches of unlike size count alike", "give epochs, or one batch_size"))
+        return found
 
     @property
     def length(self) -> str:

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from jaxgd.api.best import EFFORTS, costs, replay
-from jaxgd.comparison.budget import affordable_steps, within_budget
+from jaxgd.comparison.budget import affordable_steps, steps_to_save, within_budget
 from jaxgd.comparison.trials import best_trial, edges_of, settings_of, trials_of
 from jaxgd.core.problem import Problem
+from jaxgd.errors import InputError
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.origin import seconds_per_step
 from jaxgd.execution.run import Run
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 AnyProblem = Problem | Callable[..., Problem]  # as `sweep` takes it
 _FEWEST_SAVED, _MOST_SAVED, _SAVED_NUMBERS = 16, 256, 2**22
+_MOST_REPEATS = 8  # of the scored runs, to find the step at which a budget ends
 
 
 class Rules(NamedTuple):
@@ -46,6 +48,7 @@ class OptimizerResult:
 
     name: str
     settings: dict[str, Any]  # the tuned ones
+    batch_size: int | None
     scores: np.ndarray  # one for each seed
     edges: dict[str, str]  # "low" or "high", for each setting that is at an end of what was tried
     tried: "xr.Dataset" = field(repr=False)  # the results of all its trials within the budget, along `point`
@@ -127,14 +130,20 @@ class Tuner:
         self.problem = problem = snapshot(problem)
         self.fixed = dict(self.trials.fixed)
         self.optimizer = self.fixed.pop("optimizer", name)
+        if rules.random_starts and within("init", self.trials.settings(0)):
+            raise InputError("random_starts gives every optimizer the same starts; give init to the comparison")
         self.options = dict(rules.options)
         self.options["curve"] = self.options.get("curve") or self._saved_steps()
+        options = self.options
         if rules.evaluations is not None:
             self.options["steps"] = rules.evaluations  # as no step costs less than one
+            if self.options["curve"] is not True and self.options["curve"] in range(2, _FEWEST_SAVED):
+                self.options["curve"] = _FEWEST_SAVED
+            # These are where the budget ends at 4, 3 and 2 evaluations a step.
+            options = self.options | {"save_steps": rules.evaluations // np.array([4, 3, 2])}
         points = self._points(range(self.trials.size), rules.seeds)
-        options = dict(self.options)
         if self.trials.size == 1 and rules.final_seeds:
-            options.setdefault("block_size", len(points))  # as for the scoring, which may then need no compilation
+            options = {"block_size": len(points), **options}  # as for the scoring, which may then need no compilation
         self.tune = prepare_sweep(problem, self.optimizer, self.fixed, points=points, store=file, **options)
 
     def score(self, table: "xr.Dataset", highest: bool, progress: Progress | None) -> OptimizerResult:
@@ -146,20 +155,13 @@ class Tuner:
         is_hopeless = rules.by in EFFORTS and np.isinf(trial_costs).all()
         chosen = best_trial(costs(tried, "loss", False).reshape(-1, count) if is_hopeless else trial_costs)
         cells = table.isel(point=slice(chosen * count, (chosen + 1) * count))
-        steps = affordable_steps(cells, rules.evaluations) if rules.evaluations else None
-        if rules.final_seeds or steps != rules.evaluations:
-            points = self._points([chosen], rules.final_seeds or rules.seeds)
-            options: dict[str, Any] = {"block_size": len(points), **self.options}
-            if steps is not None:
-                options["steps"] = steps
-            store = self.file and self.file.parent / "final" / self.file.name
-            work = prepare_sweep(self.problem, self.optimizer, self.fixed, points=points, store=store, **options)
-            cells = work(progress)
+        cells = self._scored_cells(chosen, cells, progress)
         scored = within_budget(cells, rules.evaluations)
         final_costs, settings = costs(scored, rules.by, highest), settings_of(self.trials, chosen)
         return OptimizerResult(
             name=self.name,
             settings=settings,
+            batch_size=(self.options | self.fixed | settings).get("batch_size"),
             scores=sign * final_costs,
             edges={} if np.isinf(trial_costs[chosen]).all() else edges_of(self.trials, settings),
             tried=tried,
@@ -171,6 +173,30 @@ class Tuner:
             median_seed=_middle(final_costs),
             _cells=cells,
         )
+
+    def _scored_cells(self, trial: int, cells: "xr.Dataset", progress: Progress | None) -> "xr.Dataset":
+        """The trial's own `cells`, unless it needs fresh seeds, or a saved step nearer to the end of the budget."""
+        rules, budget = self.rules, self.rules.evaluations
+        points = self._points([trial], rules.final_seeds or rules.seeds)
+        options: dict[str, Any] = {"block_size": len(points), **self.options}
+
+        def run(folder: str, progress: Progress | None = None, **more: Any) -> "xr.Dataset":
+            store = self.file and self.file.parent / folder / self.file.name
+            work = prepare_sweep(
+                self.problem, self.optimizer, self.fixed, points=points, store=store, **options, **more
+            )
+            return work(progress)
+
+        if budget is None:
+            return run("final", progress) if rules.final_seeds else cells
+        options["steps"] = affordable_steps(cells, budget)
+        if rules.final_seeds or options["steps"] != budget:
+            cells = run("final", progress)
+        for repeat in range(_MOST_REPEATS):
+            if not (more := steps_to_save(cells, budget)).size:
+                break
+            cells = run(f"final-{repeat + 2}", save_steps=np.union1d(cells["step"], more))
+        return cells
 
     def _points(self, trials: range | list[int], seeds: range) -> list[dict[str, Any]]:
         of_seeds: list[dict[str, Any]] = [{"seed": seed} for seed in seeds]

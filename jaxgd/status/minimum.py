@@ -77,7 +77,7 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
             found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= noise, axis=0))
             found.scale[:, some] = error_scale(point, start[:, some], diagonal, tolerance, start.dtype)
             # With no curvature of its own, a parameter may be on a plateau or at a point of inflection.
-            is_sure = diagonal.all(axis=0) | structure.is_linear_model | structure.is_quadratic
+            is_sure = np.asarray(diagonal.all(axis=0)) | structure.is_linear_model | structure.is_quadratic
             if len(points) <= DENSE_LIMIT and (flat := np.flatnonzero(kind == newton.Stationary.flat_minimum)).size:
                 ends = start[:, some[flat]].astype(float), points[:, some[flat]]
                 is_sure[flat] &= ~_was_thrown(objective.select(some[flat]), *ends, diagonal[:, flat])

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 EFFORTS = ("steps", "evaluations")
 _COUNTS = (*EFFORTS, "steps_taken")
 # Words in the name of a user's metric that tell which way it is better.
-_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "neg", "negative"}
+_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity"}
 _HIGHER = {"accuracy", "acc", "auc", "auroc", "f1", "r2", "precision", "recall", "reward", "psnr"}
+_NEGATIONS = {"neg", "negative", "negated", "minus", "inv", "inverse"}  # which leave a name in doubt
 
 
 def best(
@@ -94,7 +95,7 @@ def highest_is_best(tables: Sequence["xr.Dataset"], by: str, highest: bool | Non
     if by in ("loss", *_COUNTS) or "better" in tables[0][by].attrs:
         return tables[0][by].attrs.get("better") == "higher"
     words = set(re.split(r"[\W_]+", by.lower()))
-    if words & (_LOWER | _HIGHER):
+    if words & (_LOWER | _HIGHER) and not words & _NEGATIONS:
         return not words & _LOWER
     losses, scores = (np.concatenate([costs(table, name, False).ravel() for table in tables]) for name in ("loss", by))
     losses, scores = losses[np.isfinite(scores)], scores[np.isfinite(scores)]

@@ -42,6 +42,10 @@ _UPHILL = "The update goes uphill: it points along the gradient, not against it.
 _IGNORES_GRADIENT = (
     "The update disagrees with the gradient: it has died away where the gradient has not. Check its formula."
 )
+_IDENTICAL = (
+    "The hidden units began with equal weights, so they get equal gradients and are still identical: the layer acts "
+    "as one unit. Start from random weights."
+)
 _PLATEAU = "It is on a plateau: the loss is level there to the last digit. Start nearer to where it changes."
 _MOST_NAMES = 4
 
@@ -88,6 +92,8 @@ class Messages:
             yield _UPHILL
         if symptoms.ignores_gradient:
             yield _IGNORES_GRADIENT
+        if symptoms.has_identical_units:
+            yield _IDENTICAL
         if symptoms.is_rounded:
             yield _ROUNDED
         if symptoms.has_kink:
@@ -104,6 +110,8 @@ class Messages:
             yield f"The loss rose from {number(run.losses[0])} to {number(run.loss)}."
         if symptoms.idle_layer:
             yield self.idle_units(symptoms.idle_layer)
+        if run.reason == "too_cold" and symptoms.batch_size and (step := symptoms.last_move):
+            yield f"Its parameters have not changed since step {step:,}, as when a schedule has decayed to 0."
         if symptoms.spike:
             yield from self.spike(symptoms.spike)
         elif symptoms.without_gradient and not symptoms.idle_layer:

@@ -36,7 +36,8 @@ class Remedies:
             found += self.nudge()
         if not symptoms.is_at_rest and not symptoms.is_beyond_settings:
             promised = [] if symptoms.is_rounded or symptoms.has_kink else list(self.theory)
-            found += sorted([*self.float64(), *self._helpful(list(self.tried(promised))), *promised], key=self._work)
+            helpful, slight = self._helpful(list(self.tried(promised)))
+            found += sorted([*self.float64(), *helpful, *promised], key=self._work) + slight
         found = found[:_MOST_ADVICE]
         if self.model.degeneracy and run.problem.structure.is_linear_model and self.theory.steepest > 0:
             # With no minimum at all it comes first. Among many minima, any will do for the loss.
@@ -168,22 +169,24 @@ class Remedies:
             settings = {f"learning_rate.{key}": value for key, value in schedule.items()}
             yield replace(self._changed("decay", text), steps=steps, settings=settings)
 
-    def _helpful(self, tried: list[Tried]) -> list[Advice]:
-        """Without what a trial shows to gain little. What gains nearly as much as the best keeps its order."""
+    def _helpful(self, tried: list[Tried]) -> tuple[list[Advice], list[Advice]]:
+        """What gains much, and what gains only a little. What gains nearly as much as the best keeps its order."""
         if not tried:
-            return []
+            return [], []
         own, floor = self.own, self.symptoms.floor if self.trials.problem is self.run.problem else 0
         before = min(own.score, own.first)
         least = 0.1 * abs(before - floor) if own.score >= floor else 0
         gains = [before - trial.score if trial and trial.loss < own.loss else 0 for _, trial in tried]
         slight = 1e-3 * min(abs(before - floor), own.first - before + max(gains))
-        ranks = {}
+        ranks, last_resorts = {}, []
         for index, ((advice, trial), gain) in enumerate(zip(tried, gains, strict=True)):
             # Any gain counts from the best advice or, once the run has settled, from the usual last touch.
             is_foremost = advice.action == "decay" if self.run.status == "settled" else gain == max(gains)
-            if trial is None or gain > least or (gain > max(slight, 0) and is_foremost):
+            if trial is None or gain > least:
                 ranks[index] = -min(gain, 0.97 * max(gains))
-        return [self._with_result(*tried[index]) for index in sorted(ranks, key=ranks.__getitem__)]
+            elif gain > max(slight, 0) and is_foremost:
+                last_resorts.append(self._with_result(advice, trial))
+        return [self._with_result(*tried[index]) for index in sorted(ranks, key=ranks.__getitem__)], last_resorts
 
     def _with_result(self, advice: Advice, trial: Trial | None) -> Advice:
         if trial is None:

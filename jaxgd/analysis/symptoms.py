@@ -44,6 +44,7 @@ class Symptoms:
         if model.degeneracy:
             return "flat" if model.is_solved and not model.problem.structure.is_linear_model else model.degeneracy
         is_flat = model.minimum is not None and model.curvature.smallest == 0 and not self.without_gradient
+        is_flat = is_flat and bool(model.gradient(model.here).all())  # dead units are flat too, and no minimum
         return "flat" if (is_flat or self.run.reason == "flat_minimum") and not model.only_looks_flat else None
 
     @property
@@ -75,6 +76,8 @@ class Symptoms:
         if not np.isfinite(self.run.losses[0]) or self.has_no_gradient or self.ignores_gradient:
             return True
         is_still = self.run.reason == "no_gradient" or (self.run.reason == "stalled" and model.is_on_plateau)
+        if self.has_identical_units:
+            return True
         is_slip = self.broadcast_rows or self.wrong_slope or (self.not_finite and self.not_finite.is_probability)
         return bool(is_slip or model.is_unbounded or (is_still and not self.unscaled))
 
@@ -93,6 +96,14 @@ class Symptoms:
         samples = np.unique(np.searchsorted(run.path_steps, np.linspace(0.5, 1, 9) * run.steps, "right") - 1)
         is_steady = run.reason == "crawling" and bool(np.all(np.diff(run.losses[samples]) < 0))
         return (is_steady or run.reason == "improving") and bool(run.loss < run.losses[0])
+
+    @property
+    def last_move(self) -> int | None:
+        """The first step on the path from which no parameter changes, if that is before the last tenth."""
+        leaves = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(self.run.path)]
+        is_at_end = np.all([(leaf == leaf[-1]).all(axis=1) for leaf in leaves], axis=0)
+        step = int(self.run.path_steps[np.argmax(is_at_end)])
+        return step if step < 0.9 * self.run.steps else None
 
     @cached_property
     def is_stuck(self) -> bool:
@@ -184,15 +195,27 @@ class Symptoms:
         return worst if worst and worst.idle[1] >= (0.9 if has_learnt else 0.5) else None
 
     @cached_property
+    def has_identical_units(self) -> bool:
+        """Whether each of a network's arrays began as one number, and some matrix still has equal rows or columns."""
+        leaves = jax.tree.leaves(self.run.path)
+        if not self.model.is_network or self.run.status == "diverged" or any(np.ptp(leaf[0]) for leaf in leaves):
+            return False
+        matrices = [leaf[-1] for leaf in leaves if leaf.ndim == 3]
+        return any(len(each) > 1 and np.allclose(each, each[0], atol=0) for w in matrices for each in (w, w.T))
+
+    @cached_property
     def unscaled(self) -> float | None:
-        """The typical size of x's largest column, if it is far from 1, or the columns are far from each other."""
+        """The typical size of x's largest column, if it is far from 1; or of one that is far smaller than that."""
         problem = self.run.problem
         if problem.scaling is not None or not problem.structure.has_rows or (x := problem.features) is None:
             return None
         if not isinstance(problem.data, tuple | list) and not (self.model.is_network and self.idle_layer):
             return None  # a lone array may hold the targets too, so changing it is a last resort
-        size = float(np.sqrt(np.mean(np.square(x[:: 1 + len(x) // 1000], dtype=float), axis=0)).max())
-        return size if size > _LARGE_INPUT or 0 < size < 0.05 else None
+        sizes = np.sqrt(np.mean(np.square(x[:: 1 + len(x) // 1000], dtype=float), axis=0))
+        largest, smallest = float(sizes.max()), float(np.min(sizes, initial=np.inf, where=sizes > 0))
+        if largest > _LARGE_INPUT or 0 < largest < 0.05:
+            return largest
+        return smallest if smallest < 0.01 * largest and not self.model.is_network else None
 
     @cached_property
     def input_size(self) -> float | None:

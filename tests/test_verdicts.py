@@ -222,10 +222,13 @@ def with_results(table, **results):
 def test_hot_runs_with_a_high_loss_and_a_good_score_do_not_make_the_worst_run_best(seeds):
     loss, score = [0.8, 0.77, 0.32, 4, 14, 34, 50, 60, 70], [0.28, 0.34, 0.86, 0.82, 0.8, 0.83, 0.84, 0.84, 0.85]
     table = with_results(seeds, loss=loss, hits=score, val_accuracy=score, accuracy_error=score)
+    table = with_results(table, neg_mse=np.negative(loss), one_minus_acc=1 - np.array(score))
+    assert jaxgd.best(table, by="one_minus_acc")["hits"] == 0.86
     assert jaxgd.best(table, by="val_accuracy")["val_accuracy"] == 0.86
     assert jaxgd.best(table, by="accuracy_error")["accuracy_error"] == 0.28
-    with pytest.raises(jaxgd.InputError, match="with `highest`"):
-        jaxgd.best(table, by="hits")
+    for name in ("hits", "neg_mse"):
+        with pytest.raises(jaxgd.InputError, match="with `highest`"):
+            jaxgd.best(table, by=name)
 
 
 @pytest.mark.parametrize(
@@ -298,6 +301,54 @@ def test_a_network_is_judged_alike_however_it_holds_its_data(loss, data):
     table = jaxgd.sweep(Problem(loss, WEIGHTS, data), cosine, {"learning_rate": [1e-6, 0.05]}, steps=400)
     assert table["loss"][1] < 0.2 * table["loss"][0]
     assert (table["reason"][0], table["status"][1]) == ("too_cold", "settled")
+
+
+def weighted_sum(p, x):
+    return (jnp.tanh(x @ p["in"] + p["bias"]) * p["out"]).sum(-1) + p["mean"]
+
+
+def in_a_cond(p, x):
+    return jax.lax.cond(p["mean"] < 1e9, model, lambda p, x: x[:, 0], p, x)
+
+
+def with_minibatches(predict, **start):
+    problem = Problem(lambda p, d: jnp.mean((predict(p, d[0]) - d[1]) ** 2), WEIGHTS | start, (X, Y + 3))
+    return descend(problem, "adam", {"learning_rate": 0.1}, steps=1000, batch_size=20)
+
+
+@pytest.mark.parametrize(
+    ("predict", "at_chance"),
+    [(jax.checkpoint(model), "collapsed"), (weighted_sum, "collapsed"), (in_a_cond, "crawling")],
+)
+def test_no_way_of_writing_a_network_lets_it_settle_at_chance(predict, at_chance):
+    trained = with_minibatches(predict)
+    assert trained.loss < 0.2 * Y.var() and trained.status == "settled"
+    for bias in (16.0, 40.0):  # a faint gradient, and none
+        saturated = with_minibatches(predict, bias=np.full(8, bias))
+        assert saturated.loss > 0.99 * Y.var() and saturated.reason == at_chance
+
+
+def test_identical_units_are_named():
+    run = with_minibatches(weighted_sum, **jax.tree.map(lambda leaf: 0 * leaf + 0.1, WEIGHTS))
+    assert "still identical" in str(jaxgd.explain(run))
+
+
+def test_a_mixture_settles_at_its_minimum_and_not_on_its_saddle():
+    def mixture(means, x):
+        return -jnp.mean(jnp.logaddexp(-((x - means[0]) ** 2), -((x - means[1]) ** 2)))
+
+    problem = Problem(mixture, np.full(2, 9.0), 3 + 2 * np.sign(X[:, 0]) + X[:, 1] / 2)
+    table = jaxgd.sweep(problem, gd(0.1), {"init[0]": [9.0, 0.0]}, steps=1000, batch_size=20)
+    assert table["reason"].values.tolist() == ["crawling", "noise_floor"]
+
+
+def test_noise_does_not_hide_one_parameter_that_crawls():
+    problem = Problem(
+        lambda p, d: jnp.mean(jnp.abs(d[0] @ p[1:] + p[0] - d[1])), np.zeros(4), (X * [1e-3, 1, 1], Y + 2 * X[:, 0] + 9)
+    )
+    run = descend(problem, "sgd", {"learning_rate": 0.1}, steps=1000, batch_size=20)
+    assert run.reason == "crawling"
+    assert jaxgd.analysis.follow(run, jaxgd.explain(run).advice[0]).loss < 0.5 * run.loss
 
 
 def test_closed_over_data_hides_neither_chance_nor_a_trained_start():

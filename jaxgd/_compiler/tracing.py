@@ -159,6 +159,9 @@ class _Converter:
             name, operands = equation.primitive.name, tuple(map(read, equation.invars))
             if name == "jit" or (name in CALLS and not self.is_differentiable):
                 results = self._inline(equation.params[CALLS[name]], operands, ops)
+            elif name == "remat2" and not (self.is_differentiable or equation.params["differentiated"]):
+                # `jax.checkpoint` saves memory only in a derivative. Elsewhere it means just its body.
+                results = self._inline(core.ClosedJaxpr(equation.params["jaxpr"], ()), operands, ops)
             else:
                 results = [Var(var.aval) for var in equation.outvars]
                 op = Op(equation.primitive, equation.params, operands, tuple(results), bool(equation.effects))

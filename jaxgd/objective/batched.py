@@ -120,6 +120,12 @@ class BatchedObjective(PureObjective):
         """The loss at each point, penalty included. Derivatives are those of its smooth part."""
         return self._evaluate(self.values, points)
 
+    def loss_on(self, data: Tree, points: np.ndarray) -> np.ndarray:
+        """The same on other data of the same shapes, which needs no new compilation."""
+        other = copy.copy(self)
+        other.data, other._made = data, {key: x for key, x in self._made.items() if isinstance(x, Batched)}
+        return other.loss(points)
+
     def apply(self, quantity: Callable[..., Tree], *vectors: np.ndarray) -> Tree:
         """`quantity(flat_problem, *vectors)` at each point."""
         return self._evaluate(self._once(quantity, lambda: self._batched(quantity, len(vectors))), *vectors)

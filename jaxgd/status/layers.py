@@ -4,7 +4,7 @@ Nothing here looks at the data, so it does not matter how that is arranged, or w
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -37,11 +37,24 @@ def readouts(block: Block) -> list[Readout]:
     """Those of a loss whose first input is the parameters. A loss that has any is a network's."""
     varying, ops = reached(block, block.inputs[:1]), list(block.walk())
     products = [op for op in ops if op.name in PRODUCTS and varying.issuperset(op.inputs)]
-    if not products:
+    scaled = {op.outputs[0]: op for op in ops if op.name == "mul" and varying.issuperset(op.inputs)}
+    sums = [(scaled[op.inputs[0]], op) for op in ops if op.name == "reduce_sum" and op.inputs[0] in scaled]
+    if not products and not sums:
         return []
     nonlinear = [op.outputs[0] for op in ops if op.name in _NONLINEAR and op.outputs[0] in varying]
     hidden = reached(block, (var for var in nonlinear if len(var.shape) > 1))
-    return [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
+    found = [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
+    return found + [each for product, total in sums for each in _written_out(product, total, hidden)]
+
+
+def _written_out(product: Op, total: Op, hidden: Collection[Var]) -> Iterator[Readout]:
+    """As `(units * weights).sum(-1)`, where the rows are the axes along which the weights are the same."""
+    weights, units = sorted(product.inputs, key=lambda var: var in hidden)
+    if units not in hidden or weights in hidden or len(weights.shape) != len(units.shape):
+        return
+    kept = [axis for axis in range(len(units.shape)) if axis not in total.params["axes"]]
+    if rows := tuple(axis for axis in kept if weights.shape[axis] < units.shape[axis]):
+        yield Readout(Units(units, rows), Units(total.outputs[0], tuple(map(kept.index, rows))))
 
 
 def _readout(product: Op, side: int) -> Readout:

@@ -12,12 +12,12 @@ from jaxgd._compiler import Block
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import layers
+from jaxgd.status.evidence import FEWEST_PARAMETERS
 from jaxgd.status.path import END, START, Path
 from jaxgd.status.rule import Reason
 from jaxgd.status.trend import COLD, FITTED, LITTLE_LEFT, MOST_NOISE, Trend, at_each
 
 POINTS = 2 + len(FITTED)  # at which `judge` looks
-_FEWEST_PARAMETERS = 10  # a smaller model is held to its minimum
 _CHANCE, _FAIR = 0.02, 0.5  # values of the skill
 _STILL = 1e-4  # a change in a unit's value, which activations keep near 1
 _FEW_ROWS = 0.03
@@ -49,7 +49,7 @@ class Training(NamedTuple):
 def is_network(objective: BatchedObjective) -> bool:
     """Whether the loss has a hidden layer."""
     problem = objective.problem
-    if problem.layout.size < _FEWEST_PARAMETERS or problem.structure.solve is not None:
+    if problem.layout.size < FEWEST_PARAMETERS or problem.structure.solve is not None:
         return False
     return bool(layers.readouts(objective.values.program.block))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
+from jaxgd.status import evidence
 from jaxgd.status.minimum import constrained_minimum, known_minimum
 from jaxgd.status.path import (
     END,
@@ -31,6 +32,7 @@ COLD = 0.7  # that as many steps again, or as long a way again, would bring
 _CRAWL = 0.05  # likewise
 _STEADY = 0.2  # in the last quarter, of a loss that falls about as fast as it began
 _NOTHING = 1e-4
+_WORTH_HAVING = 0.01
 FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]
 
 
@@ -69,10 +71,11 @@ def losses_at(objective: BatchedObjective, points: Sequence[np.ndarray] | np.nda
 
 def judge_drifting(objective: BatchedObjective, path: Path) -> np.ndarray:
     """Of runs with random steps that are still going somewhere."""
-    first, half, last = losses_at(objective, path.samples[[START, HALF, END]])
+    first, half, late, last = losses_at(objective, path.samples[[START, HALF, THREE_QUARTERS, END]])
     pace = np.where(half < first, (half - last) / (first - half), np.nan)
+    goes_on = late - last > _CRAWL * (half - last)  # a recovery from a spike may be long over
     return np.select(
-        [np.isnan(pace) & path.bounces, pace > COLD, pace > _CRAWL],
+        [np.isnan(pace) & path.bounces, goes_on & (pace > COLD), goes_on & (pace > _CRAWL)],
         [Reason.bouncing, Reason.too_cold, Reason.improving],
         Reason.crawling,
     )
@@ -85,11 +88,17 @@ def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
     find = constrained_minimum if objective.problem.is_constrained else known_minimum
     late, minimum = path.samples[LATE], find(objective, path.samples[START], DEFAULT_TOLERANCE)
     is_far = np.abs(late.mean(axis=0) - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale
-    return np.select(
+    reasons = np.select(
         [noise >= MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],
         [Reason.bouncing, Reason.too_cold, Reason.improving, Reason.crawling],
         Reason.noise_floor,
     )
+    if (runs := reasons == Reason.noise_floor).any():
+        objective, path, least = objective.select(runs), path.select(runs), noise[runs] / MOST_NOISE
+        is_done = evidence.gain_ahead(objective, path) <= least + _WORTH_HAVING * fall[runs]
+        is_done &= ~evidence.is_mostly_frozen(objective, path) & evidence.has_learnt(objective, path, least)
+        reasons[runs] = np.where(is_done, Reason.noise_floor, Reason.crawling)
+    return reasons
 
 
 def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
@@ -111,7 +120,8 @@ def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
     cost = np.maximum(noise, sampled[-1] - nearby[0])
     is_level = (cost < MOST_NOISE * fall) & (late_fall <= LITTLE_LEFT * fall + noise)
     is_lowest = nearby[0] - np.fmin.reduce(nearby) <= sampled[-3:].max(axis=0) - nearby[0] + _NOTHING * fall
-    reasons[runs] = np.where(is_level & is_lowest, Reason.kink, Reason.bouncing)
+    is_settled = is_level & is_lowest & ~evidence.is_mostly_frozen(objective, path)
+    reasons[runs] = np.where(is_settled, Reason.kink, Reason.bouncing)
     return reasons
 
 

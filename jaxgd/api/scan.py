@@ -91,7 +91,9 @@ def _with_constraints(optimizer: Any, problem: Problem, is_one_loss: bool) -> tu
     if factory is not gd:
         try:
             with jax.ensure_compile_time_eval():
-                proximal.check_pair("the optimizer", proximal.traits(adapted, problem.layout), constraints)
+                proximal.check_pair(
+                    "the optimizer", proximal.traits(adapted, problem.layout, problem.l1 is not None), constraints
+                )
         except jax.errors.ConcretizationTypeError:
             raise InputError("under constraints, only jaxgd.gd and jaxgd.fista may have traced settings") from None
     return adapted, proximal.after_update(adapted, constraints)

@@ -134,7 +134,7 @@ class _GroupMaker:
             return Kernel(objective, replace(recipe, traced=names), options, values, swept, self.is_single)
 
         kernel = _most_traced(recipe.numbers, kernel_tracing)
-        if objective.problem.is_constrained and not recipe.takes_prox:
+        if objective.problem.is_constrained and not recipe.takes_prox and not recipe.is_plain_descent:
             self.check_pair(kernel)
         parts = (kernel.recipe, options, kernel.values, kernel.swept, runs, self.is_single, kernel.digest)
         group = Group(problem, objective, metrics, *parts, own_start(problem, options))
@@ -158,16 +158,19 @@ class _GroupMaker:
     def check_pair(self, kernel: Kernel) -> None:
         """With every swept setting at its least, and at its greatest."""
         recipe, layout, axes = kernel.recipe, kernel.layout, self.space.axes
+        has_l1 = kernel.objective.problem.l1 is not None
         ends = {name: np.full(2, value) for name, value in recipe.values.items()} | {"seed": np.zeros(2, np.uint32)}
         ends |= {
-            name: np.array([min(axes[name]), max(axes[name])], float) for name in recipe.traced if name in kernel.swept
+            name: np.array([axes[name].min(), axes[name].max()], float)
+            for name in recipe.traced
+            if name in kernel.swept
         }
 
         def traits(values: Values, _: None) -> proximal.Traits:
-            return proximal.traits(recipe.build(values, layout, is_one_loss=False), layout)
+            return proximal.traits(recipe.build(values, layout, is_one_loss=False), layout, has_l1)
 
         example, known = ({name: x[0] for name, x in ends.items()}, None), recipe.identity
-        batched = Batched(traits, example, Context.current(), identity=known and ("traits", known, layout))
+        batched = Batched(traits, example, Context.current(), identity=known and ("traits", known, layout, has_l1))
         proximal.check_pair(recipe.name, batched.map(ends, lambda _: None), kernel.objective.problem.constraints)
 
     def is_option(self, name: str) -> bool:

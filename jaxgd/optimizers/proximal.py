@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxgd.core import loop
 from jaxgd.core.constraints import Constraints
 from jaxgd.errors import InputError
 from jaxgd.names import Layout, Tree
@@ -18,7 +19,8 @@ from jaxgd.optimizers import adapter
 
 Optimizer: TypeAlias = optax.GradientTransformationExtraArgs  # adapted
 _ROUNDING = 1e-4
-_VARIED = (1.0, -1e4, 1e-4, 3.0, -1.0, 1.0)  # multiples of one gradient, on which memory and clipping both show
+# Of one gradient, in three runs: steady, reversed, and so varied that memory and clipping both show.
+_MULTIPLES = [[1.0] * 6, [-1.0] * 6, [1.0, -1e4, 1e-4, 3.0, -1.0, 1.0]]
 
 
 class Traits(NamedTuple):
@@ -27,7 +29,7 @@ class Traits(NamedTuple):
     is_final: jax.Array  # the parameters that it updates are those that it reports, and it makes no search
     keeps_signs: jax.Array  # each coordinate moves against its own gradient
     is_parallel: jax.Array  # to a steady gradient
-    is_plain: jax.Array  # a step size times this step's gradient
+    is_plain: jax.Array  # a step size times this step's gradient; looked for only under l1
 
 
 def after_update(optimizer: Optimizer, constraints: Constraints) -> Callable[[optax.Params, Tree], optax.Params]:
@@ -39,7 +41,7 @@ def after_update(optimizer: Optimizer, constraints: Constraints) -> Callable[[op
     return project
 
 
-def traits(optimizer: Optimizer, layout: Layout) -> Traits:
+def traits(optimizer: Optimizer, layout: Layout, has_l1: bool) -> Traits:
     """Found by a few steps from parameters that are all 0, where weight decay does nothing."""
     position = jnp.arange(layout.size, dtype=float)
     gradient, zeros = jnp.sin(1 + position**2 % 1000) * 10 ** jnp.cos(position), layout.unflatten(0 * position)
@@ -47,22 +49,20 @@ def traits(optimizer: Optimizer, layout: Layout) -> Traits:
     if adapter.ignores_constraints(zeros, first):
         return Traits(*jnp.zeros(4, bool))
 
-    def gains(multiples: tuple[float, ...]) -> tuple[jax.Array, jax.Array]:
-        """For each step and coordinate: −update/gradient, and the step size that `after_update` would assume."""
-        state, found = first, []
-        for multiple in multiples:
-            assumed = layout.flatten(_step_sizes(optimizer, state, zeros), jnp)
-            updates, state = _update(optimizer, layout.unflatten(multiple * gradient), state, zeros)
-            found.append((-layout.flatten(updates, jnp) / (multiple * gradient), assumed))
-        return jnp.array([pair[0] for pair in found]), jnp.array([pair[1] for pair in found])
+    def step(state: Tree, multiple: jax.Array) -> tuple[Tree, tuple[jax.Array, jax.Array]]:
+        """Gives −update/gradient for each coordinate, and the step size that `after_update` would assume."""
+        assumed = layout.flatten(_step_sizes(optimizer, state, zeros), jnp) if has_l1 else gradient
+        updates, state = _update(optimizer, layout.unflatten(multiple * gradient), state, zeros)
+        return state, (-layout.flatten(updates, jnp) / (multiple * gradient), assumed)
 
-    steady = (gains((1.0, 1.0))[0] + gains((-1.0, -1.0))[0]) / 2  # in which added noise cancels
-    varied, assumed = gains(_VARIED)
+    first = loop.cast_like(first, jax.eval_shape(step, first, 1.0)[0])
+    gains, assumed = jax.lax.map(lambda multiples: jax.lax.scan(step, first, multiples)[1], jnp.array(_MULTIPLES))
+    steady = (gains[0, :2] + gains[1, :2]) / 2  # in which added noise cancels
     return Traits(
         jnp.array(True),
         jnp.all(steady >= 0),
         jnp.all(jnp.ptp(steady, axis=1) <= _ROUNDING * steady.max(axis=1)),
-        jnp.all(jnp.abs(varied - assumed) <= _ROUNDING * assumed),
+        has_l1 & jnp.all(jnp.abs(gains[2] - assumed[2]) <= _ROUNDING * assumed[2]),
     )
 
 

@@ -27,7 +27,7 @@ from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.names import Layout, join, under, within
 from jaxgd.optimizers import adapter, catalogue
-from jaxgd.optimizers.handwritten import Rule
+from jaxgd.optimizers.handwritten import Rule, gd
 from jaxgd.validation import is_number
 
 Settings = Mapping[str, Any]
@@ -67,6 +67,10 @@ class Recipe:
         if not all(map(_is_plain, fixed.values())):
             return None
         return tuple(self.settings), tuple((name, repr(value)) for name, value in fixed.items())
+
+    @property
+    def is_plain_descent(self) -> bool:
+        return self.settings["optimizer"] is gd and not within("chain", self.settings)
 
     @property
     def takes_prox(self) -> bool:

@@ -33,6 +33,7 @@ FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     **{name: getattr(jnp, name) for name in ("log", "log2", "log10", "floor", "ceil")},
     **{name: getattr(jax.nn, name) for name in ("sigmoid", "softplus", "relu")},
     "ln": jnp.log,
+    "erf": jax.lax.erf,
     "min": jnp.minimum,
     "max": jnp.maximum,
 }
@@ -41,7 +42,16 @@ _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _WORD = r"[^\W\d]\w*"
 _NUMBER_OR_WORD = re.compile(f"{_NUMBER}|({_WORD})")
 _VARIABLE = re.compile(r"(?:[^\W\d_]|alpha|beta|gamma|theta|phi|mu)(?:_?[0-9]+)?")
-_SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "√": " sqrt ", "½": "(1/2)"})
+_SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "√": " sqrt "})
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁺⁻⁽⁾ⁱⁿʰ-ʸˡˢˣᴬ-ᵡᶛ-ᶿ]+")
+_FRACTION = re.compile("([0-9]*)([¼½¾⅐-⅞])")
+_FUNCTION = rf"(?:{'|'.join(FUNCTIONS)})\b"
+# By precedence `e^-2x` is x/e² and `cos 2π(x - 1)` is x − 1, which is seldom what is meant.
+_AMBIGUOUS = re.compile(
+    rf"(?<![^\W\d])e\s*\^\s*-?"
+    rf"(?:(?>{_NUMBER})\(|(?:(?>{_NUMBER})|(?!{_FUNCTION}){_WORD}\s+)(?!{_FUNCTION}|e\b){_WORD})"
+    rf"|(?<![^\W\d])(?!sqrt){_FUNCTION}(?:\s*(?:(?>{_NUMBER})|pi|π))+\("
+)
 # Where two readings fit, the parser takes the longer, so `sin 2x` is sin(2x). A function's name ends such an argument.
 _GRAMMAR = rf"""
     ?start: sum
@@ -56,10 +66,10 @@ _GRAMMAR = rf"""
     call: FUNCTION "(" sum ("," sum)* ")"
     bare_call: FUNCTION argument -> call
         | FUNCTION "^" number (argument | group) -> call_to_power
-    ?argument: symbol | numeral | argument symbol -> multiply
+    ?argument: symbol | numeral | raised{{call}} | bare_call | argument symbol -> multiply
     name: NAME
     number: NUMBER
-    FUNCTION.2: /(?:{"|".join(FUNCTIONS)})\b/
+    FUNCTION.2: /{_FUNCTION}/
     NAME: /{_WORD}/
     NUMBER: /{_NUMBER}/
     %ignore /\s+/
@@ -132,7 +142,7 @@ def is_typed(text: str) -> bool:
     """
     if re.search(r"\.[a-z]{2,4}$", text):
         return False
-    has_operator = bool(re.search(r"[^\w\s./\\:~-]|[²³]", text))
+    has_operator = bool(re.search(r"[^\w\s./\\:~-]", text) or _SUPERSCRIPTS.search(text))
     words = filter(None, _NUMBER_OR_WORD.findall(text))
     return has_operator or all(re.fullmatch(f"(?:{'|'.join(FUNCTIONS)}|[xyz])+|.[0-9]?", word) for word in words)
 
@@ -148,7 +158,7 @@ def as_loss(loss: Any, init: Tree, data: Tree, numbers: Mapping[str, Any]) -> tu
         if data is not None:
             raise InputError("a typed function takes no data; write the loss in Python, as loss(params, data)")
         return _typed(loss, init, numbers)
-    names = _named_arguments(loss, init, data)
+    names = named_arguments(loss, init, data)
     return (ByName(loss, names) if names else loss), init
 
 
@@ -174,7 +184,7 @@ def _typed(text: str, init: Tree, numbers: Mapping[str, Any]) -> tuple[Expressio
     return Expression(text, tuple(names), fixed), {name: float(start[name]) for name in names}
 
 
-def _named_arguments(loss: Any, init: Tree, data: Tree) -> tuple[str, ...]:
+def named_arguments(loss: Any, init: Tree, data: Tree) -> tuple[str, ...]:
     """The function's first arguments, if they are the names in `init`."""
     if not isinstance(init, dict) or not isinstance(loss, FunctionType | partial | jax.stages.Wrapped):
         return ()
@@ -207,8 +217,11 @@ def _parsed(text: str, declared: tuple[str, ...]) -> "lark.Tree":
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"a typed function may have {MOST_CHARACTERS:,} characters; write a longer one in Python")
     failure = f"cannot read the function {text!r:.60}"
+    spaced = _spaced(_plain(text), declared, failure)
+    if unclear := _AMBIGUOUS.search(spaced):
+        raise InputError(f"{failure}: {unclear[0]!r:.40} has two readings; add brackets, as in e^(2x) or sin(2(x + 1))")
     try:
-        tree = _parser().parse(_spaced(_plain(text), declared, failure))
+        tree = _parser().parse(spaced)
     except UnexpectedCharacters as error:
         raise InputError(f"{failure}: {error.char!r} has no meaning here; write it as in x^2 + 3sin(y)") from None
     except UnexpectedToken as error:
@@ -224,24 +237,32 @@ def _parsed(text: str, declared: tuple[str, ...]) -> "lark.Tree":
 
 def _plain(text: str) -> str:
     """With one spelling for each operator, and without a leading `f(x) =`."""
-    text = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", r"^\g<0> ", text).translate(_SYMBOLS)
+    text = _FRACTION.sub(lambda found: f"({found[1]} + {unicodedata.numeric(found[2])})", text)
+    text = _SUPERSCRIPTS.sub(_as_power, text)
     text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS).replace("**", "^")
     text = re.sub(r"^\s*\w+\s*(\([\w\s,]*\)\s*)?=", "", text)
     return re.sub(r"\|([^|]*)\|", r" abs(\1)", text)
 
 
+def _as_power(superscripts: re.Match[str]) -> str:
+    """`²` as `^2`, and `⁻ˣ²` as `^(-x^2)`."""
+    exponent = re.sub(r"(?<=[a-z)])(?=[0-9])", "^", unicodedata.normalize("NFKC", superscripts[0]))
+    return f"^{exponent} " if exponent.isdigit() else f"^({exponent})"
+
+
 def _spaced(text: str, declared: Collection[str], failure: str) -> str:
-    """With a space between names that are written together, as in `xy` and `sinx`."""
+    """With a space between names that are written together, as in `xy` and `sin2x`."""
     alone = filter(_VARIABLE.fullmatch, _NUMBER_OR_WORD.findall(text))
     known = sorted({*declared, *alone, *FUNCTIONS, *CONSTANTS, "x", "y", "z"} - {""}, key=len, reverse=True)
-    one_name = re.compile("|".join(map(re.escape, known)))
+    one_name = re.compile("|".join([*map(re.escape, known), "(?<=sin|cos|tan)[0-9]+", "(?<=ln)[0-9]+"]))
 
     def split(found: re.Match[str]) -> str:
         if (word := found[1]) is None:
             return found[0]
         if "".join(names := one_name.findall(word)) != word:
             guess = nearest(word, FUNCTIONS)
-            fix = f"did you mean {guess!r}?" if guess else "name a parameter with one letter, or give it a start"
+            fix = "write a product as a*x, and name a parameter with one letter or give it a start"
+            fix = f"did you mean {guess!r}? If not, {fix}" if guess else fix
             raise InputError(f"{failure}: {word!r:.40} is unknown; {fix}")
         return " ".join(names)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code
+from jaxgd.expressions import named_arguments
 from jaxgd.names import Layout, Tree
 from jaxgd.storage.markup import html_prose, text_table
 
@@ -51,7 +52,8 @@ def check_gradient(
     Args:
         loss: from the parameters to one number. It may use NumPy and any Python.
         gradient: from the parameters to the gradient, in their shape.
-        at: a number, an array or a dictionary of them. Of over 1,000 numbers, a fixed sample is checked.
+        at: a number, an array or a dictionary of them. Of over 1,000 numbers, a fixed sample is checked. If its keys
+            name the functions' first arguments, as for `loss(b, w)`, the gradient may be a tuple in their order.
         args: more arguments for both functions, such as the data.
 
     Returns:
@@ -63,6 +65,9 @@ def check_gradient(
     if not (callable(loss) and callable(gradient)):
         raise InputError("check_gradient takes two functions and a point, as in check_gradient(loss, gradient, w)")
     layout = Layout(at := _as_arrays(at))
+    args = args if isinstance(args, tuple | list) else [args]
+    if isinstance(at, dict) and len(at) > 1:
+        loss, gradient = _by_name(loss, at), _by_name(gradient, at)
     if not layout.size:
         raise InputError("at holds no parameters; give a number, an array or a dictionary of them")
     start, random = as_numbers(layout.flatten(jax.tree.map(np.asarray, at)), "at"), np.random.default_rng(0)
@@ -98,9 +103,22 @@ def check_gradient(
         points = [start, *(x for x in nearby if np.isfinite(loss_at(x)) and np.isfinite(gradient_at(x)).all())]
         theirs = np.array([gradient_at(point)[chosen] for point in points], float)
         slopes, errors = np.array([[_slope(loss_at, point, index) for point in points] for index in chosen]).T
-        if _is_single_precision(theirs):
+        if _is_single_precision(theirs) and np.ptp(theirs, axis=0).any():  # a constant such as 1 fits any precision
             errors += _PRECISION * np.abs(theirs).max()
         return _diagnosis(_Slopes(theirs, slopes, errors), np.array(points)[:, chosen], names, layout.size)
+
+
+def _by_name(function: Callable[..., Any], at: dict[str, Any]) -> Callable[..., Any]:
+    """`function(b, w)` as a function of {"b": …, "w": …}, which names the parts of a tuple that it returns."""
+    if not (names := named_arguments(function, at, data=None)):
+        return function
+
+    def of_dictionary(params: dict[str, Any], *args: Any) -> Any:
+        result = function(*(params[name] for name in names), *args)
+        has_parts = np.iterable(result) and not isinstance(result, dict) and len(list(result)) == len(names)
+        return dict(zip(names, result, strict=True)) if has_parts else result
+
+    return of_dictionary
 
 
 def _as_arrays(value: Any) -> Tree:
@@ -193,7 +211,11 @@ def _diagnosis(slopes: _Slopes, points: np.ndarray, names: list[str], size: int)
             message = "The loss changes too little here, beside its rounding, to judge by. Check at another point."
             return GradientCheck("unclear", message, rows=rows)
         sample = f", in {len(names):,} of its {size:,} coordinates" if len(names) < size else ""
-        return GradientCheck(None, f"The gradient agrees with the loss's slope{sample}.", rows=rows)
+        message = f"The gradient agrees with the loss's slope{sample}."
+        is_hidden = np.all(np.abs(slopes.theirs) < slopes.errors, axis=0) & slopes.theirs.any(axis=0)
+        if unjudged := np.array(names)[is_hidden].tolist():
+            message += f" For {_listing(unjudged)}, rounding hides the slope, so a fault there would not show."
+        return GradientCheck(None, message, rows=rows)
     fault, message, factor = _fault(slopes, points, names, wrong)
     if row:
         message += " This does not show at the given point, so the table is for one near it."
@@ -202,11 +224,11 @@ def _diagnosis(slopes: _Slopes, points: np.ndarray, names: list[str], size: int)
 
 def _fault(slopes: _Slopes, points: np.ndarray, names: list[str], wrong: np.ndarray) -> tuple[str, str, float | None]:
     """The simplest slip that accounts for every difference."""
-    if factor := slopes.factor():
+    if (factor := slopes.factor()) is not None:
         fault = "sign" if abs(factor + 1) < 1e-3 else "factor"
         return fault, f"The gradient {_is_scaled(factor)}. {_usual_cause(factor)}".strip(), factor
     which, part = np.flatnonzero(wrong), slopes.columns(wrong)
-    listing = ", ".join(names[n] for n in which[:_SHOWN]) + (" and more" if len(which) > _SHOWN else "")
+    listing = _listing([names[n] for n in which])
     if len(which) > 1 and all(part.agrees(column[:, None]).all(axis=0).any() for column in part.theirs.T):
         return "order", f"The gradient has the right numbers in the wrong order, for {listing}.", None
     if wrong.all() and slopes.is_off_by(slopes.theirs + slopes.true):
@@ -215,13 +237,17 @@ def _fault(slopes: _Slopes, points: np.ndarray, names: list[str], wrong: np.ndar
     penalty = float(np.median((part.true - part.theirs) / points[:, wrong]))
     if part.theirs.any() and part.factor() is None and part.agrees(part.theirs + penalty * points[:, wrong], 3).all():
         change = f"{'lacks a' if penalty > 0 else 'has an extra'} term of {abs(penalty):.4g} times the parameter"
-        return "term", f"For {listing}, the gradient {change}, which is the derivative of an L2 penalty.", None
+        return "term", f"For {listing}, the gradient {change}. Check each square, such as an L2 penalty.", None
     if not wrong.all():
         how = "is wrong" if (factor := part.factor()) is None else _is_scaled(factor)
         return "coordinate", f"The gradient for {listing} {how}. The rest is right.", factor
     if slopes.is_off_by(slopes.theirs - slopes.true):
         return "term", "The gradient is off by a constant, so a term is missing or is there in error.", None
     return "other", "The gradient is wrong, and no one sign or factor accounts for it. Derive it term by term.", None
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + (" and more" if len(names) > _SHOWN else "")
 
 
 def _is_scaled(factor: float) -> str:
@@ -234,6 +260,8 @@ def _is_scaled(factor: float) -> str:
 
 
 def _usual_cause(factor: float) -> str:
+    if factor == 0:
+        return ""
     whole = max(abs(factor), 1 / abs(factor))
     if abs(whole - round(whole)) > 1e-4 * whole:
         return ""
@@ -242,4 +270,5 @@ def _usual_cause(factor: float) -> str:
     if round(whole) == 2:
         return "A square's derivative has a factor of 2, which a ½ in the loss cancels."
     sums, averages = ("gradient", "loss") if abs(factor) > 1 else ("loss", "gradient")
-    return f"If that is the number of rows, or twice or half of it, the {sums} sums where the {averages} averages."
+    rows = f"If that is the number of rows, or twice or half of it, the {sums} sums where the {averages} averages."
+    return f"{rows} If not, look for a factor that the chain rule brings."

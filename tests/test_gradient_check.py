@@ -41,6 +41,7 @@ def errors(w, sign=-1):
         (math.log, lambda x: 1 / x, 1e-5),
         (lambda x: math.sin(1000 * x), lambda x: 1000 * math.cos(1000 * x), 30),
         (lambda p: p["b"] * np.sum(p["w"]), lambda p: {"b": sum(p["w"]), "w": [p["b"]] * 2}, {"b": 2, "w": [1, 3]}),
+        (lambda w, b: b * np.sum(w), lambda w, b: ([b, b], sum(w)), {"b": 2, "w": [1, 3]}),
         (lambda w: np.sum(np.multiply(w, w, out=w)), lambda w: np.multiply(w, 2, out=w), np.ones((2, 2))),
     ],
 )
@@ -56,6 +57,7 @@ def test_a_right_gradient_passes(loss, gradient, at):
         (lambda w: slope(w) / 2, "factor", "1/2 of"),
         (lambda w: slope(w) * 40, "factor", "40 times what it should be. If that is the number of rows"),
         (lambda w: slope(w) * -20, "factor", "flipped, and in size is 20 times"),
+        (np.zeros_like, "factor", "is 0, and should not be"),
         (lambda w: slope(w) * 1.001, "factor", "1.001 times"),
         (lambda w: slope(w) * [1, -1, 1], "coordinate", "for [1] has its sign flipped"),
         (lambda w: slope(w) * [0, 1, 1], "coordinate", "for [0] is 0"),
@@ -85,6 +87,13 @@ def test_lesson_2s_slip_is_a_sign_whether_or_not_the_loss_shares_it(at):
 
 def test_a_loss_that_hides_its_slope_is_not_called_right():
     assert check_gradient(lambda w: 1e20 + squares(w), lambda w: 2 * slope(w), W).fault == "unclear"
+    found = check_gradient(lambda w: w**2 @ [1e16, 1], lambda w: w * [2e16, -2], [1, 1])
+    assert "For [1], rounding hides the slope" in found.message
+
+
+def test_a_large_constant_slope_does_not_hide_a_small_wrong_one():
+    found = check_gradient(lambda w, c: w @ c, lambda w, c: c * [1, -1], [1, 2], args=np.array([1e6, 1]))
+    assert found.coordinates == ("[1]",)
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,7 @@ def many_operations(p):
         (grid @ grid.T, jnp.pad(p, 1).at[0].set(p[1]), jnp.concatenate([p, wide]).min(), jnp.clip(p, -1, 0.5)),
         (jnp.round(p * 5), jnp.floor(p).astype(int) // 2, p % 0.4, p**-3, jnp.sqrt(p), p.astype(jnp.float32) * 0.1),
         (jax.grad(lambda p: (jnp.tanh(p) * jax.nn.softplus(p) * jnp.arctan(p) * jnp.abs(p)).sum())(p), halved),
+        (lax.erf(p * ROWS[:20]), lax.erfc(3 * p * ROWS[:20]), jnp.cumprod(grid, 1), lax.cumsum(wide**2, reverse=True)),
         lax.cond(p[0] > 0, jnp.sin, jnp.cos, p),
         lax.scan(lambda total, x: (total * x + 1, total), p[0], p, reverse=True),
     ]
@@ -181,6 +182,13 @@ def test_the_command_refuses_in_one_line_and_writes_nothing(arguments, message):
     result = command("explore", *arguments, "--html", "page.html")
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1) and message in result.stderr
     assert not Path("page.html").exists()
+
+
+def test_a_built_optimizer_has_a_limit_even_at_a_minimum_far_from_the_first_start(visit):
+    tab = settled(visit(jaxgd.explore("sin(x^2/4)", {"built": optax.sgd(0.03)}).html, "#start=9"))
+    curvature = 5.5 * np.pi  # x²/4, at the minimum near 8.3
+    chex.assert_trees_all_close(tab.evaluate("runs[0].limit"), 2 / curvature / 0.03, rtol=1e-6)
+    assert "limit 3.858" in tab.inner_text("aside")
 
 
 def test_bounds_hold_the_start_and_the_steps(visit):

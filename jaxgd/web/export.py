@@ -30,6 +30,20 @@ def loss(module: Module, run: Run) -> str:
     return _export(module, "the loss", at, np.zeros(problem.layout.size))
 
 
+def newton(module: Module, run: Run) -> str:
+    """A step of Newton's method, which is NaN where the loss does not curve upward."""
+    problem, size = run.problem.compressed, run.problem.layout.size
+    gradient = jax.grad(lambda point: problem(problem.layout.unflatten(point)))
+
+    def step(point: jax.Array) -> jax.Array:
+        (a, b), (c, d) = jnp.eye(2).at[:size, :size].set(jax.jacfwd(gradient)(point))
+        determinant = a * d - b * c
+        inverse = jnp.array([[d, -b], [-c, a]])[:size, :size] / determinant
+        return jnp.where((a > 0) & (determinant > 0), point - inverse @ gradient(point), jnp.nan)
+
+    return _export(module, "the loss", step, np.zeros(size))
+
+
 def fit(module: Module, problem: Problem) -> dict[str, Any] | None:
     """The rows and the model of a problem that predicts y from one feature."""
     x, model = problem.features, problem.predict
@@ -86,7 +100,9 @@ def optimizer(module: Module, label: str, run: Run) -> dict[str, Any]:
         "memory": list(_memory(stepper.optimizer_state(carry), run)),
     }
     # An optimizer that adapts, or follows a schedule, has no one limit. Nor does one that a constraint can stop.
-    if "learning_rate" in settings and not run.problem.is_constrained and predict(run).kind == "linear":
+    rate = "learning_rate" if "learning_rate" in settings else "step_scale"
+    if rate in settings and not run.problem.is_constrained and predict(run).kind == "linear":
+        found["limited"] = rate
         found["jacobian"] = _export(module, what, jacobian, carry, settings)
         found["order"] = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
     return found

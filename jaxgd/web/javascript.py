@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -45,8 +45,24 @@ _FORMULAS = {
     "logistic": "1 / (1 + Math.exp(-{0}))",
     "one_minus_square": "(1 - {0}) * (1 + {0})",
     "clamp": "Math.min(Math.max({0}, {1}), {2})",
+    "erf": "erf({0})",
+    "erfc": "erfc({0})",
     "is_finite": "+Number.isFinite({0})",
 }
+# Near 0 by the series of positive terms, and in the tails by Laplace's continued fraction.
+_ERROR_FUNCTIONS = """
+function erf(x) {
+  if (Math.abs(x) > 1.5) return Math.sign(x) * (1 - erfc(Math.abs(x)));
+  let sum = 0;
+  for (let n = 30; n > 0; n--) sum = ((1 + sum) * 2 * x * x) / (2 * n + 1);
+  return (2 * x * (1 + sum) * Math.exp(-x * x)) / Math.sqrt(Math.PI);
+}
+function erfc(x) {
+  if (!(x > 1.5)) return 1 - erf(x);
+  let fraction = x;
+  for (let n = 100; n > 0; n--) fraction = x + n / 2 / fraction;
+  return Math.exp(-x * x) / (Math.sqrt(Math.PI) * fraction);
+}"""
 _OF_BOOLEANS = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "1 - {0}"}
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "min", "or": "max"}
 _REARRANGING = "broadcast_in_dim concatenate pad reshape rev slice split squeeze stack tile transpose unstack"
@@ -77,7 +93,7 @@ class Module(Interpreter):
     def source(self) -> str:
         constants = [f"heap.set({values}, {place});" for place, values in self._constants.values()]
         heap, functions = f"const heap = new Float64Array({self._heap_size});", ", ".join(self._functions)
-        return "\n".join([heap, *constants, *self._lines, f"const generated = {{ {functions} }};"])
+        return "\n".join([_ERROR_FUNCTIONS, heap, *constants, *self._lines, f"const generated = {{ {functions} }};"])
 
     def function(self, function: Callable[..., Tree], *example: Tree) -> str:
         """Adds `function`, and gives its name.
@@ -123,6 +139,11 @@ class Module(Interpreter):
         if op.name.startswith("reduce_") and (name := op.name.removeprefix("reduce_")) in _REDUCTIONS:
             terms = _grouped(codes[0], _other_axes(codes[0], op.params["axes"]), op.params["axes"])
             return [self._reduce(_FORMULAS[_REDUCTIONS[name]], terms).reshape(result.shape)]
+        if op.name.startswith("cum") and (name := op.name.removeprefix("cum")) in _REDUCTIONS:
+            axis, order = op.params["axis"], -1 if op.params["reverse"] else 1
+            slices = np.split(codes[0], result.shape[axis], axis)[::order]
+            totals = list(itertools.accumulate(slices, partial(self._map, _FORMULAS[_REDUCTIONS[name]])))
+            return [np.concatenate(totals[::order], axis)]
         return [self._map(_in_type(_formula(op), op.inputs[0], result), *codes)]
 
     def loop(self, op: Op, body: Any, operands: list[Any], outer: dict[Var, Any]) -> list[Any]:

@@ -116,6 +116,8 @@ def explore(
         | {"colour": colour, "isOn": label in (on or runs)}
         for (label, run), colour in zip(runs.items(), style.COLOURS, strict=False)
     ]
+    if any("jacobian" in each for each in model["optimizers"]):
+        model["newton"] = export.newton(module, first)
     templates = Environment(loader=PackageLoader("jaxgd.web", "static"), autoescape=True)
     words = _words(problem, names, title)
     page = Page(templates.get_template("page.html").render(words, model=model, module=module, version=__version__))

@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const FRAME_MILLISECONDS = 60, MOST_ZOOM = 20;
-const CAPTIONS = new Map([["learning_rate", "step size η"], ["momentum", "momentum β"], ["b1", "decay β₁"], ["b2", "decay β₂"], ["decay", "decay β"]]);
+const CAPTIONS = new Map([["learning_rate", "step size η"], ["step_scale", "step scale"], ["momentum", "momentum β"], ["b1", "decay β₁"], ["b2", "decay β₂"], ["decay", "decay β"]]);
 const SYMBOLS = new Map([["trace", "v"], ["sum_of_squares", "G"], ["mu", "m"], ["nu", "v"]]);
 
 let view, runs, landscape, playback = null, frame = null, addressTimer = null;
@@ -85,9 +85,10 @@ function onNumber(box, take) {
   });
 }
 
+// A run may end at a minimum that was not known when the page was written.
 function nearestMinimum(point) {
   const distance = (minimum) => Math.hypot(...minimum.map((value, axis) => (value - point[axis]) / (model.window[axis][1] - model.window[axis][0])));
-  return model.minima.toSorted((a, b) => distance(a) - distance(b))[0];
+  return [...model.minima, ...minimaFrom(point)].toSorted((a, b) => distance(a) - distance(b))[0];
 }
 
 // A momentum runs from 0 to 1, any other positive number over decades, and the rest around its value.
@@ -98,12 +99,13 @@ class Slider {
     [this.range, this.box] = root.querySelectorAll("input");
     this.zone = root.querySelector(".unstable");
     this.isRate = name === "learning_rate";
+    this.hasLimit = name === optimizer.limited;
     const isShare = /(^|\.)(momentum|decay|rho|b\d|beta\d?)$/.test(name) && value >= 0 && value < 1;
     this.isLog = !isShare && value > 0;
     let ends = { min: value - 2 * (Math.abs(value) || 0.5), max: value + 2 * (Math.abs(value) || 0.5), step: "any" };
     if (isShare) ends = { min: 0, max: Math.max(0.99, value), step: value > 0.99 ? 0.001 : 0.01 };
     if (this.isLog) {
-      const limit = this.isRate && stabilityLimit(optimizer, optimizer.settings.map((each) => each.value), model.minima[0]);
+      const limit = this.hasLimit && stabilityLimit(optimizer, optimizer.settings.map((each) => each.value), model.minima[0]);
       const [low, high] = limit ? [Math.min(value / 10, limit / 300), Math.max(value, 10 * limit)] : [value / 100, value * 100];
       ends = { min: Math.log10(low).toFixed(1), max: Math.ceil(10 * Math.log10(high)) / 10, step: 0.01 };
     }
@@ -123,7 +125,7 @@ class Slider {
     const { range, zone } = this, placeOf = (number) => (this.isLog ? Math.log10(Math.max(number, 1e-300)) : number);
     Object.assign(range, { value: placeOf(value), ariaValueText: shown(value) });
     showNumber(this.box, value);
-    zone.hidden = !(this.isRate && limit);
+    zone.hidden = !(this.hasLimit && limit);
     if (zone.hidden) return;
     zone.style.setProperty("--share", clamp((placeOf(limit) - range.min) / (range.max - range.min), 0, 1));
     zone.firstChild.textContent = `limit ${shown(limit)}`;
@@ -160,9 +162,9 @@ class Card {
     this.part(".body").hidden = verdict.hidden = !run;
     if (!run) return;
     const end = run.sample(run.last), hasFailed = run.hasOverflowed || !Number.isFinite(end.loss);
-    // The limit belongs to the minimum that the run ends near.
-    const minimum = nearestMinimum(hasFailed ? view.start : end.point);
-    if (run.isDone && run.limit === undefined) run.limit = stabilityLimit(this.optimizer, run.settings, minimum);
+    if (this.optimizer.jacobian && run.isDone && run.limit === undefined) {
+      run.limit = stabilityLimit(this.optimizer, run.settings, nearestMinimum(hasFailed ? view.start : end.point));
+    }
     this.sliders.forEach((slider, place) => slider.show(run.settings[place], run.limit));
     verdict.classList.toggle("diverged", hasFailed);
     verdict.textContent = hasFailed ? failure(run) : progress(run);

@@ -84,12 +84,23 @@ function sampleSteps(last) {
   return [...steps].sort((a, b) => a - b);
 }
 
+// The minimum that Newton's method reaches from this point, in a list that is empty if it reaches none.
+function minimaFrom(point) {
+  const place = Float64Array.from(point), before = new Float64Array(size);
+  for (let turn = 0; turn < 30; turn++) {
+    before.set(place);
+    generated[model.newton](place, place);
+  }
+  const hasStopped = model.window.every(([low, high], axis) => Math.abs(place[axis] - before[axis]) < 1e-9 * (high - low));
+  return hasStopped ? [[...place]] : [];
+}
+
 // The step size above which the optimizer is unstable at this minimum, where the step's Jacobian has an eigenvalue
 // outside the unit circle. Null if there is none.
 function stabilityLimit(optimizer, settings, minimum) {
-  if (!optimizer.jacobian || !minimum) return null;
+  if (!minimum) return null;
   const { order } = optimizer, trial = Float64Array.from(settings);
-  const rate = optimizer.settings.findIndex(({ name }) => name === "learning_rate");
+  const rate = optimizer.settings.findIndex(({ name }) => name === optimizer.limited);
   const state = new Float64Array(optimizer.size), jacobian = new Float64Array(order * order);
   const isUnstable = (exponent) => {
     trial[rate] = 10 ** exponent;

@@ -65,9 +65,10 @@ def test_a_race_in_one_dimension_plays_in_a_notebook(halving):
     assert not pyplot.get_fignums()
 
 
-def test_a_history_gets_its_losses_from_the_run_beside_it(halving):
+def test_a_history_gets_its_losses_from_its_problem_or_the_run_beside_it(halving):
     for history in (np.array([3.0, -1.0]), [[3], [-1]], [{"x": 3}, {"x": -1}]):
         assert figures.scene("loss", [halving, history]).content["lines"][1]["values"].tolist() == [9, 1]
+    assert figures.scene("loss", figures.History([3, -1], "x^2")).content["lines"][0]["values"].tolist() == [9, 1]
     assert "diverged" in figures.scene("profile", [[1, np.inf], halving]).content["paths"][0]["label"]
     with pytest.raises(InputError, match="of 1 numbers: x"):
         figures.scene("loss", [halving, np.ones((4, 2))])

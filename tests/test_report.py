@@ -89,9 +89,10 @@ def test_a_sweep_gets_the_figure_that_suits_it(section, kind):
     assert figures.load_scene(results.folder / "scenes/sweep-map.npz").kind == kind
 
 
-def test_a_usual_figure_that_does_not_apply_is_left_out():
+def test_each_run_gets_its_own_picture_and_a_usual_figure_that_does_not_apply_is_left_out():
     results = run(f"{BOWL}[runs.one]\n[runs.two]\n[sweeps.single]\n")
-    assert (list(results.figures), results.notes) == (["loss", "contour"], [])
+    assert (list(results.figures), results.notes) == (["loss", "contour", "contour-one", "contour-two"], [])
+    assert results.report.read_text("utf-8").count('<article class="pictured">') == 2
 
 
 def test_chosen_figures_have_their_formats_and_a_failed_one_costs_nothing():

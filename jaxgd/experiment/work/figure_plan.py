@@ -79,6 +79,9 @@ def _usual(config: Config, setup: Setup, formats: list[str], dpi: int | None) ->
         if problem.predict:
             kinds.append("fit")
         planned = {kind: PlannedFigure(kind, "runs", runs[:_USUAL_RUNS], formats, dpi, title) for kind in kinds}
+        if len(runs) > 1:  # a picture to stand beside each run's explanation
+            own = kinds[1] if problem.layout.size <= 2 else "loss"
+            planned |= {f"{own}-{run}": PlannedFigure(own, "runs", [run], formats, dpi) for run in runs[:_USUAL_RUNS]}
     for name in list(config.sections["sweeps"])[:_USUAL_SECTIONS]:
         planned[f"sweep-{name}"] = PlannedFigure(None, "sweep", [name], formats, dpi, {"title": name})
     return planned

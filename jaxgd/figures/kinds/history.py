@@ -5,31 +5,39 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 from jaxgd.figures.scenes import UnsuitableError
+from jaxgd.objective import BatchedObjective
 
 
 class History:
-    """The start and the parameters after each step, on the problem of a run that is drawn beside them.
+    """Your own loop's path, which figures take in place of a run.
 
-    Each row is a pytree like the problem's, or its numbers in the order of their names.
+    Args:
+        rows: the start and the parameters after each step. Each row is a dictionary like the problem's parameters,
+            or their numbers in the order of their names.
+        problem: what gives the losses: a `Problem`, or a typed function.
     """
 
     label, status = "history", "your own"
 
-    def __init__(self, rows: Any, beside: Run) -> None:
-        self.problem, layout = beside.problem, beside.problem.layout
+    def __init__(self, rows: Any, problem: Problem | str) -> None:
+        if not isinstance(problem, Problem | str):
+            raise InputError(f"a history takes a Problem or a typed function, not {type(problem).__name__}")
+        self.problem = Problem(problem) if isinstance(problem, str) else problem
+        layout = self.problem.layout
         try:
             named = (
                 [layout.flatten(jax.tree.map(np.asarray, row)) for row in rows] if isinstance(rows[0], dict) else rows
             )
             points = np.array(named, float).reshape(len(rows), layout.size)
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, LookupError):
             names = ", ".join(layout.coordinates())
             raise InputError(f"a history needs a row for each step, of {layout.size} numbers: {names:.80}") from None
         self.path, self.path_steps, self.steps = layout.unflatten(points), np.arange(len(points)), len(points) - 1
-        self.losses = beside.objective.loss(points.T)
+        self.losses = BatchedObjective(self.problem).loss(points.T)
         self.loss = float(self.losses[-1])
         if not np.isfinite(self.loss):
             self.status = "diverged"

@@ -84,11 +84,11 @@ def trajectories_of(results: Any) -> list[Trajectory]:
     runs = (
         results.values() if isinstance(results, dict) else results if isinstance(results, list | tuple) else [results]
     )
-    if own := next((run for run in runs if isinstance(run, Run)), None):
-        runs = [History(run, own) if isinstance(run, np.ndarray | list) else run for run in runs]
+    if own := next((run for run in runs if isinstance(run, Run | History)), None):
+        runs = [History(run, own.problem) if isinstance(run, np.ndarray | list) else run for run in runs]
     strays = [type(run).__name__ for run in runs if not isinstance(run, Run | History)]
     if strays or not runs:
-        expected = "a run from `descend`, a list or dictionary of runs (with any histories), or a comparison"
+        expected = "a run from `descend` or a `History(rows, problem)`, a list or dictionary of them, or a comparison"
         raise InputError(f"this figure takes {expected}, not {strays[0] if strays else 'none'}")
     labels = [str(key) for key in results] if isinstance(results, dict) else [run.label for run in runs]
     trajectories = [

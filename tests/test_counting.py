@@ -83,9 +83,26 @@ def newton_cg(loss):
     return jax.scipy.sparse.linalg.cg(product, jnp.ones(2), maxiter=2)[0]
 
 
+def halve(loss, x):
+    return lax.while_loop(lambda x: loss(x) > 1, lambda x: x / 2, x)
+
+
+def with_own_derivative(loss):
+    halved = jax.custom_jvp(lambda x: halve(loss, x))
+    halved.defjvps(lambda tangent, *_: tangent)
+    return halved(8.0)
+
+
 @pytest.mark.parametrize(
     ("function", "calls"),
-    [(in_a_scan, 3), (lambda loss: jax.jit(jax.vmap(jax.grad(loss)))(jnp.arange(4.0)), 4), (newton_cg, 3)],
+    [
+        (in_a_scan, 3),
+        (lambda loss: jax.jit(jax.vmap(jax.grad(loss)))(jnp.arange(4.0)), 4),
+        (newton_cg, 3),
+        (lambda loss: jax.vmap(lambda x: halve(loss, x))(jnp.array([8.0, 3.0])), 8),
+        (lambda loss: jax.checkpoint(lambda x: halve(loss, x))(8.0), 4),
+        (with_own_derivative, 4),
+    ],
 )
 def test_calls_are_counted_through_any_control_flow(function, calls):
     result, count = jax.jit(lambda: count_calls(function, jnp.square))()

@@ -87,6 +87,12 @@ def _jit(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -
     return _evaluate(equation.params["jaxpr"], operands, total)
 
 
+def _wrapped(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:
+    """Under `jax.checkpoint` or a custom derivative. The results come from the call itself, which keeps its rules."""
+    inner = equation.params.get("call_jaxpr") or core.ClosedJaxpr(equation.params["jaxpr"], [])
+    return _once(equation, operands, total)[0], _evaluate(inner, operands, total)[1]
+
+
 def _cond(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:
     branches = [partial(_evaluate, branch) for branch in equation.params["branches"]]
     return lax.switch(operands[0], branches, operands[1:], total)
@@ -94,8 +100,6 @@ def _cond(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) 
 
 def _while(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:
     test, body = equation.params["cond_jaxpr"], equation.params["body_jaxpr"]
-    if test.out_avals[0].shape:  # under the optimizer's own `vmap`, where each lane stops at its own turn
-        return _once(equation, operands, total)
     first = equation.params["cond_nconsts"]
     second = first + equation.params["body_nconsts"]
 
@@ -105,9 +109,14 @@ def _while(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array)
         return goes_on, carry, total
 
     def turn(state: Tree) -> Tree:
-        return tested(*_evaluate(body, [*operands[first:second], *state[1]], state[2]))
+        goes_on, carry, total = state
+        stepped, total = _evaluate(body, [*operands[first:second], *carry], total)
+        if goes_on.ndim:  # under the optimizer's own `vmap`, all points are evaluated until the last one stops
+            masks = [lax.broadcast_in_dim(goes_on, leaf.shape, range(goes_on.ndim)) for leaf in carry]
+            stepped = list(map(jnp.where, masks, stepped, carry))
+        return tested(stepped, total)
 
-    return lax.while_loop(lambda state: state[0], turn, tested(operands[second:], total))[1:]
+    return lax.while_loop(lambda state: state[0].any(), turn, tested(operands[second:], total))[1:]
 
 
 def _scan(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:
@@ -137,3 +146,4 @@ def _linear_solve(equation: core.JaxprEqn, operands: list[jax.Array], total: jax
 
 
 _RULES = {"jit": _jit, "cond": _cond, "while": _while, "scan": _scan, "custom_linear_solve": _linear_solve}
+_RULES |= dict.fromkeys(["checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"], _wrapped)

@@ -137,6 +137,8 @@ def test_costs_and_failures_follow_the_closed_form():
     losses = [(1 - 0.064 * np.array(each)) ** (2 * steps) @ each for each in ([1, 25], [0.001, 10])]
     assert result.costs(tau=1e-3)["gd"].ravel().tolist() == [np.argmax(each <= 1e-3 * each[0]) for each in losses]
     assert result.costs(tau=1e-6)["gd"][1, 0] == np.inf
+    strict = jaxgd.compare(PROBLEMS, {"gd": {"learning_rate": 0.064}}, steps=120, seeds=1, tau=1e-6)
+    assert (strict.standings[0].solved, r"runs solved & 50\%" in strict.to_latex()) == (0.5, True)
     failures = result.failures(tau=1e-6)["a_b & 5%"]
     assert [(each.optimizer, each.status) for each in failures] == [("gd", "slow"), ("wild", "diverged")]
     assert [tuple(one) for one in result.standings] == [("gd", 1, 2, 1), ("wild", 2, 0, 0)]
@@ -250,6 +252,7 @@ def test_an_unclear_benchmark_is_refused(problems, options, words):
 def test_the_command_tunes_a_built_optimizer_against_its_rivals():
     Path("mine.py").write_text("import optax\nhalf = optax.scale(-0.5)\n")
     settings = ["problems=['beale']", "steps=30", "budget=5", "seeds=1", "final_seeds=2", "explain=[]", "formats=svg"]
+    settings += ["tau=2e-5"]
     settings += [f"optimizers.{name}=" for name in ("momentum", "adam", "lbfgs")] + ["figures.data_profile={}"]
     arguments = ["compare", "mine.py:half", "--suite", "classic", *(f"--set={each}" for each in settings)]
     found = as_json(*arguments)
@@ -259,7 +262,7 @@ def test_the_command_tunes_a_built_optimizer_against_its_rivals():
     frame = pd.read_csv(comparison["tables"]["csv"])
     chex.assert_trees_all_close(frame["median"].tolist(), [rival["median"], ours["median"]], rtol=1e-12)
     assert "problem & gd & half" in Path(comparison["tables"]["tex"]).read_text()
-    assert "still on its way" in Path(found["report"]).read_text()
+    assert all(words in Path(found["report"]).read_text() for words in ("still on its way", "within 2e-05 of"))
     again = command(*arguments)
     assert ("classic: 100%" in again.stderr, "mean rank" in again.stdout) == (True, True)
     assert "did you mean 'classic'" in command("compare", "mine.py:half", "--suite", "clasic").stderr

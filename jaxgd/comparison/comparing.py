@@ -11,7 +11,7 @@ from pydantic import Field
 from jaxgd.api.best import EFFORTS, highest_is_best
 from jaxgd.api.sweep import sweep
 from jaxgd.comparison.benchmark import Benchmark
-from jaxgd.comparison.results import Comparison
+from jaxgd.comparison.results import TAU, Comparison, Tau
 from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, located, nearest, unknown
@@ -48,8 +48,9 @@ def compare(
         options: what each run may spend, in `steps`, `epochs` or `evaluations`; `budget`, the most trials of each
             optimizer (32); `seeds` for each trial (5); `final_seeds`, fresh ones on which to score the best trial;
             `random_starts`, the relative noise that each seed adds to a fixed start; `by` and `highest`, as for
-            `best`; `store`, a folder from which an interrupted call carries on; and the other options of `sweep`,
-            such as `init`, `batch_size`, `tolerance`, `metrics` and `client`.
+            `best`; `tau`, the share of its first gap to the minimum within which a run has solved its problem (1e-3);
+            `store`, a folder from which an interrupted call carries on; and the other options of `sweep`, such as
+            `init`, `batch_size`, `tolerance`, `metrics` and `client`.
 
     Returns:
         For one problem a `Comparison`: the optimizers, best first, each with its tuned settings and its scores.
@@ -129,6 +130,7 @@ def _prepare_one(
             steps=int(tables[0].attrs["steps"]),
             evaluations=rules.evaluations,
             has_fresh_seeds=bool(rules.final_seeds),
+            tau=rules.tau,
             kind=tuners[0].problem.kind,
             problem=tuners[0].problem if is_shared else None,
         )
@@ -144,6 +146,7 @@ def _rules(
     final_seeds: int = 0,
     random_starts: float = 0,
     by: str = "loss",
+    tau: float | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Rules:
@@ -169,7 +172,9 @@ def _rules(
     if by in EFFORTS and options.get("tolerance") is None:
         raise InputError(f"to rank by {by}, give a tolerance at which runs stop")
     tuning, fresh = range(seed, seed + seeds), range(seed + seeds, seed + seeds + final_seeds)
-    return Rules(budget, tuning, fresh, evaluations, validate("random_starts", random_starts, Spread), by, options)
+    if tau is not None or by not in EFFORTS:
+        tau = validate("tau", TAU if tau is None else tau, Tau)
+    return Rules(budget, tuning, fresh, evaluations, validate("random_starts", random_starts, Spread), by, tau, options)
 
 
 def _folder(store: str | os.PathLike[str] | None) -> Path | None:

@@ -40,6 +40,7 @@ class Comparison:
     steps: int  # the most that a run may take
     evaluations: int | None  # the most that it may use, if that was its budget
     has_fresh_seeds: bool
+    tau: float | None  # what counts as solved, as for `costs`; None if it is to meet the tolerance
     kind: str  # of the problem
     problem: Problem | None = field(repr=False)  # if every run had the same
 
@@ -104,20 +105,19 @@ class Comparison:
 
         Args:
             effort: "steps", "evaluations" or "seconds".
-            tau: a run has solved it once f − f* ≤ tau·(f₀ − f*), unless it diverges. The default is 1e-3; but where
-                the ranking is by effort, it is that the run met its `tolerance`.
+            tau: a run has solved it once f − f* ≤ tau·(f₀ − f*), unless it diverges. The default is the
+                comparison's own.
 
         Returns:
             The costs by the optimizers' names.
         """
-        found = {}
+        found, tau = {}, self.tau if tau is None else validate("tau", tau, Tau)
         for name, one in self.results.items():
             spent = self.spent(name, effort)
-            if tau is None and self.is_by_effort:
+            if tau is None:
                 found[name] = np.where(np.isinf(one.scores), np.inf, spent[:, -1])
                 continue
-            is_solved = self.gaps(one.scored) <= (TAU if tau is None else validate("tau", tau, Tau))
-            is_solved &= one.scored["status"].values[:, None] != "diverged"
+            is_solved = (self.gaps(one.scored) <= tau) & (one.scored["status"].values[:, None] != "diverged")
             found[name] = np.where(is_solved, spent, np.inf).min(axis=1)
         return found
 

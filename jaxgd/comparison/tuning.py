@@ -39,6 +39,7 @@ class Rules(NamedTuple):
     evaluations: int | None
     random_starts: float
     by: str
+    tau: float | None
     options: Mapping[str, Any]  # of `sweep`
 
 

@@ -49,6 +49,7 @@ class ComparisonOptions(_ManyDescents):
     seeds: Whole | None = None
     final_seeds: Whole | None = None
     random_starts: Number | None = None
+    tau: Number | None = None
     suite: Text | None = None
     explain: NameList | None = None
     by: Text | None = None

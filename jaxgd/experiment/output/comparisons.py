@@ -8,7 +8,6 @@ from typing import Any
 from jaxgd import storage
 from jaxgd.analysis import Explanation
 from jaxgd.comparison import Benchmark, Comparison
-from jaxgd.comparison.results import TAU
 from jaxgd.comparison.tuning import short
 from jaxgd.experiment.output.report import Part
 from jaxgd.tables.model import escape_formula
@@ -59,13 +58,14 @@ def _failures(result: Benchmark) -> Part:
         for each in failures
     ]
     rows.sort(key=lambda row: list(result.first.results).index(row[0]))
-    rule = f"its loss comes within {TAU:g} of its first gap to the minimum, or to the lowest loss seen"
-    note = f"A run solves a problem if {'it meets its tolerance' if result.first.is_by_effort else rule}."
+    rule = "it meets its tolerance"
+    if tau := result.first.tau:
+        rule = f"its loss comes within {tau:g} of its first gap to the minimum, or to the lowest loss seen"
     return Part(
         "Failures" if rows else "No run failed",
         ["optimizer", "problem", "seeds", "status", "cause"],
         rows,
-        notes=[note],
+        notes=[f"A run solves a problem if {rule}."],
     )
 
 

@@ -108,9 +108,8 @@ def _costs(result: Any, x: str | None, tau: float | None) -> tuple[dict[str, np.
     if isinstance(result, Mapping) and not isinstance(result, Benchmark):
         return _given_costs(result), x or "cost", {"ylabel": "share of problems solved"}
     chosen = _chosen(result, None)
-    is_by_effort = chosen.first.is_by_effort
-    effort = x or (chosen.first.by if is_by_effort else "evaluations")
-    rule = f"f − f* ≤ {style.number(tau or TAU)}·(f₀ − f*)" if tau or not is_by_effort else "within the tolerance"
+    effort, tau = x or (chosen.first.by if chosen.first.is_by_effort else "evaluations"), tau or chosen.first.tau
+    rule = f"f − f* ≤ {style.number(tau)}·(f₀ − f*)" if tau else "within the tolerance"
     problems = f"{len(chosen)} problems" if len(chosen) > 1 else "One problem"
     words = {"ylabel": "share of runs solved", "note": f"{problems}, {chosen.first.seeds}. Solved: {rule}."}
     return {name: costs.ravel() for name, costs in chosen.costs(effort, tau).items()}, effort, words
@@ -211,7 +210,7 @@ def sensitivity(
     *,
     setting: Label | None = None,
     problem: Label | None = None,
-    tau: Tau = TAU,
+    tau: Tau | None = None,
     scale: Scale | None = None,
     limits: Interval | None = None,
 ) -> Content:
@@ -220,7 +219,7 @@ def sensitivity(
     An optimizer that does not tune it is a level line, at its best.
     """
     chosen, lines = _chosen(result, problem), {}
-    first = chosen.first
+    first, tau = chosen.first, tau or chosen.first.tau or TAU
     tuned = {name: found for name, one in first.results.items() if (found := _trial_values(one, setting))}
     if not tuned:
         raise UnsuitableError(f"no optimizer was tuned over {setting or 'a number'}; give one a range")

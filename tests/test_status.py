@@ -103,6 +103,8 @@ def test_a_run_thrown_to_where_constants_round_away_has_not_converged():
     table = jaxgd.sweep(problem, "gd", {"learning_rate": 0.1}, points=[{"init": x} for x in starts], steps=2000)
     is_constant = np.isclose(table["loss"], 1417865504.9375, rtol=1e-9)
     assert set(table["reason"].values[is_constant]) == {"stalled"}
+    run = jaxgd.replay(table.isel(point=int(np.argmax(is_constant))))
+    assert not any(words in str(jaxgd.explain(run)) for words in ("the minimum has", "equally good"))
 
 
 def test_a_curved_narrow_valley_needs_a_second_newton_step():

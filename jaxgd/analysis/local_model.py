@@ -17,7 +17,7 @@ from jaxgd.solvers import newton
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 from jaxgd.solvers.eigenvalues import decompose
 from jaxgd.status.fixed_point import Feasible
-from jaxgd.status.minimum import newton_step
+from jaxgd.status.minimum import newton_step, was_thrown
 from jaxgd.status.rule import distance, error_scale
 
 _AFFORDABLE_SOLUTION = 2e9  # multiplications
@@ -150,7 +150,7 @@ class LocalModel:
         column = point[:, None]
         if dense and not np.isfinite(newton_step(self.objective, column, self.objective.gradient(column)).step).all():
             return _Search(is_endless=math.isfinite(self.loss(2 * point - self.start)))  # not the edge of its domain
-        return _Search(point)
+        return _Search() if dense and was_thrown(self.objective, self.start[:, None], column)[0] else _Search(point)
 
     @cached_property
     def minimum(self) -> np.ndarray | None:

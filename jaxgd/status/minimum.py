@@ -80,7 +80,7 @@ def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.n
             is_sure = np.asarray(diagonal.all(axis=0)) | structure.is_linear_model | structure.is_quadratic
             if len(points) <= DENSE_LIMIT and (flat := np.flatnonzero(kind == newton.Stationary.flat_minimum)).size:
                 ends = start[:, some[flat]].astype(float), points[:, some[flat]]
-                is_sure[flat] &= ~_was_thrown(objective.select(some[flat]), *ends, diagonal[:, flat])
+                is_sure[flat] &= ~was_thrown(objective.select(some[flat]), *ends)
             found.reason[some] = np.where(is_sure | (kind == newton.Stationary.saddle), _REASONS[kind], Reason.stalled)
 
     take_newton_steps(runs, params)
@@ -154,14 +154,14 @@ def _may_be_within(
     return endings != Ending.too_long
 
 
-def _was_thrown(objective: BatchedObjective, start: np.ndarray, end: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+def was_thrown(objective: BatchedObjective, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """Whether a parameter went so far that the loss's own constants round away beside it, which makes a plateau.
 
     By the curvature at the start, such a move would have changed the loss vastly more than it did or now would.
     """
-    before, moved = np.abs(np.einsum("iir->ir", objective.hessians(start))), (end - start) ** 2
+    before, now = (np.abs(np.einsum("iir->ir", objective.hessians(x))) * (end - start) ** 2 for x in (start, end))
     change = np.abs(objective.loss(start) - objective.loss(end))
-    return np.any(before * moved > _THROWN * (diagonal * moved + change), axis=0)
+    return np.any(before > _THROWN * (now + change), axis=0)
 
 
 def _confirmed(

@@ -1,6 +1,12 @@
-PYTHON ?= python3
 VENV ?= .venv
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN = $(VENV)/Scripts
+export PYTHONUTF8 = 1
+else
+PYTHON ?= python3
 BIN = $(VENV)/bin
+endif
 
 .PHONY: lesson test lint benchmark
 
@@ -18,13 +24,13 @@ lint: $(VENV)/installed-dev
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python experiments/benchmarks $(WORK)
 
-$(BIN)/pip:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/pip
+$(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -q -e .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ $(VENV)/installed

@@ -75,7 +75,7 @@ class KeyData:
     """A random key in a state, as plain integers that NumPy can hold."""
 
     bits: jax.Array
-    dtype: Any = field(metadata={"static": True})
+    impl: Any = field(metadata={"static": True})
 
 
 def is_key(value: Any) -> bool:
@@ -83,12 +83,15 @@ def is_key(value: Any) -> bool:
 
 
 def keys_as_data(state: Any) -> Any:
-    return jax.tree.map(lambda leaf: KeyData(jax.random.key_data(leaf), leaf.dtype) if is_key(leaf) else leaf, state)
+    def pack(leaf: Any) -> Any:
+        return KeyData(jax.random.key_data(leaf), jax.random.key_impl(leaf)) if is_key(leaf) else leaf
+
+    return jax.tree.map(pack, state)
 
 
 def data_as_keys(state: Any) -> Any:
     def unpack(node: Any) -> Any:
-        return jax.random.wrap_key_data(node.bits, dtype=node.dtype) if isinstance(node, KeyData) else node
+        return jax.random.wrap_key_data(node.bits, impl=node.impl) if isinstance(node, KeyData) else node
 
     return jax.tree.map(unpack, state, is_leaf=lambda node: isinstance(node, KeyData))
 

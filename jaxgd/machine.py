@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,8 @@ from jaxgd.errors import InputError
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+# Ctrl-C is noticed only when the waiting thread wakes: always on Windows, and elsewhere if it reaches another thread.
+_LONGEST_WAIT = 0.2  # seconds
 
 
 def cores() -> int:
@@ -43,6 +45,13 @@ def reuse_freed_memory() -> None:
     np.empty(2**25 - 2**14, np.uint8)
 
 
+def result_of(future: Future[Result]) -> Result:
+    """`future.result()`, in a wait that Ctrl-C can end."""
+    while not future.done():
+        wait([future], timeout=_LONGEST_WAIT)
+    return future.result()
+
+
 def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int) -> Iterator[Result]:
     """Results in the order that they finish. Few pieces are under way at once, which bounds the memory."""
     if threads <= 1:
@@ -52,8 +61,7 @@ def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], thread
     try:
         running = {pool.submit(work, piece) for piece in islice(waiting, 2 * threads)}
         while running:
-            # Ctrl-C may reach another thread, and is then noticed only when this one wakes.
-            done, running = wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
+            done, running = wait(running, timeout=_LONGEST_WAIT, return_when=FIRST_COMPLETED)
             running |= {pool.submit(work, piece) for piece in islice(waiting, len(done))}
             yield from (future.result() for future in done)
     finally:

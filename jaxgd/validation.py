@@ -36,7 +36,7 @@ def one_of(*names: str) -> GetPydanticSchema:
         core_schema.literal_schema(list(names)),
         "choice",
         custom_error_message="",
-        custom_error_context={"names": names},
+        custom_error_context={"names": "\n".join(names)},
     )
     return GetPydanticSchema(lambda *_: schema)
 
@@ -107,7 +107,7 @@ def _input_error(error: ValidationError, *path: str) -> InputError:
         case "value_error", {"error": InputError() as own}:
             return own
         case "choice", {"names": names}:
-            return unknown(name, value, names)
+            return unknown(name, value, names.splitlines())
         case "greater_than_equal", {"ge": 0}:
             return InputError(f"{name} must be zero or more, not negative, but is {value}")
         case "greater_than_equal", {"ge": least}:

@@ -1,7 +1,6 @@
 """Stored sweeps: interruptions, identity, and what is already at the path."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -62,7 +61,8 @@ def ran(monkeypatch):
     return blocks
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT"])
 def test_a_process_holds_the_path_and_its_work_outlives_it(path, ran, ending):
     with subprocess.Popen([sys.executable, "-c", SCRIPT, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         try:
@@ -70,7 +70,7 @@ def test_a_process_holds_the_path_and_its_work_outlives_it(path, ran, ending):
             with pytest.raises(InputError, match="another sweep is writing"):
                 sweep(store=path, steps=7)
         finally:
-            other.send_signal(ending)
+            other.send_signal(signal.Signals[ending])
             other.wait()
     # With other cores and blocks, the stored plan still holds.
     resumed = sweep(optimizer="optax.noisy_sgd", store=path, threads=2, block_size=None)
@@ -81,6 +81,7 @@ def test_a_process_holds_the_path_and_its_work_outlives_it(path, ran, ending):
 
 @pytest.mark.parametrize(("share", "blocks_left"), [(0.5, 4), (0.99, 0)], ids=["journal", "result"])
 def test_a_failed_write_is_explained_and_loses_no_finished_block(path, ran, share, blocks_left):
+    resource = pytest.importorskip("resource")  # not on Windows
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_disk(done):

@@ -1,6 +1,6 @@
 """The stored format."""
 
-import signal
+import _thread
 import threading
 import time
 from pathlib import Path
@@ -107,13 +107,16 @@ def test_ctrl_c_while_writing_leaves_nothing(tmp_path, monkeypatch):
     # As on a busy machine, the writer's thread gets going before the call that starts it returns.
     start = threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), time.sleep(0.2)))
-    threads = set(threading.enumerate())
+    threads, spans = set(threading.enumerate()), []
 
     def read(span):
+        spans.append(span)
+        time.sleep(0.01)
         if span.start == 0:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            _thread.interrupt_main()  # which wakes no waiting thread, like Ctrl-C on Windows
         return np.zeros(span.stop - span.start, np.int8)
 
     with pytest.raises(KeyboardInterrupt):
         storage.write(xr.Dataset(), tmp_path / "x.nc", {"x": storage.Stream({"x": 10**8}, np.dtype(np.int8), read)})
     assert not list(tmp_path.iterdir()) and set(threading.enumerate()) <= threads
+    assert spans[-1].stop < 10**8

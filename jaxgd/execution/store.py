@@ -161,6 +161,8 @@ class Store:
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
+            if isinstance(error, PermissionError) and os.name == "nt":
+                cause = f"{cause}, as when a table that was read from it has not been closed"
             raise InputError(
                 f"cannot write {self.path}: {cause}. Fix that and run the same sweep again; finished blocks are kept"
             ) from error

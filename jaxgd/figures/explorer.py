@@ -123,7 +123,8 @@ class Explorer:
         for index, label in enumerate(self.settings):
             self._add_row(index, label, optimizers is not None or index < _ON_AT_FIRST)
             self._show(label)
-        self.momentum = self._slider(0.05, "momentum", 0, 0.999, momenta[0] if momenta else 0, style.FAINT, "%.3f")
+        first = momenta[0] if momenta else 0
+        self.momentum = self._slider(0.05, "momentum", 0, 0.999, first, style.FAINT, "{:.3f}".format)
         self.momentum.ax.set_visible(bool(momenta))
         self.momentum.on_changed(self._set_momentum)
 
@@ -146,7 +147,9 @@ class Explorer:
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:
         ax = self.figure.add_axes((_PANEL_LEFT + 0.085, bottom, 0.165, 0.035))
-        slider = Slider(ax, label, low, high, valinit=value, valfmt=text, color=colour, initcolor="none")
+        slider = Slider(ax, label, low, high, valinit=value, color=colour, initcolor="none")
+        slider.valtext.set_text(text(value))  # matplotlib 3.10 takes no function as `valfmt`
+        slider.on_changed(lambda moved: slider.valtext.set_text(text(moved)))
         slider.drawon = False
         slider.label.set_fontsize(9)
         slider.valtext.set_fontsize(9)

@@ -142,7 +142,10 @@ def _known_factor(problem: Problem) -> np.ndarray:
 
 
 def _half_gradient(problem: Problem, point: np.ndarray) -> np.ndarray:
-    """In extended precision, so that one step of iterative refinement wins back the digits that the factor lost."""
+    """In extended precision, so that one step of iterative refinement wins back the digits that the factor lost.
+
+    On Windows and Apple silicon `longdouble` is float64, and the step keeps about the factor's own accuracy.
+    """
     (x, y), intercept = problem.data, has_intercept(problem)
     rows = side_by_side(intercept, x).astype(np.longdouble)
     gradient = row_weight(problem) * ((rows @ point - y) @ rows)

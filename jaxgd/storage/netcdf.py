@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from jaxgd.errors import InputError
+from jaxgd.machine import result_of
 from jaxgd.storage.files import FORMAT_VERSION, PathLike, atomic
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def write_streams(
         # The pool waits only for a thread that it has finished starting, and the file must outlive the writer.
         pool.submit(int).result()
         try:
-            pool.submit(fill, target).result()
+            result_of(pool.submit(fill, target))
         except KeyboardInterrupt as interrupt:
             target.failure = interrupt
         finally:

@@ -1,6 +1,8 @@
 """`read`: a table from a text file, a workbook, a data frame, a dict of columns or an array."""
 
+import codecs
 import csv
+import inspect
 import io
 import os
 import re
@@ -26,6 +28,8 @@ from jaxgd.tables.table import Column, Key, Keys, Reading, Recipe, Table, check_
 _UTF8 = ["ascii", "utf-8", "utf-8-sig"]
 _UNICODE = [*_UTF8, "utf-16", "utf-16-le", "utf-16-be"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"]  # as spreadsheets write
+_CHARDET_5_NAMES = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949"}
+_CHARDET_5_NAMES |= {"utf-16le": "utf-16-le", "utf-16be": "utf-16-be"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NO_ROWS = "it has no rows of data; give a table with a row for each observation"
 
@@ -143,11 +147,9 @@ def _file_parser(
 
 def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]:
     """The file's text, or its path if Arrow can stream it as it is; its beginning; and any note."""
-    import chardet
-
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-        used = encoding or chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
+        used = encoding or _guess_encoding(head)
         if used is None:
             raise InputError("it is neither text nor xlsx; save it as CSV or xlsx, or set encoding")
         if used.lower() in _UTF8:
@@ -162,6 +164,27 @@ def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]
             raise unknown("encoding", used, _ENCODINGS) from None
     is_guess = not encoding and used.lower() not in _UNICODE
     return text, text[:HEAD_BYTES], [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
+
+
+def _guess_encoding(head: bytes) -> str | None:
+    import chardet
+
+    if "include_encodings" in inspect.signature(chardet.detect).parameters:
+        return chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    # Colab has chardet 5, which takes no list of encodings, is slow, and often mistakes UTF-8 for another.
+    if b"\0" not in head and _decodes(head, "utf-8"):
+        return "utf-8"
+    guesses = (str(guess["encoding"]).lower() for guess in chardet.detect_all(head, ignore_threshold=True))
+    names = (_CHARDET_5_NAMES.get(name, name).replace("windows-", "cp") for name in guesses)
+    return next((name for name in names if name in _ENCODINGS and _decodes(head, name)), None)
+
+
+def _decodes(head: bytes, encoding: str) -> bool:
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(head)  # which may end inside a letter
+    except UnicodeError:
+        return False
+    return True
 
 
 def _from_memory(name: str, source: Any, reading: Reading) -> Table:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxgd import InputError
+from jaxgd.execution.options import Options
 from jaxgd.experiment.config.schema import RunOptions
 from jaxgd.validation import check_int
 
@@ -36,7 +37,7 @@ def test_anything_else_is_not_a_whole_number(value):
 )
 def test_a_bad_option_gets_one_sentence(table, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        RunOptions.read(table)
+        Options(**RunOptions.read(table))
 
 
 def test_only_the_options_that_were_given_are_passed_on():

@@ -14,7 +14,7 @@ lesson: $(VENV)/installed
 	$(BIN)/jaxgd run linear_regression
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

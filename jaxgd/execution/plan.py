@@ -178,6 +178,8 @@ def _copied(init: Any) -> Any:
     """Leaf by leaf, as a deep copy of Flax's `Param` is its bare array. A dictionary keeps its order."""
     if type(init) is dict:
         return {name: _copied(part) for name, part in init.items()}
+    if type(init) in (list, tuple):
+        return type(init)(map(_copied, init))
     return jax.tree.map(copy.deepcopy, init)
 
 

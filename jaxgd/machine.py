@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -17,6 +17,10 @@ Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 # Ctrl-C is noticed only when the waiting thread wakes: always on Windows, and elsewhere if it reaches another thread.
 _LONGEST_WAIT = 0.2  # seconds
+
+
+def is_cpu(device: Any) -> bool:
+    return device.platform == "cpu"
 
 
 def cores() -> int:

@@ -4,6 +4,7 @@ JAXGD_PROGRAMS sets how many there are. The first ten hold every piece in `gener
 """
 
 import os
+from types import SimpleNamespace
 
 import chex
 import generated
@@ -13,7 +14,6 @@ import pytest
 from plain import cell_params, optax_loop
 
 import jaxgd
-from jaxgd import machine
 from jaxgd._compiler import Context, chunking, cost_model
 from jaxgd.execution import kernel
 from jaxgd.objective import BatchedObjective
@@ -36,7 +36,7 @@ def every_rewrite_applies(monkeypatch):
     """Small programs then meet the rewrites that are meant for long loops and for very many rows."""
     monkeypatch.setattr(kernel, "LONG_LOOP", 0)
     monkeypatch.setattr(chunking, "LARGE_VALUE", 0)
-    monkeypatch.setattr(machine, "numbers_in_cache", lambda: 1)
+    monkeypatch.setattr(chunking, "machine", SimpleNamespace(numbers_in_cache=lambda: 1))
 
 
 @pytest.mark.parametrize("number", range(int(os.environ.get("JAXGD_PROGRAMS", 10))))

@@ -429,3 +429,12 @@ def test_no_origin_lets_a_run_converge_with_more_of_its_way_to_go():
         differs = found[shift] != found[1e3]
         assert np.all((found[1e3][differs] == "converged") & (left[differs] > 0.5e-3 * abs(shift)))  # or not at rest
         assert not (differs.any() and (abs(shift) >= 1 or shift == 0))
+
+
+def test_a_short_run_on_many_rows_is_judged_on_a_sample_and_reports_its_loss_on_all():
+    x = np.linspace(-2, 2, 20_000)  # in order, so that the first rows would be no sample
+    wave = jaxgd.network(x, np.sin(2 * x), hidden=[8])
+    table = jaxgd.sweep(wave, "adam", {"learning_rate": [1e-6, 0.03]}, steps=1000, batch_size=16)
+    assert table["status"].values.tolist() == ["slow", "settled"] and table["reason"][0] == "too_cold"
+    layers = [{name: table[f"params.layers[{n}].{name}"].values[1] for name in "bw"} for n in range(2)]
+    np.testing.assert_allclose(table["loss"][1], wave({"layers": layers}), rtol=1e-9)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxgd import machine
 from jaxgd._compiler import rewriting, xla
 from jaxgd._compiler.boundary import Boundary
 from jaxgd._compiler.context import Context
@@ -19,7 +20,6 @@ from jaxgd._compiler.program import Block
 from jaxgd._compiler.tracing import cached, shapes, trace
 from jaxgd.arrays import aligned_empty
 from jaxgd.core import grid
-from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree
 
 # Numbers in one call of `map`. Each call clears room for as many results, so the larger serves only jobs that fill it.
@@ -119,7 +119,7 @@ class Batched:
                 result[span] = np.asarray(part)[..., :runs]
 
         is_light = count * cost.of_tile(tiles.width) / tiles.width < _WORTH_THREADS
-        map_on_threads(fill, range(0, count, tiles.runs), 1 if is_light or self._context.is_eager else threads)
+        machine.map_on_threads(fill, range(0, count, tiles.runs), 1 if is_light or self._context.is_eager else threads)
         return results
 
     def prepare(self, count: int) -> None:
@@ -151,7 +151,7 @@ class Batched:
         return self._executables[tiles, device]
 
     def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
-        cost, on_cpu = self.cost, device.platform == "cpu"
+        cost, on_cpu = self.cost, machine.is_cpu(device)
         boundary = Boundary(self.program.block, self._own) if on_cpu and not self._is_reference else None
         block, count = (boundary.block, boundary.own) if boundary else (self.program.block, self._own)
         own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in block.inputs[:count]]

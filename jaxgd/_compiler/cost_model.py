@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
+from jaxgd import machine
 from jaxgd._compiler import scalars
 from jaxgd._compiler.program import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL, Block, Op, Program, reached
 from jaxgd._compiler.tracing import cached
-from jaxgd.machine import cores, numbers_in_cache
 
 # Rough nanoseconds for each number.
 _ARITHMETIC, _MULTIPLY_ADD, _DIVISION, _FUNCTION, _MEMORY = 0.04, 0.08, 0.5, 1.2, 0.4
@@ -45,17 +45,17 @@ class Cost(NamedTuple):
 
     def devices(self, runs: int) -> list[jax.Device]:
         """Where to do so many runs at a time. A CPU finishes a small piece of work before a GPU starts it."""
-        if self.of_tile(runs) < _WORTH_A_LAUNCH * cores():
+        if self.of_tile(runs) < _WORTH_A_LAUNCH * machine.cores():
             with suppress(RuntimeError):  # JAX was told to use no CPU
                 return jax.local_devices(backend="cpu")
         return jax.local_devices()
 
     def tile_width(self, device: jax.Device) -> int:
         """How many runs go together: what fits in the cache, or more if that shares the data's traffic."""
-        if device.platform != "cpu":
+        if not machine.is_cpu(device):
             memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
             return power_of_two_below(min(_WIDEST_ON_ACCELERATOR, memory // (8 * 32 * self.widest)))
-        in_cache = numbers_in_cache() // self.widest
+        in_cache = machine.numbers_in_cache() // self.widest
         if self.has_own_products:  # many arrays of that size are alive at once
             return min(_WIDEST_TILE, max(2 * _NARROWEST_TILE, power_of_two_below(in_cache / 4))) if in_cache >= 8 else 1
         sharing_data = min(4 * self.widest_shared // self.widest, _TILE_MEMORY // (8 * self.widest))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxgd import machine
 from jaxgd._compiler.cost_model import Cost
 from jaxgd._compiler.vector_math import WORTH_A_LOOP
 from jaxgd.names import Tree
@@ -49,7 +50,7 @@ def executable(
     callbacks = lowered._lowering.compile_args["host_callbacks"]  # type: ignore[attr-defined]
     is_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
     callbacks[:] = [partial(_in_precision, is_x64, callback) for callback in callbacks]
-    if cpu_options and device.platform == "cpu":
+    if cpu_options and machine.is_cpu(device):
         with suppress(jax.errors.JaxRuntimeError):  # a later XLA may have dropped an option
             return lowered.compile(dict(cpu_options))
     return lowered.compile()

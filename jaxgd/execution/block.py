@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgd import status
+from jaxgd import machine, status
 from jaxgd.core.step import State
 from jaxgd.execution import schedule
 from jaxgd.execution.history import History
 from jaxgd.execution.kernel import Arrival, Carry, Inputs, Target
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.execution.results import Scoring
-from jaxgd.machine import reuse_freed_memory
 
 # Nanoseconds of estimated work.
 _WORTH_A_PAUSE = 1e7  # after which an early look for runs that have overflowed costs little
@@ -60,7 +59,7 @@ def run_block(
     threads: int = 1,
 ) -> Outcome:
     """Takes all the steps of a block, unless `stop` is set. `advanced` hears of progress, in whole runs' worth."""
-    reuse_freed_memory()
+    machine.reuse_freed_memory()
     runs, done = _BlockRuns(plan, block, device, threads), 0.0
     with np.errstate(all="ignore"), ThreadPoolExecutor(1, "jaxgd") as pool:
         if block.first == 0 and runs.kernel.is_new():
@@ -96,7 +95,7 @@ class _BlockRuns:
         self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
         self.state: State | None = None
         self.step_time = block.tiles.number * self.kernel.cost.of_tile(block.tiles.width)
-        self.step_time /= 1 if device.platform == "cpu" else _ACCELERATION
+        self.step_time /= 1 if machine.is_cpu(device) else _ACCELERATION
 
     def begin(self) -> _Live:
         target = None

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgd import machine
 from jaxgd._compiler import Batched, Program, Tiles, estimate, trace
 from jaxgd.core import loop
 from jaxgd.core.step import Descent, State, StepInfo
 from jaxgd.errors import InputError
 from jaxgd.execution.options import Options
-from jaxgd.machine import require_memory
 from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
 from jaxgd.optimizers import adapter, proximal
@@ -92,7 +92,9 @@ class Kernel:
             self._start, (self._inputs, self._shared), self.context, identity=identity and ("start", identity)
         )
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(start.result))
-        require_memory(4 * size, f"the state of {recipe.name}", "give it smaller settings, or use fewer parameters")
+        machine.require_memory(
+            4 * size, f"the state of {recipe.name}", "give it smaller settings, or use fewer parameters"
+        )
         row_counts = [options.batch_size]
         if adapter.needs_rows(start.result.state.optimizer_state):
             row_counts.append(1)
@@ -138,7 +140,7 @@ class Kernel:
     ) -> tuple[Carry, dict[str, Any]]:
         """Takes each stride of steps, and observes the runs after it. Every array has the run as its last axis."""
         # A GPU pays for each kernel that it launches, and can fuse several small steps into one.
-        unroll = UNROLL if self.cost.is_elementwise and device.platform != "cpu" else 1
+        unroll = UNROLL if self.cost.is_elementwise and not machine.is_cpu(device) else 1
         if (key := (len(strides), unroll)) not in self._loops:
             own, shared = self._split(self._types)
             example = (own, self._inputs), (shared, self._shared, self.objective.data, strides)

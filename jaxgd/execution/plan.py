@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxgd import machine
 from jaxgd._compiler import Tiles
 from jaxgd.core.problem import Problem
 from jaxgd.core.step import State
@@ -63,7 +64,7 @@ def partition(index: int, group: Group, workers: int, block_size: int | None) ->
 
     blocks = 1 if count * per_run < _WORTH_A_THREAD else workers
     largest = max(one_tile, min(_USUAL_IN_BLOCK // history, _LONGEST_BLOCK / per_run))
-    if device.platform != "cpu":
+    if not machine.is_cpu(device):
         blocks = math.ceil(count / one_tile)
     elif count > workers * largest:
         blocks = workers * math.ceil(count / largest / workers)

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgd import machine
 from jaxgd._compiler import Batched, Block, Context, Tiles
 from jaxgd.core import grid
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
-from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree
 from jaxgd.objective.pure import FlatProblem, PureObjective, Situation
 
@@ -55,7 +55,7 @@ class BatchedObjective(PureObjective):
         return self._swept if is_shared else (*self._swept, "situation")
 
     def data_on(self, device: jax.Device) -> Tree:
-        if device.platform == "cpu" and sum(leaf.size for leaf in jax.tree.leaves(self.data)) < _WORTH_PLACING:
+        if machine.is_cpu(device) and sum(leaf.size for leaf in jax.tree.leaves(self.data)) < _WORTH_PLACING:
             return self.data
         with jax.enable_x64(self.dtype == np.float64):
             return self._once(device, lambda: jax.device_put(self.data, device))
@@ -162,7 +162,7 @@ class BatchedObjective(PureObjective):
         device = cost.devices(columns)[0]
         # Points are made where they are used and never stored: each column is a run, which does a band of rows.
         tiles = Tiles.even(columns, columns if cost.is_elementwise else cost.tile_width(device))
-        room = (_GRID_POINTS if device.platform == "cpu" else 256 * _GRID_POINTS) // max(columns, len(origin))
+        room = (_GRID_POINTS if machine.is_cpu(device) else 256 * _GRID_POINTS) // max(columns, len(origin))
         band = max(1, min(rows, room, int(_GRID_NANOSECONDS / (tiles.number * cost.of_tile(tiles.width)))))
         at_once = band if cost.is_elementwise else 1
 
@@ -186,7 +186,7 @@ class BatchedObjective(PureObjective):
             losses = np.asarray(batched(offsets, shared, columns, tiles, device))
             values[first : first + band] = losses[: rows - first, :columns]
 
-        map_on_threads(fill, range(0, rows, band), 1 if self.context.is_eager else None)
+        machine.map_on_threads(fill, range(0, rows, band), 1 if self.context.is_eager else None)
         return values.reshape(*map(len, axes))
 
     @property

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.signal import lfilter
 
 import jaxgd
 from jaxgd import InputError, Problem, curvature, descend, experiment, figures, gd, least_squares, predict, sweep
@@ -122,6 +123,46 @@ def test_the_noise_floor_of_a_regression(sampling, tolerance, share, momentum):
     rate = share * from_moments(REGRESSION, 0.01, 1, sampling, momentum).limit
     gaps, _ = plain_runs(rate, sampling, 8, runs=150, momentum=momentum or 0)
     close(from_moments(REGRESSION, rate, 1, sampling, momentum).noise_floor, gaps[480:].mean(), tolerance)
+
+
+def test_the_floor_of_batches_that_straddle_reshuffled_epochs():
+    y, random = np.array([1.0, -1, 3, -3]), np.random.default_rng(0)
+    batches = random.permuted(np.tile(y, (2000, 75, 1)), axis=2).reshape(2000, 100, 3).mean(axis=2)
+    errors = lfilter([0.3], [1, -0.7], batches)[:, 20:]
+    found = from_moments(least_squares(np.ones(4), y, "half_mean", intercept=False), 0.3, 3, "reshuffle")
+    close(found.noise_floor, np.mean(errors**2) / 2, 0.02)
+
+
+def test_an_outlier_comes_only_once_in_a_reshuffled_epoch():
+    x, y = np.append(10, np.linspace(1, 2, 39)), np.cos(np.arange(40))
+    problem = least_squares(x, y, "half_mean", intercept=False)
+    order = np.random.default_rng(0).permuted(np.tile(np.arange(40), (500, 12, 1)), axis=2).reshape(500, -1)
+    for rate, tolerance in [(4e-3, 0.05), (0.05, 0.1)]:  # from second moments, and past the limit of fresh draws
+        weights, gaps = np.full(500, best := x @ y / (x @ x)), []
+        for rows in order.T:
+            weights = weights - rate * x[rows] * (x[rows] * weights - y[rows])
+            gaps.append(np.mean((weights - best) ** 2) * np.mean(x**2) / 2)
+        close((found := predicted(problem, rate, 1, "reshuffle")).noise_floor, np.mean(gaps[320:]), tolerance)
+    # With one parameter the steps commute, so every epoch multiplies the error alike.
+    below, above = (abs(np.prod(1 - share * found.limit * x**2)) for share in (0.97, 1.03))
+    assert below < 1 < above
+
+
+def test_momentum_resonates_with_rows_in_order_only_within_bands():
+    problem = least_squares([2, 2.1, 2.2, 2.3], [1, 3, 2, 5], "half_mean")
+    options = {"steps": 2000, "batch_size": 1, "sampling": "in_order"}
+    # By the product of an epoch's four steps, it is unstable from 0.0984 to 0.109 and from 0.307 to 0.642.
+    for rate, is_stable in [(0.104, False), (0.2, True), (0.5, False), (0.67, True)]:
+        run = descend(problem, optax.sgd, {"learning_rate": rate, "momentum": 0.99}, **options)
+        found = predict(run)
+        assert (run.loss < 1e6) == is_stable and (is_stable or found.excess >= 1)
+        close(found.noise_floor, run.losses[-400:].mean() - problem.optimum.loss if is_stable else np.inf, 0.05)
+
+
+def test_a_learning_rate_that_is_not_a_step_size_gets_only_the_excess():
+    found = predict(descend(FOUR, lambda learning_rate: optax.sgd(learning_rate**2), {"learning_rate": 0.3}, steps=3))
+    assert found.limit is None
+    close(found.excess, 0.09 / 0.23951221326, 1e-8)
 
 
 def test_a_logistic_floor_allows_for_the_loss_beyond_its_quadratic_part():

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
-from jaxgd.analysis.noise import Noise
+from jaxgd.analysis.noise import WEAK_FEEDBACK, Noise
 from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, radius
 from jaxgd.analysis.spectrum import LARGE_BUDGET, SMALL_BUDGET, Curvature
 from jaxgd.execution.options import Options
@@ -113,6 +113,8 @@ def _with_noise(
     has_same_gains = np.allclose(gains, gains[:, :1], rtol=1e-12, atol=0)
     if is_affordable and has_same_gains and noise.has_floor(response) and noise.moments:
         floors = np.where(radii > 1, np.inf, noise.moments.floor(response))
+        if noise.has_outliers:
+            floors[(radii <= 1) & (noise.moments.feedback(response) > WEAK_FEEDBACK)] = np.nan
     return radii[which], floors[which]
 
 

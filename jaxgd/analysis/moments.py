@@ -9,13 +9,19 @@ whose gradients stray by g and whose Hessians stray by D make the noise E[ggᵀ]
 with v the variance of a batch's mean over that of one row. It exists while X ↦ v·K∘E[DXD] has a radius below 1.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxgd.analysis.batches import RowTerms
 from jaxgd.analysis.response import Response, radius
 from jaxgd.solvers.eigenvalues import decompose
 
 _MOST_ITERATIONS = 500
+_FEW_ROWS = 32
 
 
 class Moments:
@@ -33,7 +39,7 @@ class Moments:
         self, terms: RowTerms, hessian: np.ndarray, gains: np.ndarray, batch_size: int, *, replaces: bool
     ) -> None:
         self.rows, self.batch_size, self.replaces = len(terms.gradients), batch_size, replaces
-        self.variance = 1 / batch_size if replaces else (self.rows - batch_size) / (batch_size * (self.rows - 1))
+        self.variance = 1 / batch_size if replaces else self._reshuffled(1.0, lambda steps: steps)
         root = np.sqrt(gains)
         values, vectors = decompose(root[:, None] * terms.hessians.mean(axis=0) * root)
         self.eigenvalues, basis = values[values > 0], root[:, None] * vectors[:, values > 0]
@@ -42,13 +48,16 @@ class Moments:
         offset = -gradients.mean(axis=0) / self.eigenvalues
         gradients += hessians @ offset
         self._hessian = basis.T @ hessian @ basis
-        self._bias = offset @ self._hessian @ offset / 2
-        self._noise = gradients.T @ gradients / self.rows
+        self._offset, self._noise = offset, gradients.T @ gradients / self.rows
+        self._coupling = np.mean(hessians * gradients[:, None], axis=0)  # E[D[j, k]·g[k]]
 
         self.has_one_hessian = bool(np.all(terms.hessians == terms.hessians[0]))
         deviations = (hessians - hessians.mean(axis=0)).reshape(self.rows, -1)
         products = (deviations.T @ deviations / self.rows).reshape(size, size, size, size)
         self._spread = products.transpose(0, 2, 1, 3).reshape(size**2, size**2)  # X ↦ E[DXD]
+        # Whether few rows make most of that spread, by the participation ratio of their parts in it.
+        parts = deviations**2 @ np.outer(self.eigenvalues, self.eigenvalues).ravel() ** -0.5
+        self.rests_on_few_rows = bool(parts.sum() ** 2 < _FEW_ROWS * np.sum(parts**2))
 
     def feedback(self, response: Response) -> np.ndarray:
         """For each setting, the radius that must be below 1. It is infinite if the mean itself is unstable."""
@@ -62,7 +71,8 @@ class Moments:
         feedback = self._radius(kernel)
         is_stable &= feedback < 1
         kernel[~is_stable], feedback[~is_stable] = 0, 0
-        term = (kernel if self.replaces else self._reshuffled(changes, covariances)) * self._noise
+        of_sum = partial(_covariance_of_sum, changes, covariances)
+        term = (kernel if self.replaces else self._reshuffled(covariances[..., 0, 0], of_sum)) * self._noise
         # The Neumann series, two terms at a time. What is left of it shrinks by the radius, and is summed as such.
         total, estimate = np.zeros(len(kernel)), np.zeros(len(kernel))
         for _ in range(_MOST_ITERATIONS):
@@ -72,7 +82,8 @@ class Moments:
             if np.allclose(before, estimate, rtol=1e-11, atol=0):
                 break
             total, term = total + pair, self._fed_back(kernel, following)
-        return np.where(is_stable, estimate + self._bias, np.inf)
+        offset = self._offset + (0 if self.replaces else self._reshuffled_offset(changes, response))
+        return np.where(is_stable, estimate + np.sum(offset @ self._hessian * offset, axis=-1) / 2, np.inf)
 
     def batch_size_at(self, feedback: float) -> float:
         """The batch size at which a setting that has this `feedback` would be just stable."""
@@ -111,16 +122,43 @@ class Moments:
         covariances = np.linalg.solve(-operator, forcing).reshape(*operator.shape[:3], slots, slots)
         return is_stable & ~is_singular.any(axis=(1, 2)), change, covariances
 
-    def _reshuffled(self, changes: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-        """v·K, averaged over an epoch of m batches, whose noises have the correlation −1/(m − 1)."""
-        batches, slots = max(round(self.rows / self.batch_size), 2), changes.shape[-1]
-        # The corner of this block matrix's power is Σ (m − t)·Mᵗ over t < m, with no division by a small I − M.
-        blocks = np.tile(np.eye(3 * slots) + np.eye(3 * slots, k=slots), (*changes.shape[:2], 1, 1))
-        blocks[..., :slots, :slots] += changes
-        weights = np.linalg.matrix_power(blocks, batches + 1)[..., 0, 2 * slots :]
-        lagged, white = np.einsum("sja,sjka->sjk", weights, covariances[..., 0]), covariances[..., 0, 0]
-        of_epoch_mean = (lagged + lagged.transpose(0, 2, 1) - batches * white) / batches**2
-        return self.variance * batches / (batches - 1) * (white - of_epoch_mean)
+    def _reshuffled(self, white: ArrayLike, of_sum: Callable[[int], ArrayLike]) -> np.ndarray:
+        """v·K, averaged over the epochs. It is what white noise leaves, less the part due to each epoch's mean.
+
+        Args:
+            white: K.
+            of_sum: from a number of consecutive steps to the covariance of their sum, under white noise.
+        """
+        rows, size, batches = self.rows, self.batch_size, self.rows / self.batch_size
+        # An epoch may begin and end within a batch. Its sum then mixes those over the nearest whole numbers of steps.
+        starts = np.arange(0, size, math.gcd(rows, size)) / size
+        of_epoch = -2 * np.mean(starts * (1 - starts)) * np.asarray(white)
+        for steps in range(rows // size - 1, rows // size + 3):
+            early, late = (np.clip(1 - np.abs(starts + batches - first - steps), 0, 1) for first in (0, 1))
+            if weight := np.mean((1 - starts) * early + starts * late):
+                of_epoch = of_epoch + weight * of_sum(steps)
+        return batches / (rows - 1) * (white - of_epoch / batches**2)
+
+    def _reshuffled_offset(self, changes: np.ndarray, response: Response) -> np.ndarray:
+        """The mean error, which is not 0 since a batch's Hessian is correlated with the epoch's earlier gradients."""
+        batches = round(self.rows / self.batch_size)
+        earlier = np.einsum("sja,as->sj", _ramp(changes, batches - 1), response.forcing)
+        return earlier @ self._coupling.T / ((self.rows - 1) * batches * self.eigenvalues)
+
+
+def _covariance_of_sum(changes: np.ndarray, covariances: np.ndarray, steps: int) -> np.ndarray:
+    """Of two modes' errors, each summed over so many consecutive steps."""
+    lagged = np.einsum("sja,sjka->sjk", _ramp(changes, steps), covariances[..., 0])
+    return lagged + lagged.transpose(0, 2, 1) - steps * covariances[..., 0, 0]
+
+
+def _ramp(changes: np.ndarray, steps: int) -> np.ndarray:
+    """The first row of Σ (steps − t)·Mᵗ over t < steps, for each mode's step M."""
+    slots = changes.shape[-1]
+    # It is the corner of this block matrix's power, which needs no division by a small I − M.
+    blocks = np.tile(np.eye(3 * slots) + np.eye(3 * slots, k=slots), (*changes.shape[:2], 1, 1))
+    blocks[..., :slots, :slots] += changes
+    return np.linalg.matrix_power(blocks, steps + 1)[..., 0, 2 * slots :]
 
 
 def _kronecker(left: np.ndarray, right: np.ndarray) -> np.ndarray:

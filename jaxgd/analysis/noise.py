@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ AtSize = Callable[[np.ndarray], Response]
 # Exact moments hold each row's Hessian, and multiply out their products.
 _MOST_PARAMETERS, _MOST_NUMBERS, _MOST_PRODUCTS = 64, 1e7, 1e10
 _SHORT_EPOCH = 32  # batches
+# Second moments take each batch's Hessian as a fresh draw. Up to this feedback, that hardly changes a reshuffled floor.
+WEAK_FEEDBACK = 0.3
 _LANES = 16
 _FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_SAMPLED_NUMBERS = 32, 2**14, 2**22
 _NEGLIGIBLE = 1e-6  # of the loss: a floor so low is well within its quadratic part
@@ -49,9 +51,9 @@ class Noise:
         self.model, self.sampling, self.gains = model, options.sampling, gains
         self.batches = Batches(model.objective, model.centre, options.batch_size)
         self.simulation = Simulation(self.batches, options.sampling, budget)
-        epoch = self.batches.rows / options.batch_size
+        self.epoch = math.ceil(self.batches.rows / options.batch_size)
         # Over a short epoch it matters that no row comes twice, which the moments know only of the gradients' noise.
-        self.short_epoch = math.ceil(epoch) if self.sampling == "reshuffle" and epoch <= _SHORT_EPOCH else None
+        self.has_short_epoch = self.sampling == "reshuffle" and self.epoch <= _SHORT_EPOCH
 
     @cached_property
     def moments(self) -> Moments | None:
@@ -67,7 +69,12 @@ class Noise:
     @property
     def exact_moments(self) -> Moments | None:
         moments = self.moments
-        return moments if moments and (not self.short_epoch or moments.has_one_hessian) else None
+        return moments if moments and (not self.has_short_epoch or moments.has_one_hessian) else None
+
+    @property
+    def has_outliers(self) -> bool:
+        """Whether a few rows would set the limit by coming again and again, which reshuffling does not allow."""
+        return self.sampling == "reshuffle" and self.moments is not None and self.moments.rests_on_few_rows
 
     def margins(self, at_size: AtSize, curvature: Curvature) -> Margins:
         """`curvature` is the whole loss's, through the gains."""
@@ -80,23 +87,27 @@ class Noise:
         # Along a direction that curves down the error grows at any step size, which is not what a limit means.
         shift = -np.nan_to_num(curvature.smallest, nan=-0.01 * curvature.largest) if self.model.minimum is None else 0
 
-        def crossing(near: float, resampled_every: int | None = None) -> float | None:
-            def growth(factors: np.ndarray, share: float) -> np.ndarray:
-                response = at_size(factors)
-                response = response._replace(transition=response.change(max(shift, 0)))
-                return self.simulation.growth(response, share, resampled_every)
+        def growth(factors: np.ndarray, share: float, resampled_every: int | None = None) -> np.ndarray:
+            response = at_size(factors)
+            response = response._replace(transition=response.change(max(shift, 0)))
+            return self.simulation.growth(response, share, resampled_every)
 
-            return _first_unstable(growth, 1e-6 * near, 30 * near)
+        def crossing(near: float, resampled_every: int | None = None) -> float | None:
+            return _first_unstable(partial(growth, resampled_every=resampled_every), 1e-6 * near, 30 * near)
 
         typical = crossing(widest)
-        if moments:
-            mean_square: float | None = _mean_square_margin(moments, at_size, widest)
+        if self.sampling == "in_order":
+            # Momentum resonates with the cycle of batches, in bands of step sizes that may be too narrow for the grid.
+            if typical and typical > 1 and growth(np.ones(_LANES), 1)[0] > 1:
+                typical = 1.0
+            return Margins(widest, typical, typical)
+        mean_square = None
+        if typical and (self.has_outliers or not moments):
+            mean_square = crossing(typical, self.epoch if self.has_short_epoch or self.has_outliers else 1)
+        if moments and not mean_square:
+            mean_square = _mean_square_margin(moments, at_size, widest)
             if typical and self.sampling == "independent":  # Jensen's inequality, where the simulation's noise hides it
-                typical = max(typical, mean_square or 0)
-        elif typical and self.sampling != "in_order":
-            mean_square = crossing(typical, self.short_epoch or 1)
-        else:
-            mean_square = typical
+                typical = max(typical, mean_square)
         return Margins(widest, mean_square and min(mean_square, typical or math.inf), typical)
 
     def has_floor(self, response: Response) -> bool:
@@ -104,9 +115,20 @@ class Noise:
         model = self.model
         return model.minimum is not None and not (response.decays or response.drifts)
 
+    def is_bounded(self, response: Response, margins: Margins) -> bool:
+        """Whether the error's mean square stays finite at the run's own step size."""
+        if (margins.mean_square or margins.typical or 0) > 1:
+            return True
+        if self.sampling == "independent":
+            return False
+        # Where no row comes twice in an epoch, a run may be stable again past a band of unstable step sizes.
+        return bool(self.simulation.growth(response, 1, self.epoch if self.has_short_epoch else None)[0] < 1)
+
     def floor(self, response: Response) -> float | None:
-        """At a step size within the mean-square limit."""
+        """At a step size that `is_bounded`."""
         moments, is_quadratic = self.exact_moments, self.model.is_quadratic
+        if moments and self.sampling == "reshuffle" and moments.feedback(response)[0] > WEAK_FEEDBACK:
+            moments = None
         local = float(moments.floor(response)[0]) if moments else _settled_mean(self._gaps(response, is_linear=True))
         if not local or is_quadratic or local < _NEGLIGIBLE * abs(self.model.loss(self.model.centre)):
             return local
@@ -138,7 +160,9 @@ class Noise:
         """The batch size whose mean-square limit is half of that with no noise."""
         full_batch, mean_square, _ = margins
         if moments := self.moments:
-            return max(moments.batch_size_at(float(moments.feedback(at_size(np.array([full_batch / 2])))[0])), 1)
+            critical = moments.batch_size_at(float(moments.feedback(at_size(np.array([full_batch / 2])))[0]))
+            # Fresh draws overstate what reshuffling needs, and the run's own batches may already be enough.
+            return max(min(critical, self.batches.size) if (mean_square or 0) > full_batch / 2 else critical, 1)
         if not mean_square or self.sampling == "in_order" or mean_square > 0.9 * full_batch:
             return None
         # The reciprocal of the limit is close to linear in the variance of a batch's mean.

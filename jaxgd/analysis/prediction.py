@@ -117,6 +117,8 @@ def _predict(model: LocalModel, run: Run) -> Prediction:
     # The step is affine in its size, so two sizes give every other.
     rate = float(values["learning_rate"]) if "learning_rate" in values else None
     half = step.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
+    if rate and half and not _is_affine(step.linear({**values, "learning_rate": np.float64(rate / 4)}), half, response):
+        rate = half = None  # so its `learning_rate` is not a step size, and only the excess is known
     half = half or response._replace(forcing=response.forcing / 2)
 
     def at_size(factors: np.ndarray) -> Response:
@@ -158,6 +160,15 @@ def _predict(model: LocalModel, run: Run) -> Prediction:
     )
 
 
+def _is_affine(quarter: Response | None, half: Response, full: Response) -> bool:
+    if quarter is None or quarter.forcing.shape != full.forcing.shape:
+        return False
+    return all(
+        np.allclose(2 * (middle - low), high - middle, rtol=1e-4, atol=1e-12 * np.abs(high).max())
+        for low, middle, high in zip(quarter[:2], half[:2], full[:2], strict=True)
+    )
+
+
 def _with_noise(
     found: Prediction, noise: Noise, response: Response, at_size: AtSize, curvature: Curvature, rate: float | None
 ) -> Prediction:
@@ -166,7 +177,7 @@ def _with_noise(
         raise NoPrediction("a simulation of the minibatches found no limit within its budget")
     floor = None
     if noise.has_floor(response):
-        if (mean_square or typical or 0) > 1:
+        if noise.is_bounded(response, margins):
             floor = noise.floor(response)
         elif noise.model.is_quadratic:  # another loss may hold the run further out
             floor = math.inf

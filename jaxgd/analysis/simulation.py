@@ -58,9 +58,9 @@ class Simulation:
         """
         stride = resampled_every or 1
         for particles in _PARTICLES if resampled_every else (1,):
-            if (steps := self._affordable_steps(response, particles)) >= 5 * _FEWEST_STEPS:
+            if (steps := self._affordable_steps(response, particles)) >= max(5 * _FEWEST_STEPS, 4 * stride):
                 break
-        if steps < _FEWEST_STEPS:
+        if steps < max(_FEWEST_STEPS, 4 * stride):
             return np.full(response.forcing.shape[-1], np.nan)
         # A quarter of the steps go before those that count, so that the start is forgotten.
         quarter = max(int(max(share * steps, _FEWEST_STEPS / 2)) // (4 * stride), 1)

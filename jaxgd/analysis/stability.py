@@ -88,6 +88,8 @@ class Stability:
         found, where = self.prediction, "" if self.model.is_quadratic else " near the minimum"
         if not found.at_minimum or not found.excess or not found.divergence_excess or found.excess < 1:
             return
+        if found.divergence_excess >= 1 and (found.noise_floor or np.inf) < np.inf and self.model.is_quadratic:
+            return  # it is past a band of unstable step sizes, and stable again
         typical = _times_the_limit(found.divergence_excess, found.divergence_limit)
         if found.divergence_excess >= 1:
             yield f"The step size is {typical}, at which a typical run becomes unstable{where}."

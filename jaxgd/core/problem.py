@@ -288,5 +288,5 @@ def _one_number(name: str, value: Any) -> float:
     if isinstance(value, str) or as_numbers(value, name).ndim:
         raise InputError(f"{name} must be one number, but is {value!r:.40}")
     if name in ("l1", "l2") and value < 0:
-        raise InputError(f"{name} must be one number, not negative, but is {value!r:.40}")
+        raise InputError(f"{name} must be one number, not negative, but is {float(value):g}")
     return float(value)

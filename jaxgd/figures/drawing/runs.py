@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -85,8 +86,9 @@ def contour(
 ) -> list[list[Line2D]]:
     cmap, edges = _LOSS_COLOURS.resampled(levels), np.linspace(losses["limits"][0], losses["limits"][1], levels + 1)
     bands = ax.contourf(*_mesh(losses["values"], limits), losses["values"], edges, colors=cmap(np.arange(levels)))
-    # Rasterised, so that the bands look the same in every viewer of a vector file.
-    bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, rasterized=True, in_layout=False)
+    bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, in_layout=False)
+    # So that the bands look the same in every viewer of a vector file. Matplotlib 3.10 cannot, and would warn.
+    bands.set_rasterized(matplotlib.__version_info__ >= (3, 11))
     axes.colour_bar(ax, cmap, losses)
     ax.set(xlim=limits[0], ylim=limits[1])
     ax.ticklabel_format(useOffset=False)

@@ -8,7 +8,7 @@ PYTHON ?= python3
 BIN = $(VENV)/bin
 endif
 
-.PHONY: lesson test lint benchmark
+.PHONY: lesson test lint docs benchmark
 
 lesson: $(VENV)/installed
 	$(BIN)/jaxgd run linear_regression
@@ -20,6 +20,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build -q --fail-on-warning --fresh-env -c docs . site
+	cp site/README.html site/index.html
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python experiments/benchmarks $(WORK)
@@ -33,4 +37,8 @@ $(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 
 $(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@ $(VENV)/installed
+
+$(VENV)/installed-docs: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@ $(VENV)/installed

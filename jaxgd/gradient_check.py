@@ -12,6 +12,7 @@ from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.expressions import named_arguments
 from jaxgd.names import Layout, Tree
+from jaxgd.signatures import public
 from jaxgd.storage.markup import html_prose, text_table
 
 MOST_COORDINATES = 1000
@@ -44,6 +45,7 @@ class GradientCheck:
         return html_prose(self.message, columns=_COLUMNS, rows=self.rows)
 
 
+@public
 def check_gradient(
     loss: Callable[..., Any], gradient: Callable[..., Any], at: Tree, *, args: Sequence[Any] = ()
 ) -> GradientCheck:
@@ -59,6 +61,8 @@ def check_gradient(
     Returns:
         A `GradientCheck`, which has `ok` and prints what is wrong.
 
+    >>> import numpy as np
+    >>> from jaxgd import check_gradient
     >>> print(check_gradient(lambda w: np.sum(w**2), lambda w: w, [1.0, 2.0]).message)
     The gradient is 1/2 of what it should be. A square's derivative has a factor of 2, which a ½ in the loss cancels.
     """

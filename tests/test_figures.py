@@ -1,3 +1,4 @@
+import doctest
 import io
 import subprocess
 import sys
@@ -381,3 +382,16 @@ def test_a_confusion_matrix_counts_every_row():
     x, y = np.random.default_rng(0).normal(size=(10_000, 3)), np.arange(10_000) % 4 == 0
     run = jaxgd.descend(jaxgd.logistic(x, y), "gd", {"learning_rate": 1.0}, steps=20)
     assert figures.scene("fit", run).content["table"]["counts"].tolist() == [[7500, 2500], [0, 0]]
+
+
+@pytest.mark.parametrize("name", figures.available())
+@pytest.mark.filterwarnings("ignore:Animation was deleted")
+def test_a_figures_example_runs(name):
+    """pytest's own search for doctests does not find the docstrings that are put together."""
+    matplotlib.use("agg")
+    example = doctest.DocTestParser().get_doctest(figures.find(name).__doc__, {}, name, None, 0)
+    try:
+        results = doctest.DocTestRunner().run(example)
+        assert results.attempted and not results.failed and pyplot.gcf().axes[0].has_data()
+    finally:
+        pyplot.close("all")

@@ -10,6 +10,7 @@ import numpy as np
 from jaxgd.analysis.wording import number, rounded
 from jaxgd.execution.run import Run
 from jaxgd.problems import qr
+from jaxgd.signatures import public
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Advice:
         return f"{self.text}\n    {self.paste}" if self.paste else self.text
 
 
+@public
 def follow(run: Run, advice: Advice) -> Run:
     """Runs again from the same start as the advice says.
 
@@ -39,6 +41,12 @@ def follow(run: Run, advice: Advice) -> Run:
 
     Returns:
         The new run.
+
+    >>> from jaxgd import descend, explain, gd, quadratic
+    >>> from jaxgd.analysis import follow
+    >>> run = descend(quadratic([1, 25]), gd(0.1), steps=100)
+    >>> run.status, follow(run, explain(run).advice[0]).status
+    ('diverged', 'converged')
     """
     settings, options = changes(run, advice)
     return run.rerun(

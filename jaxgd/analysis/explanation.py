@@ -15,6 +15,7 @@ from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 from jaxgd.names import Tree
+from jaxgd.signatures import public
 from jaxgd.storage.markup import html_prose
 
 
@@ -46,6 +47,7 @@ def _plain(value: Tree) -> Tree:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+@public
 def explain(run: Run) -> Explanation:
     """Why a run ended as it did, and what to change.
 
@@ -55,7 +57,7 @@ def explain(run: Run) -> Explanation:
     Returns:
         An `Explanation`, whose `str` is the text.
 
-    >>> from jaxgd import descend, gd, quadratic
+    >>> from jaxgd import descend, explain, gd, quadratic
     >>> explain(descend(quadratic([1, 25]), gd(0.1), steps=100)).sentences[1]
     'The step size 0.1 is 1.25 times the limit of 0.08, which the steepest curvature, 25, sets.'
     """

@@ -14,6 +14,7 @@ from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_
 from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
+from jaxgd.signatures import public
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -52,6 +53,7 @@ class Prediction:
 def predict(result: Run) -> Prediction: ...
 @overload
 def predict(result: "xr.Dataset") -> "xr.DataArray": ...
+@public
 def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
     """The rate of convergence and the limit of stability, from the derivative of the optimizer's step.
 
@@ -64,7 +66,7 @@ def predict(result: "Run | xr.Dataset") -> "Prediction | xr.DataArray":
         A run's `Prediction`, or the radius in each cell of the table, where below 1 is stable. With
         minibatches that is a typical run's, and its coordinate `noise_floor` is infinite past the mean-square limit.
 
-    >>> from jaxgd import descend, gd, quadratic
+    >>> from jaxgd import descend, gd, predict, quadratic
     >>> found = predict(descend(quadratic([1, 25]), gd(0.05), steps=10))
     >>> print(round(found.radius, 6), round(found.limit, 6))
     0.95 0.08

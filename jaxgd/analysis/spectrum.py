@@ -12,6 +12,7 @@ from jaxgd.execution.run import Run
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.problems import Problem
+from jaxgd.signatures import public
 from jaxgd.solvers.eigenvalues import DENSE_LIMIT, decompose, lanczos
 from jaxgd.storage.markup import html_prose
 from jaxgd.validation import Flag, check_int, validate
@@ -56,6 +57,7 @@ class Curvature:
         return html_prose(text, columns=list(columns), rows=rows)
 
 
+@public
 def curvature(
     of: Problem | Run, at: Tree = None, *, samples: int | None = None, count: int = 2, preconditioned: bool = False
 ) -> Curvature:
@@ -69,9 +71,9 @@ def curvature(
         preconditioned: gives those of P⁻¹H, where the run's optimizer divides the gradient by P, and their `limit`.
 
     Returns:
-        A `Curvature`.
+        A `Curvature`. For d parameters its `eigenvalues` have shape (d,), or (samples, d) along a path.
 
-    >>> from jaxgd import quadratic
+    >>> from jaxgd import curvature, quadratic
     >>> print(curvature(quadratic([1, 25])).condition)
     25.0
     """

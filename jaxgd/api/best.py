@@ -3,13 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
+from jaxgd.execution.options import Options
 from jaxgd.execution.origin import replay_cell
 from jaxgd.execution.run import Run
+from jaxgd.signatures import check_keywords, public
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,6 +25,7 @@ _HIGHER = {"accuracy", "acc", "auc", "auroc", "f1", "r2", "precision", "recall",
 _NEGATIONS = {"neg", "negative", "negated", "minus", "inv", "inverse"}  # which leave a name in doubt
 
 
+@public
 def best(
     results: "xr.Dataset", by: str = "loss", *, highest: bool | None = None, over: str | Sequence[str] = ()
 ) -> "xr.Dataset":
@@ -36,6 +40,11 @@ def best(
 
     Returns:
         That cell of the table or, with `over`, that setting's cells.
+
+    >>> from jaxgd import best, gd, quadratic, sweep
+    >>> table = sweep(quadratic([1, 25]), gd, {"learning_rate": [0.001, 0.05, 0.1]}, steps=500)
+    >>> best(table)["learning_rate"].item()
+    0.05
     """
     if "status" not in getattr(results, "data_vars", ()):
         raise InputError(f"best takes a table from sweep, not a {type(results).__name__}")
@@ -110,9 +119,15 @@ def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> R
     Args:
         cell: from `best`, `sel` or `isel`.
         every: as for `descend`.
-        changes: in place of the sweep's options, such as `steps` or `record`.
+        changes: any options of `descend`, in place of the sweep's, such as `steps` or `record`.
 
     Returns:
-        The run.
+        A `Run`.
+
+    >>> from jaxgd import gd, quadratic, replay, sweep
+    >>> table = sweep(quadratic([1, 25]), gd, {"learning_rate": [0.001, 0.05, 0.1]}, steps=500)
+    >>> replay(table.sel(learning_rate=0.05)).path["w"].shape
+    (501, 2)
     """
+    check_keywords("replay", changes, ["every", *(option.name for option in fields(Options))])
     return replay_cell(cell, every, changes)

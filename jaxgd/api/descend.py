@@ -11,8 +11,10 @@ from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run, resumed
 from jaxgd.names import Tree
+from jaxgd.signatures import public
 
 
+@public
 def descend(
     problem: Problem | Callable[..., Problem],
     optimizer: Any,
@@ -32,7 +34,7 @@ def descend(
     backend: str = "auto",
     progress: Progress | None = None,
 ) -> Run:
-    """Runs one optimizer on one problem.
+    """Runs one optimizer on one problem: θ ← θ + update(∇loss(θ)), in a compiled loop.
 
     Args:
         problem: what to minimise, or a function that builds it from settings named `problem.…`.
@@ -48,14 +50,14 @@ def descend(
         dtype: "float64" or "float32".
         metrics: names of the problem's metrics, or a mapping from names to functions or problems.
         record: any of "gradients", "step_sizes" and "state", to keep along the path.
-        every: keep only each so-manyth step. By default all are kept, thinning the later part of a very long run.
+        every: keep only each nth step. By default all are kept, thinning the later part of a very long run.
         backend: "reference" runs the core under plain `jit(vmap(…))`, with no rewrite and no compression of the data.
         progress: called with the share of the work that is done.
 
     Returns:
-        The run, with its status and its path.
+        A `Run`, with its `status`, its last `params`, and its `path`: the parameters with a leading axis of steps.
 
-    >>> from jaxgd import gd, quadratic
+    >>> from jaxgd import descend, gd, quadratic
     >>> descend(quadratic([1, 25]), gd(0.05), steps=500).status
     'converged'
     """
@@ -63,6 +65,7 @@ def descend(
     return prepare_run(problem, optimizer, settings, options, every)(progress)
 
 
+@public
 def resume(run: Run, *, steps: int | None = None, epochs: float | None = None, progress: Progress | None = None) -> Run:
     """Takes a run further, with its optimizer's state, its model's state, its batches and its keys.
 
@@ -75,7 +78,7 @@ def resume(run: Run, *, steps: int | None = None, epochs: float | None = None, p
     Returns:
         What one unbroken run would have given, with its path from the first step.
 
-    >>> from jaxgd import gd, quadratic
+    >>> from jaxgd import descend, gd, quadratic, resume
     >>> resume(descend(quadratic([1, 25]), gd(0.05), steps=20), steps=480).steps
     500
     """

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxgd.execution.options import RECORDABLE
 from jaxgd.execution.run import Run
+from jaxgd.signatures import public
 from jaxgd.storage.markup import text_table
 from jaxgd.validation import FirstStepCount, validate
 
@@ -27,17 +28,18 @@ class FirstSteps:
         return text_table(self.columns, self.rows) + more + (f"\n{self.note}" if self.note else "")
 
 
+@public
 def first_steps(run: Run, count: int = 3) -> FirstSteps:
     """The start and the next `count` steps. A run that did not record them takes those steps again.
 
     Args:
-        run: A run from `descend` or `replay`.
-        count: The number of steps, at most 1,000.
+        run: from `descend` or `replay`.
+        count: the number of steps, at most 1,000.
 
     Returns:
         A table that prints itself, with its `columns` and `rows`.
 
-    >>> from jaxgd import adagrad, descend, quadratic
+    >>> from jaxgd import adagrad, descend, first_steps, quadratic
     >>> first_steps(descend(quadratic([4]), adagrad(0.5), steps=100), 1)
     step  parameter  value  gradient  sum_of_squares  step size
     -----------------------------------------------------------

@@ -18,6 +18,7 @@ from jaxgd.execution.options import Options
 from jaxgd.names import Layout, Tree
 from jaxgd.optimizers import adapter, proximal
 from jaxgd.optimizers.handwritten import fista, gd
+from jaxgd.signatures import public
 from jaxgd.validation import check_int
 
 
@@ -27,6 +28,7 @@ class Trajectory(NamedTuple):
     path: Tree  # the parameters after each `every` steps
 
 
+@public
 def scan(
     problem: Problem,
     optimizer: optax.GradientTransformation,
@@ -51,9 +53,10 @@ def scan(
         seed: for minibatches and a random start.
 
     Returns:
-        The last parameters, their loss over all the rows, and the path.
+        The last `params`, their `loss` over all the rows, and the `path`, with a leading axis of steps / every.
 
-    >>> from jaxgd import gd
+    >>> import jax
+    >>> from jaxgd import Problem, gd, scan
     >>> final_loss = lambda rate: scan(Problem(lambda x: x**2, 1.0), gd(rate), steps=2).loss
     >>> print(final_loss(0.25), jax.grad(final_loss)(0.25))
     0.0625 -1.0

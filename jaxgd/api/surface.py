@@ -13,11 +13,13 @@ from jaxgd.execution.options import Options
 from jaxgd.machine import require_memory
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
+from jaxgd.signatures import public
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@public
 def surface(
     problem: Problem, axes: Mapping[str, Any], *, at: Tree = None, dtype: DTypeLike = "float64", backend: str = "auto"
 ) -> "xr.DataArray":
@@ -31,9 +33,9 @@ def surface(
         backend: as for `descend`.
 
     Returns:
-        The losses, with one dimension for each axis.
+        An `xarray.DataArray` of losses, with one dimension for each axis.
 
-    >>> from jaxgd import saddle
+    >>> from jaxgd import saddle, surface
     >>> surface(saddle(), {"x": [0, 1, 2], "y": [0, 1]}).values.tolist()
     [[0.0, -1.0], [1.0, 0.0], [4.0, 3.0]]
     """

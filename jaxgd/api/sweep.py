@@ -10,11 +10,13 @@ from jaxgd.core.problem import Problem
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.sweeping import prepare_sweep
 from jaxgd.names import Tree
+from jaxgd.signatures import public
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@public
 def sweep(
     problem: Problem | Callable[..., Problem],
     optimizer: Any,
@@ -68,9 +70,9 @@ def sweep(
         progress: called with the share of the work that is done, from any thread.
 
     Returns:
-        A table with a dimension for each axis, and each run's `loss`, `status`, `steps` and `params.*`.
+        An `xarray.Dataset` with a dimension for each axis, and each run's `loss`, `status`, `steps` and `params.*`.
 
-    >>> from jaxgd import gd, quadratic
+    >>> from jaxgd import gd, quadratic, sweep
     >>> sweep(quadratic([1, 25]), gd, {"learning_rate": [0.001, 0.05, 0.1]}, steps=500)["status"].values.tolist()
     ['slow', 'converged', 'diverged']
     """

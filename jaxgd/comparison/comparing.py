@@ -18,6 +18,7 @@ from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import MOST_STEPS, Options
 from jaxgd.objective import snapshot
+from jaxgd.signatures import passes_to
 from jaxgd.storage.files import file_name
 from jaxgd.validation import Flag, Number, check_int, expected, validate
 
@@ -25,45 +26,6 @@ Optimizers = Mapping[str, Mapping[str, Any]]
 Problems = Mapping[str, AnyProblem] | list[Problem]
 Spread = Annotated[Number, Field(ge=0), expected("a relative spread, such as 0.1")]
 _MOST_RUNS, _MOST_SEEDS = 100_000, 1000
-
-
-@overload
-def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
-@overload
-def compare(problem: Problems, optimizers: Optimizers, **options: Any) -> Benchmark: ...
-def compare(
-    problem: AnyProblem | Problems,
-    optimizers: Optimizers,
-    *,
-    progress: Progress | None = None,
-    **options: Any,
-) -> Comparison | Benchmark:
-    """Tunes each optimizer over its ranges, on each problem, and ranks them by the median over seeds.
-
-    Args:
-        problem: what to minimise, or several: in a list, or by name as `suite` gives them.
-        optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
-            the optimizer, unless its settings hold an `optimizer`.
-        progress: called with the share of the work that is done.
-        options: what each run may spend, in `steps`, `epochs` or `evaluations`; `budget`, the most trials of each
-            optimizer (32); `seeds` for each trial (5); `final_seeds`, fresh ones on which to score the best trial;
-            `random_starts`, the relative noise that each seed adds to a fixed start; `by` and `highest`, as for
-            `best`; `tau`, the share of its first gap to the minimum within which a run has solved its problem (1e-3);
-            `store`, a folder from which an interrupted call carries on; and the other options of `sweep`, such as
-            `init`, `batch_size`, `tolerance`, `metrics` and `client`.
-
-    Returns:
-        For one problem a `Comparison`: the optimizers, best first, each with its tuned settings and its scores.
-        For several a `Benchmark`, which holds one for each.
-
-    >>> from jaxgd import quadratic
-    >>> rates = {"learning_rate": {"log": [1e-4, 1e-2]}}
-    >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
-    ["gd's best learning_rate, 0.01, is at the high edge of its range; widen the range."]
-    """
-    if progress is not None and not callable(progress):
-        raise InputError(f"progress must be a function of the share that is done, such as print, not {progress!r:.60}")
-    return prepare_comparison(problem, optimizers, **options)(progress)
 
 
 def prepare_comparison(
@@ -175,6 +137,50 @@ def _rules(
     if tau is not None or by not in EFFORTS:
         tau = validate("tau", TAU if tau is None else tau, Tau)
     return Rules(budget, tuning, fresh, evaluations, validate("random_starts", random_starts, Spread), by, tau, options)
+
+
+@overload
+def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
+@overload
+def compare(problem: Problems, optimizers: Optimizers, **options: Any) -> Benchmark: ...
+@passes_to(_rules, prepare_comparison, sweep, refused=("points", "sample"))
+def compare(
+    problem: AnyProblem | Problems,
+    optimizers: Optimizers,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Comparison | Benchmark:
+    """Tunes each optimizer over its ranges, on each problem, and ranks them by the median over seeds.
+
+    Args:
+        problem: what to minimise, or several: in a list, or by name as `suite` gives them.
+        optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
+            the optimizer, unless its settings hold an `optimizer`.
+        progress: called with the share of the work that is done.
+        steps, epochs, evaluations: what each run may spend. Give one of them.
+        budget: the most trials of each optimizer on each problem.
+        seeds: how many seeds each trial runs on, counting from `seed`.
+        final_seeds: how many fresh seeds score the best trial.
+        random_starts: the relative noise that each seed adds to a fixed start.
+        by, highest: what to tune and rank by, as for `best`.
+        tau: a run has solved its problem once at most this share of its first gap to the minimum is left (1e-3).
+        store: a folder from which an interrupted call carries on.
+        init, tolerance, batch_size, sampling, seed, dtype, metrics, curve, keep_params: as for `sweep`.
+        threads, block_size, client, backend: as for `sweep`.
+
+    Returns:
+        For one problem a `Comparison`: the optimizers, best first, each with its tuned settings and its scores.
+        For several a `Benchmark`, which holds one for each.
+
+    >>> from jaxgd import compare, quadratic
+    >>> rates = {"learning_rate": {"log": [1e-4, 1e-2]}}
+    >>> compare(quadratic([1, 25]), {"gd": rates}, steps=50, budget=8, seeds=1).notes
+    ["gd's best learning_rate, 0.01, is at the high edge of its range; widen the range."]
+    """
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function of the share that is done, such as print, not {progress!r:.60}")
+    return prepare_comparison(problem, optimizers, **options)(progress)
 
 
 def _folder(store: str | os.PathLike[str] | None) -> Path | None:

@@ -17,6 +17,7 @@ from jaxgd.core.keywords import asked_for, step_key, value_and_state
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.expressions import as_loss
 from jaxgd.names import Layout, Tree, join, named_leaves
+from jaxgd.signatures import public
 
 
 class Scaling(NamedTuple):
@@ -61,6 +62,7 @@ class Problem:
         scaling: set by `standardised`.
         maker: set by the function that builds the problem.
 
+    >>> from jaxgd import Problem
     >>> bowl = Problem(lambda p, centre=0.0: (p["x"] - centre) ** 2, {"x": 3.0}, numbers={"centre": 1.0})
     >>> print(bowl({"x": 4.0}))
     9.0
@@ -282,6 +284,9 @@ class Problem:
         if self.minima:
             return Optimum(self.minima[0], float(self(self.minima[0])))
         return self.solution.optimum
+
+
+Problem.__init__ = public(Problem.__init__)  # type: ignore[method-assign]
 
 
 def _one_number(name: str, value: Any) -> float:

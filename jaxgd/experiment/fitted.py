@@ -22,6 +22,7 @@ from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.fingerprint import fingerprint
 from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
+from jaxgd.signatures import public
 from jaxgd.tables import Design
 from jaxgd.tables.model import SAVED, escape_formula, score_notes
 from jaxgd.tables.recipes import features_of
@@ -69,6 +70,7 @@ def parts(fit: Fit) -> list[Part]:
     ]
 
 
+@public
 def save(
     fit: Fit,
     out: str | Path | None = None,
@@ -80,14 +82,18 @@ def save(
     """Write a fit's folder.
 
     Args:
-        fit: What `jaxgd.fit` gives.
-        out: The folder; by default results/NAME.
-        source: The table's file as `data`, and the options that it was read with. Without it the rows are copied.
-        with_report: Whether to draw the figures and write report.html.
-        with_rows: Whether the folder may hold the rows, as a copy or in the figure `fit`.
+        fit: what `jaxgd.fit` gives.
+        out: the folder; by default results/NAME.
+        source: the table's file as `data`, and the options that it was read with. Without it the rows are copied.
+        with_report: whether to draw the figures and write report.html.
+        with_rows: whether the folder may hold the rows, as a copy or in the figure `fit`.
 
     Returns:
         The folder.
+
+    >>> import jaxgd
+    >>> jaxgd.experiment.fitted.save(jaxgd.fit([0, 1, 2], [1, 3, 5]), "line", with_report=False).name
+    'line'
     """
     name, optimizer = Path(source["data"]).stem if source else "fit", _optimizer(fit)
     record = _record(fit, optimizer, source or {}, with_rows)

@@ -13,7 +13,7 @@ from matplotlib.backends import BackendFilter, backend_registry
 from matplotlib.figure import Figure
 from matplotlib.widgets import CheckButtons, Slider
 
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError
 from jaxgd.execution.options import AXES, Options
 from jaxgd.execution.run import Run, prepare_run
 from jaxgd.figures import style, suggestions
@@ -22,6 +22,7 @@ from jaxgd.figures.kinds import paths
 from jaxgd.figures.kinds.landscapes import contour, loss_contours, profile
 from jaxgd.figures.suggestions import MOST_OPTIMIZERS
 from jaxgd.problems import Problem
+from jaxgd.signatures import check_keywords
 
 Optimizers = Mapping[str, Mapping[str, Any]]
 _OPTIONS = ("init", "plane", "window", "figure", "tolerance", "dtype", "backend", *AXES)
@@ -37,16 +38,22 @@ def explore(
     """Open the explorer. In a script this waits until the window is closed.
 
     Args:
-        problem: The loss to explore.
-        optimizers: Names and their settings, as in `compare`; by default gd, momentum, Adagrad and Adam.
-        figure: A matplotlib figure to draw on, in place of a new window.
-        options: `plane` and `window` as for `contour`, and those of `descend`.
+        problem: the loss to explore.
+        optimizers: names and their settings, as in `compare`; by default gd, momentum, Adagrad and Adam.
+        figure: a matplotlib figure to draw on, in place of a new window.
+        options: `plane` and `window` as for `contour`, and `steps`, `epochs`, `init`, `tolerance`, `batch_size`,
+            `sampling`, `seed`, `dtype` and `backend` as for `descend`.
 
     Returns:
         The explorer, which holds the latest runs.
+
+    >>> from matplotlib.figure import Figure
+    >>> from jaxgd import figures, quadratic
+    >>> window = figures.explore(quadratic([1, 25]), {"gd": {"learning_rate": 0.05}}, figure=Figure(), steps=500)
+    >>> window.runs["gd"].status
+    'converged'
     """
-    if others := options.keys() - _OPTIONS:
-        raise unknown("option", min(others), _OPTIONS)
+    check_keywords("explore", options, _OPTIONS)
     problem = Problem(problem) if isinstance(problem, str) else problem
     if figure is not None:
         return Explorer(problem, optimizers, options, lambda: figure)

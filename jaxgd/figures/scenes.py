@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
+from jaxgd.signatures import public
 from jaxgd.storage.files import atomic
 
 File = str | os.PathLike[str]
@@ -47,8 +48,19 @@ def file_format(ending: str, is_animation: bool) -> str:
     return format
 
 
+@public
 def save_scene(scene: Scene, file: File | IO[bytes]) -> None:
-    """Write a scene as a NumPy archive: its arrays, and the rest as JSON."""
+    """Write a scene as a NumPy archive: its arrays, and the rest as JSON.
+
+    Args:
+        scene: from `scene`.
+        file: a path, or a file that is open for bytes.
+
+    >>> import jaxgd
+    >>> from jaxgd import figures
+    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> figures.save_scene(scene, "loss.npz")
+    """
     if isinstance(file, str | os.PathLike):
         with atomic(file) as temporary, temporary.open("wb") as stream:
             return save_scene(scene, stream)
@@ -64,8 +76,23 @@ def save_scene(scene: Scene, file: File | IO[bytes]) -> None:
     return np.savez(file, *arrays, outline=np.frombuffer(outline.encode(), np.uint8), allow_pickle=False)
 
 
+@public
 def load_scene(file: File | IO[bytes]) -> Scene:
-    """The scene that `save_scene` wrote. Nothing in the file is run."""
+    """The scene that `save_scene` wrote. Nothing in the file is run.
+
+    Args:
+        file: a path, or a file that is open for bytes.
+
+    Returns:
+        The `Scene`.
+
+    >>> import jaxgd
+    >>> from jaxgd import figures
+    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> figures.save_scene(scene, "loss.npz")
+    >>> figures.load_scene("loss.npz").kind
+    'loss'
+    """
     try:
         with np.load(file, allow_pickle=False) as archive:
             outline = json.loads(archive["outline"].tobytes(), object_hook=partial(_restored, archive))

@@ -21,6 +21,7 @@ from jaxgd.fitting.tuning import Tuner, Tuning
 from jaxgd.fitting.units import Optimizer, in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
+from jaxgd.signatures import passes_to
 from jaxgd.storage.markup import html_prose
 from jaxgd.tables.model import Model, Predictions, as_columns
 
@@ -115,27 +116,6 @@ class Fit:
         return html_prose(" ".join([text, *self.explanation.sentences]), self.warnings, *self.table())
 
 
-def fit(source: Any, y: Any = None, **options: Any) -> Fit:
-    """Fits a linear, logistic or softmax model to a table, by a descent that needs no tuning.
-
-    Args:
-        source: a path, a data frame, a dict of columns or an array.
-        y: the target's values, if they are not among the columns.
-        options: the keywords of `tables.read`, `tables.design` and `fit_design`. `test` is a share of the rows to
-            hold out, another table, or, with `y`, another (x, y).
-
-    Returns:
-        A `Fit`, with descent's coefficients beside the exact ones.
-
-    >>> fit([0, 1, 2], [1, 3, 5]).params["w"].round(9)
-    array([2.])
-    """
-    descending = {key: options.pop(key) for key in fit_design.__kwdefaults__ or () if key in options}
-    if y is not None and isinstance(test := options.get("test"), tuple):
-        options["test"] = _beside(*test)
-    return fit_design(tables.read_design(source if y is None else _beside(source, y), **options), **descending)
-
-
 def _beside(x: Any, y: Any) -> Any:
     import pandas as pd
 
@@ -176,6 +156,37 @@ def fit_design(
         if run.status == "converged":
             break
     return Fit(design, tuning, run)
+
+
+@passes_to(tables.design, tables.read, fit_design)
+def fit(source: Any, y: Any = None, **options: Any) -> Fit:
+    """Fits a linear, logistic or softmax model to a table, by a descent that needs no tuning.
+
+    The loss is the mean squared error or cross-entropy, plus l2·‖w‖².
+
+    Args:
+        source: a path, a data frame, a dict of columns or an array.
+        y: the target's values, if they are not among the columns.
+        target, features, formula, model, missing, degree: as for `tables.design`.
+        test: a share of the rows to hold out, another table, or, with `y`, another (x, y).
+        sheet, header, delimiter, decimal, encoding, categories, skip_rows, na, like: as for `tables.read`.
+        l2: the penalty, with `w` in the table's units.
+        standardise: whether the optimizer steps in standardised units.
+        optimizer, learning_rate: in place of those that the curvature gives. A step size alone means `gd`.
+        steps: the most steps.
+        progress: called with the share of the work that is done.
+
+    Returns:
+        A `Fit`, with descent's coefficients beside the exact ones. `w` has a row for each feature.
+
+    >>> from jaxgd import fit
+    >>> fit([0, 1, 2], [1, 3, 5]).params["w"].round(9)
+    array([2.])
+    """
+    descending = {key: options.pop(key) for key in fit_design.__kwdefaults__ or () if key in options}
+    if y is not None and isinstance(test := options.get("test"), tuple):
+        options["test"] = _beside(*test)
+    return fit_design(tables.read_design(source if y is None else _beside(source, y), **options), **descending)
 
 
 def _check_limits(design: tables.Design) -> None:

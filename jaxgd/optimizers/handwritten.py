@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxgd.names import Tree
+from jaxgd.signatures import check_keywords
 
 Arguments = ParamSpec("Arguments")
 RULES: dict[str, Callable[..., optax.GradientTransformation]] = {}
@@ -27,6 +28,7 @@ def rule(make: Callable[Arguments, optax.GradientTransformation]) -> Callable[Ar
 
     @wraps(make)
     def factory(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Rule:
+        check_keywords(make.__name__, kwargs, signature.parameters)
         made = Rule(*make(*args, **kwargs))
         made.factory, made.settings = factory, dict(signature.bind(*args, **kwargs).arguments)
         return made
@@ -47,6 +49,14 @@ class GdState(NamedTuple):
 def gd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     """Plain gradient descent: θ ← θ − η·g.
 
+    Args:
+        learning_rate: η, or a function from the step's number to it.
+
+    Returns:
+        An `optax.GradientTransformation`.
+
+    >>> import jax.numpy as jnp
+    >>> from jaxgd import gd
     >>> optimizer = gd(0.25)
     >>> print(optimizer.update(jnp.array(2.0), optimizer.init(0.0))[0])
     -0.5
@@ -79,6 +89,17 @@ def adagrad(
     The defaults are the textbook's rule. PyTorch's is `eps=1e-10`, and optax's is
     `initial_accumulator_value=0.1, eps_root=1e-7`.
 
+    Args:
+        learning_rate: η, or a function from the step's number to it.
+        initial_accumulator_value: the first G.
+        eps: added outside the root.
+        eps_root: added inside the root.
+
+    Returns:
+        An `optax.GradientTransformation`, whose state holds G, shaped like the parameters, as `sum_of_squares`.
+
+    >>> import jax.numpy as jnp
+    >>> from jaxgd import adagrad
     >>> optimizer = adagrad(0.5)
     >>> print(optimizer.update(jnp.array([-8.0, 0.0]), optimizer.init(jnp.zeros(2)))[0] + 0)
     [0.5 0. ]
@@ -122,7 +143,7 @@ def fista(
     Returns:
         The transformation. t starts at 1, and t′ = (1 + √(1 + 4t²))/2.
 
-    >>> from jaxgd import descend, least_squares
+    >>> from jaxgd import descend, fista, least_squares
     >>> lasso = least_squares([0, 1, 2], [0, 1, 2], "half_mean", l1=0.1)
     >>> print(round(descend(lasso, fista(0.3), steps=500).params["w"], 6))
     0.85

@@ -61,15 +61,23 @@ class Accuracy(BuiltIn):
 def logistic(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: bool = True, l2: float = 0) -> Problem:
     """The cross-entropy of P(y) = σ(b + x·w), reduced over the rows, plus l2·‖w‖².
 
+    With z = b + x·w, a row's loss is log(1 + eᶻ) − y·z.
+
     Args:
         x: the features, of shape (n,) or (n, d).
-        y: labels with two values. The one that sorts last (1, True, "yes") is the class that σ predicts.
+        y: labels of shape (n,), with two values. σ predicts the one that sorts last (1, True, "yes").
         reduction: "mean", "sum" or "half_mean".
         intercept: whether there is a `b`.
         l2: the penalty, which spares `b`.
+        bounds, project, l1: as for `Problem`.
 
     Returns:
-        A problem over `b` and `w`, which start at 0, with the metric "accuracy".
+        A problem over `b` and `w`, of shape (d,), which start at 0, with the metric "accuracy".
+
+    >>> from jaxgd import logistic
+    >>> best = logistic([0, 1, 2, 3], ["no", "yes", "no", "yes"]).optimum.params
+    >>> print(round(-best["b"] / best["w"], 6))  # where both classes are equally likely
+    1.5
     """
     codes, classes = class_codes(y)
     if len(classes) != 2:
@@ -82,16 +90,22 @@ def softmax(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: b
     """The cross-entropy of k classes, reduced over the rows.
 
     The class that sorts first has the logit 0 and the others b + x·w, which makes the optimum unique.
+    With the logits z, a row's loss is log Σ exp(z) − z[y].
 
     Args:
         x: the features, of shape (n,) or (n, d).
-        y: the labels.
+        y: the labels, of shape (n,).
         reduction: "mean", "sum" or "half_mean".
         intercept: whether there is a `b`.
         l2: the penalty on the squared distance of each class's weights from the mean over all classes.
+        bounds, project, l1: as for `Problem`.
 
     Returns:
         A problem over `b`, of shape (k − 1,), and `w`, of shape (d, k − 1), with the metric "accuracy".
+
+    >>> from jaxgd import softmax
+    >>> softmax([[0, 1], [1, 0], [1, 1]], ["a", "b", "c"]).layout.shapes
+    {'b': (2,), 'w': (2, 2)}
     """
     codes, classes = class_codes(y)
     if not 2 <= len(classes) <= MOST_CLASSES:

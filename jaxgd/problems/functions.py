@@ -48,12 +48,17 @@ def quadratic(eigenvalues: ArrayLike, *, optimum: ArrayLike = 0.0, rotation_seed
     """½ (w − optimum)ᵀ H (w − optimum).
 
     Args:
-        eigenvalues: those of H.
+        eigenvalues: those of H, of shape (d,).
         optimum: one number, or one for each eigenvalue.
         rotation_seed: draws random eigenvectors, in place of the axes.
+        bounds, project, l1: as for `Problem`.
 
     Returns:
-        A problem over `w`, which starts 1 away from the optimum in each coordinate.
+        A problem over `w`, of shape (d,), which starts 1 away from the optimum in each coordinate.
+
+    >>> from jaxgd import quadratic
+    >>> quadratic([1, 25], optimum=[2, 3]).optimum.params["w"].tolist()
+    [2.0, 3.0]
     """
     spectrum, centre = as_numbers(eigenvalues, "eigenvalues"), as_numbers(optimum, "optimum")
     if spectrum.ndim != 1 or not spectrum.size or centre.shape not in ((), spectrum.shape):
@@ -88,7 +93,18 @@ class Rosenbrock(BuiltIn):
 
 @built_in
 def rosenbrock() -> Problem:
-    """(a − x)² + b(y − x²)² with a = 1 and b = 100: a curved, narrow valley."""
+    """(a − x)² + b(y − x²)² with a = 1 and b = 100: a curved, narrow valley with its minimum at (1, 1).
+
+    Args:
+        bounds, project, l1: as for `Problem`.
+
+    Returns:
+        A problem over the scalars `x` and `y`, which starts at (−1.2, 1).
+
+    >>> from jaxgd import rosenbrock
+    >>> print(rosenbrock()({"x": 0.0, "y": 1.0}))
+    101.0
+    """
     return Problem(Rosenbrock(), _point(-1.2, 1), window={"x": (-2, 2), "y": (-1, 3)})
 
 
@@ -104,7 +120,18 @@ class Beale(BuiltIn):
 
 @built_in
 def beale() -> Problem:
-    """Flat valleys between steep walls."""
+    """(1.5 − x + xy)² + (2.25 − x + xy²)² + (2.625 − x + xy³)²: flat valleys between steep walls.
+
+    Args:
+        bounds, project, l1: as for `Problem`.
+
+    Returns:
+        A problem over the scalars `x` and `y`, which starts at (1, 1.5).
+
+    >>> from jaxgd import beale
+    >>> print(beale()({"x": 3.0, "y": 0.5}))
+    0.0
+    """
     return Problem(Beale(), _point(1, 1.5), window={"x": (-4.5, 4.5), "y": (-4.5, 4.5)})
 
 
@@ -124,7 +151,18 @@ class Himmelblau(BuiltIn):
 
 @built_in
 def himmelblau() -> Problem:
-    """Four minima of the same depth."""
+    """(x² + y − 11)² + (x + y² − 7)²: four minima of the same depth.
+
+    Args:
+        bounds, project, l1: as for `Problem`.
+
+    Returns:
+        A problem over the scalars `x` and `y`, which starts at (0, 0).
+
+    >>> from jaxgd import himmelblau
+    >>> print(himmelblau()({"x": 3.0, "y": 2.0}))
+    0.0
+    """
     return Problem(Himmelblau(), _point(0, 0), window={"x": (-5, 5), "y": (-5, 5)})
 
 
@@ -139,7 +177,18 @@ class Rastrigin(BuiltIn):
 
 @built_in
 def rastrigin() -> Problem:
-    """A bowl with a local minimum near every pair of whole numbers."""
+    """Σ (v² + a(1 − cos 2πv)) over v = x, y, with a = 10: a local minimum near every pair of whole numbers.
+
+    Args:
+        bounds, project, l1: as for `Problem`.
+
+    Returns:
+        A problem over the scalars `x` and `y`, which starts at (3.3, 2.6).
+
+    >>> from jaxgd import rastrigin
+    >>> print(rastrigin()({"x": 1.0, "y": 0.0}))
+    1.0
+    """
     return Problem(Rastrigin(), _point(3.3, 2.6), window={"x": (-5.12, 5.12), "y": (-5.12, 5.12)})
 
 
@@ -153,5 +202,16 @@ class Saddle(BuiltIn):
 
 @built_in
 def saddle() -> Problem:
-    """x² − y², which has no minimum."""
+    """x² − y², which has no minimum.
+
+    Args:
+        bounds, project, l1: as for `Problem`.
+
+    Returns:
+        A problem over the scalars `x` and `y`, which starts at (1.5, 0.001).
+
+    >>> from jaxgd import saddle
+    >>> print(saddle()({"x": 1.0, "y": 2.0}))
+    -3.0
+    """
     return Problem(Saddle(), _point(1.5, 0.001), window={"x": (-2, 2), "y": (-2, 2)})

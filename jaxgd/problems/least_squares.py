@@ -35,7 +35,7 @@ class LeastSquares(BuiltIn):
 def least_squares(
     x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: bool = True, l2: float = 0
 ) -> Problem:
-    """The squared error of y ≈ b + x·w, reduced over the rows, plus l2·‖w‖².
+    """The squared error (b + x·w − y)², reduced over the rows, plus l2·‖w‖².
 
     Args:
         x: the features, of shape (n,) or (n, d).
@@ -43,10 +43,12 @@ def least_squares(
         reduction: "mean", "sum" or "half_mean".
         intercept: whether there is a `b`.
         l2: the penalty, which spares `b`.
+        bounds, project, l1: as for `Problem`.
 
     Returns:
-        A problem over `b` and `w`, which start at 0.
+        A problem over `b` and `w`, which start at 0. `w` has shape (d,), or is a scalar for x of shape (n,).
 
+    >>> from jaxgd import least_squares
     >>> line = least_squares([0, 1, 2], [1, 3, 5]).optimum
     >>> print(round(line.params["b"], 9), round(line.params["w"], 9))
     1.0 2.0

@@ -84,7 +84,7 @@ def network(
     classify: bool = False,
     l2: float = 0,
 ) -> Problem:
-    """Dense layers, on the squared error or the cross-entropy.
+    """Dense layers, h ← activation(h·w + b) but for a linear last one, on the squared error or the cross-entropy.
 
     Args:
         x: the features, of shape (n,) or (n, d).
@@ -94,9 +94,14 @@ def network(
         activation: "tanh", "relu", "sigmoid" or "gelu".
         classify: whether `y` holds labels. The problem then has the metric "accuracy".
         l2: the penalty on the weights.
+        bounds, project, l1: as for `Problem`.
 
     Returns:
         A problem over `layers[i].w` and `layers[i].b`, which start uniform in ±1/√fan-in, drawn from the run's seed.
+
+    >>> from jaxgd import network
+    >>> network([0, 1, 2], [0, 1, 4], hidden=[8]).layout.shapes["layers[0].w"]
+    (1, 8)
     """
     if activation not in ACTIVATIONS:
         raise unknown("activation", activation, ACTIVATIONS)

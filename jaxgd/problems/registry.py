@@ -15,6 +15,7 @@ from jaxgd.core.losses import REDUCTIONS
 from jaxgd.core.problem import Maker, Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.names import Tree
+from jaxgd.signatures import check_keywords
 
 KINDS: dict[str, Callable[..., Problem]] = {}
 _CONSTRAINTS = [
@@ -26,18 +27,20 @@ _CONSTRAINTS = [
 def built_in(make: Callable[..., Problem]) -> Callable[..., Problem]:
     """Offers a problem to configs as a `kind`, and gives its function `Problem`'s `bounds`, `project` and `l1`."""
     signature = inspect.signature(make)
+    shown = signature.replace(parameters=[*signature.parameters.values(), *_CONSTRAINTS])
 
     @wraps(make)
     def maker(
         *args: Any, bounds: Tree = None, project: Any = None, l1: float | None = None, **keywords: Any
     ) -> Problem:
+        check_keywords(make.__name__, keywords, shown.parameters)
         problem = make(*args, **keywords)
         given = signature.bind(*args, **keywords).arguments
         arguments = copy.deepcopy({name: value for name, value in given.items() if name not in ("x", "y")})
         constraints = {"bounds": copy.deepcopy(bounds), "project": project, "l1": l1 if np.any(l1) else None}
         return replace(problem, **constraints, maker=Maker(maker, arguments, problem.init))
 
-    maker.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_CONSTRAINTS])  # type: ignore[attr-defined]
+    maker.__signature__ = shown  # type: ignore[attr-defined]
     KINDS[make.__name__] = maker
     return maker
 

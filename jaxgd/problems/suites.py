@@ -3,10 +3,12 @@
 from jaxgd.core.problem import Problem
 from jaxgd.errors import unknown
 from jaxgd.problems import classic, learning
+from jaxgd.signatures import public
 
 SUITES = {"classic": classic.problems, "learning": learning.problems}
 
 
+@public
 def suite(name: str) -> dict[str, Problem]:
     """A collection of problems, as `compare` takes them.
 
@@ -17,6 +19,7 @@ def suite(name: str) -> dict[str, Problem]:
     Returns:
         The problems by name.
 
+    >>> from jaxgd import suite
     >>> round(suite("classic")["jennrich_sampson"].optimum.loss, 3)
     124.362
     """

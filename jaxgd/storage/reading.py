@@ -12,14 +12,30 @@ import xarray as xr
 from xarray.core import indexing  # the module that xarray's guide to writing a backend prescribes
 
 from jaxgd.errors import InputError
+from jaxgd.signatures import public
 from jaxgd.storage.files import PathLike
 from jaxgd.storage.netcdf import IDENTITY, UNREADABLE, VERSION_ATTRIBUTE, attributes
 
 _FEW_WORDS = 16
 
 
+@public
 def open(path: PathLike) -> xr.Dataset:
-    """The stored dataset. Values are read when they are used."""
+    """Opens a stored run or sweep.
+
+    Args:
+        path: a .nc file that jaxgd wrote.
+
+    Returns:
+        An `xarray.Dataset`, whose values are read when they are used. Close it when you are done.
+
+    >>> import jaxgd
+    >>> rates = {"learning_rate": [0.001, 0.05, 0.1]}
+    >>> table = jaxgd.sweep(jaxgd.quadratic([1, 25]), jaxgd.gd, rates, steps=500, store="rates.nc")
+    >>> with jaxgd.storage.open("rates.nc") as stored:
+    ...     print(*stored["status"].values)
+    slow converged diverged
+    """
     identity, path = attributes(path).get(IDENTITY), Path(path).absolute()
     # xarray opens the path again after the dataset is closed or pickled, or when it has many files open.
     manager = xr.backends.CachingFileManager(_open_same, path, identity or path.stat().st_mtime_ns)

@@ -1,5 +1,6 @@
 """`design`: from a table to the arrays that a model is fitted to, choosing what the user leaves open."""
 
+import inspect
 import re
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxgd.errors import InputError, unknown
+from jaxgd.signatures import public
 from jaxgd.tables import formulas
 from jaxgd.tables.recipes import apply_recipe, as_number, coded_columns, codes, complete_rows, expand
 from jaxgd.tables.sources import read
@@ -48,6 +50,7 @@ class Design:
     held_out: tuple[np.ndarray, np.ndarray] | None = None  # the x and y of the rows to test on
 
 
+@public
 def design(
     table: Table,
     *,
@@ -59,10 +62,22 @@ def design(
     degree: int = 1,
     test: float | None = None,
 ) -> Design:
-    """Arrays for fitting `target` (the last column) on `features` (the other useful ones), or a `formula`.
+    """Turns a table into the arrays of a model.
 
-    `degree` adds the powers and products of the numeric features. `test` is a share of the rows to hold out.
+    Args:
+        table: from `read`.
+        target: the column to predict; by default the last.
+        features: the columns to predict it from; by default the other useful ones.
+        formula: R's notation, in place of `target` and `features`. It is run as Python code.
+        model: "least_squares", "logistic" or "softmax"; by default as the target suggests.
+        missing: "drop" leaves out a row that lacks a value, and "error" refuses it.
+        degree: adds the powers and products of the numeric features.
+        test: a share of the rows to hold out.
 
+    Returns:
+        A `Design`, with `x` of shape (n, d) and `y` of shape (n,).
+
+    >>> from jaxgd.tables import design, read
     >>> made = design(read({"hours": [1, 2, 3, 4], "passed": ["no", "yes", "no", "yes"]}))
     >>> made.model, made.classes, made.y.tolist()
     ('logistic', ['no', 'yes'], [0, 1, 0, 1])
@@ -160,7 +175,7 @@ def _split(made: Design, share: float) -> Design:
 
 def read_design(source: Any, *, test: Any = None, **options: Any) -> Design:
     """`read` and then `design`, with the keywords of both. `test` may also be another table, which is read alike."""
-    choosing = {key: options.pop(key) for key in design.__kwdefaults__ or () if key in options}
+    choosing = {key: options.pop(key) for key in inspect.unwrap(design).__kwdefaults__ if key in options}
     is_share = test is None or isinstance(test, int | float)
     made = design(read(source, **options), **choosing, test=test if is_share else None)
     if not is_share:

@@ -11,6 +11,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
+from jaxgd.signatures import public
 from jaxgd.tables import formulas
 from jaxgd.tables.cells import looks_numeric
 from jaxgd.tables.table import Column, Recipe, Table, check_size, counted, fold, listed
@@ -170,8 +171,24 @@ def _check_units(recipe: Recipe, table: Table) -> None:
             raise table.error(f"its numbers {here}, and the fit's {there}; write them as the fit's are", column=name)
 
 
+@public
 def apply_recipe(recipe: Recipe, table: Table, *, missing: str = "drop", with_target: bool = False) -> Inputs:
-    """The features of a new table, and `with_target` its target, made as `design` made them for the fit."""
+    """The features of a new table, and `with_target` its target, made as `design` made them for the fit.
+
+    Args:
+        recipe: a `Design`'s.
+        table: from `read(source, like=recipe)`.
+        missing: as for `design`.
+        with_target: whether to read the target too.
+
+    Returns:
+        `x`, of shape (n, d); `y`, or None; `rows`, the source's number for each row; and `notes`.
+
+    >>> from jaxgd.tables import apply_recipe, design, read
+    >>> recipe = design(read({"x": [1, 2, 3, 5], "y": [2.5, 4, 7, 9]}), degree=2).recipe
+    >>> apply_recipe(recipe, read({"x": [4]}, like=recipe)).x.tolist()
+    [[4.0, 16.0]]
+    """
     notes, inputs, outcome = list(table.notes), recipe["inputs"], recipe["outcome"]
     matches = matching_columns(recipe, table)
     if not (table.header and recipe["header"]) and len(table.columns) > len(inputs):

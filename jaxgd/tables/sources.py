@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxgd.errors import InputError, unknown
+from jaxgd.signatures import public
 from jaxgd.tables.cells import Cells, decimal_mark
 from jaxgd.tables.delimited import HEAD_BYTES, parse_table
 from jaxgd.tables.libsvm import is_libsvm, parse_libsvm
@@ -34,6 +35,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NO_ROWS = "it has no rows of data; give a table with a row for each observation"
 
 
+@public
 def read(
     source: Any,
     *,
@@ -50,9 +52,23 @@ def read(
     """Read a path, a data frame, a dict of columns or a 2-D array.
 
     The options are for what a file leaves in doubt, and an error names the one that is needed.
-    `categories` lists columns whose cells are labels, even if they look like numbers or differ only in case.
-    `na` lists more ways in which a missing value is written. `like` is the recipe of the fit that these rows are for.
 
+    Args:
+        source: the table. A file may be delimited text, xlsx or LIBSVM.
+        sheet: a workbook's sheet, by its name or its position from 1.
+        header: whether the first row names the columns.
+        delimiter: a mark such as ";", or "tab" or "space".
+        decimal: "." or ",".
+        encoding: such as "cp1252".
+        categories: columns whose cells are labels, even if they look like numbers or differ only in case.
+        skip_rows: how many lines lie above the table.
+        na: more ways in which a missing value is written.
+        like: the recipe of the fit that these rows are for.
+
+    Returns:
+        A `Table`, for `design` or `apply_recipe`.
+
+    >>> from jaxgd.tables import read
     >>> read({"hours": [1, 2, 3], "passed": ["no", "no", "yes"]}).names
     ['hours', 'passed']
     """

@@ -21,6 +21,7 @@ from jaxgd.figures.kinds.kind import LineOrPlaneWindow
 from jaxgd.objective import snapshot
 from jaxgd.optimizers.handwritten import Rule
 from jaxgd.optimizers.recipe import is_built
+from jaxgd.signatures import public
 from jaxgd.storage.files import PathLike, write_file
 from jaxgd.validation import check_int, validate
 from jaxgd.web import export
@@ -54,6 +55,7 @@ class Page:
         return f'<iframe {frame} srcdoc="{markup.escape(self.html)}"></iframe>'
 
 
+@public
 def explore(
     problem: Problem | str,
     optimizers: Mapping[str, Any] | None = None,
@@ -80,6 +82,10 @@ def explore(
 
     Returns:
         The `Page`.
+
+    >>> from jaxgd import explore
+    >>> explore("x^2", {"gd": {"learning_rate": 0.1}}).html[:15].lower()
+    '<!doctype html>'
     """
     problem = snapshot(Problem(problem) if isinstance(problem, str) else problem)
     size, names = problem.layout.size, [name or "x" for name in problem.layout.coordinates()]

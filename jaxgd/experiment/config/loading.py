@@ -13,6 +13,7 @@ from jaxgd.experiment.config import dotted
 from jaxgd.experiment.config.dotted import DottedTable, dotted_table, head, overlaid
 from jaxgd.experiment.config.schema import SECTIONS, DataOptions
 from jaxgd.names import join, under, within
+from jaxgd.signatures import public
 from jaxgd.validation import Flag, validate
 
 MOST_BYTES = 16 * 2**20
@@ -76,8 +77,21 @@ def _locate(name_or_file: str | Path) -> Path:
     raise InputError(f"{unknown('experiment', str(name_or_file), known)} (or give the path of a .toml file)")
 
 
+@public
 def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
-    """A bundled experiment or a file, with each `KEY=VALUE` of `overrides` applied."""
+    """Reads a config.
+
+    Args:
+        name_or_file: a bundled experiment's name, or a TOML file.
+        overrides: `KEY=VALUE` texts, as `--set` takes them.
+
+    Returns:
+        The `Config`, for `prepare`.
+
+    >>> from jaxgd import experiment
+    >>> experiment.load("linear_regression", ["steps=1000"]).name
+    'linear_regression'
+    """
     try:
         file = _locate(name_or_file)
         with file.open("rb") as stream:

@@ -16,22 +16,32 @@ from jaxgd.experiment.config.loading import Config
 from jaxgd.experiment.output import comparisons, folder, report
 from jaxgd.experiment.output.results import Results
 from jaxgd.experiment.work import advising, calls, comparing, exploring, figure_plan, problem
+from jaxgd.signatures import public
 
 # Hears the name of what is running, and the share of it that is done.
 NamedProgress = Callable[[str, float], None]
 MOST_EXPLAINED = 12
 
 
+@public
 def prepare(config: Config, out: str | Path | None = None, client: Any = None) -> Callable[..., Results]:
     """Check everything now, and give the function that does the work.
 
     Args:
-        config: What `load` gives.
-        out: The output folder; by default results/NAME.
-        client: A Dask client or scheduler address, for sweeps and comparisons.
+        config: what `load` gives.
+        out: the output folder; by default results/NAME.
+        client: a Dask client or scheduler address, for sweeps and comparisons.
 
     Returns:
         A function that runs the experiment, stores it and gives its `Results`. It may be given a `NamedProgress`.
+
+    >>> from pathlib import Path
+    >>> from jaxgd import experiment
+    >>> text = 'problem = {kind = "quadratic", eigenvalues = [1, 25]}\\nruns.plain.optimizer = "gd"'
+    >>> _ = Path("bowl.toml").write_text(text)
+    >>> config = experiment.load("bowl.toml", ["learning_rate=0.05", "steps=500", "figures=false"])
+    >>> experiment.prepare(config)().runs["plain"].status
+    'converged'
     """
     code = [file for file, is_code in config.files.items() if is_code]
     with located(config.source), usercode.importing(code) as imported:

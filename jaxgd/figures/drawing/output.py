@@ -19,6 +19,7 @@ from jaxgd.errors import InputError, unknown
 from jaxgd.figures.drawing import axes, comparisons, runs, sweeps
 from jaxgd.figures.scenes import File, Scene, file_format
 from jaxgd.figures.style import RULE
+from jaxgd.signatures import public
 from jaxgd.storage.files import write_file
 
 # With no date in them, the same scene gives the same bytes.
@@ -53,16 +54,24 @@ class Animation(FuncAnimation):
         return player or f'<img alt="Animation" src="data:image/gif;base64,{b64encode(render(self._scene)).decode()}">'
 
 
+@public
 def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     """The second stage of a figure.
 
     Args:
-        scene: What to draw.
-        ax: The axes to draw on; by default those of a new figure.
-        file: Where to save the figure, which then leaves pyplot alone.
+        scene: what to draw.
+        ax: the axes to draw on; by default those of a new figure.
+        file: where to save the figure, which then leaves pyplot alone.
 
     Returns:
         The axes, or for an animation with no file a matplotlib `FuncAnimation`.
+
+    >>> import jaxgd
+    >>> from jaxgd import figures
+    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> from matplotlib.figure import Figure
+    >>> figures.draw(scene, Figure().add_subplot()).get_xlabel()
+    'step'
     """
     if file is None:
         ax, show = _paint(scene, ax or _pyplot_figure())
@@ -77,8 +86,24 @@ def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     return ax
 
 
+@public
 def render(scene: Scene, format: str | None = None, *, dpi: float | None = None) -> bytes:
-    """A scene as the bytes of a file: by default a PNG, or for an animation a GIF."""
+    """Draws a scene into memory.
+
+    Args:
+        scene: what to draw.
+        format: "png", "svg" or "pdf", or "gif" for an animation; by default a PNG or a GIF.
+        dpi: the dots in an inch.
+
+    Returns:
+        The bytes of the file.
+
+    >>> import jaxgd
+    >>> from jaxgd import figures
+    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> figures.render(scene, dpi=50)[1:4]
+    b'PNG'
+    """
     return _encoded(scene, None, format or ("gif" if scene.is_animation else "png"), dpi)[1]
 
 

@@ -17,6 +17,7 @@ from jaxgd.figures.kinds.kind import Kind
 from jaxgd.figures.kinds.landscapes import contour, profile, race, surface
 from jaxgd.figures.kinds.sweeps import basins, final_loss, heatmap, phase
 from jaxgd.figures.scenes import Scene
+from jaxgd.signatures import public
 
 _OF_RUNS = (loss, gap, parameters, step_sizes, sharpness, fit, fitting, contour, surface, profile, race)
 _OF_SWEEPS = (phase, basins, heatmap, final_loss)
@@ -24,16 +25,51 @@ _OF_COMPARISONS = (comparison, performance_profile, data_profile, convergence, s
 
 
 def available() -> dict[str, Kind]:
-    """Every figure by its name."""
+    """Every figure by its name.
+
+    Returns:
+        A dictionary of the figures. Each has `takes` ("runs", "sweep" or "comparison"), `options` and `is_animation`.
+
+    >>> from jaxgd import figures
+    >>> figures.available()["phase"].takes
+    'sweep'
+    """
     return {kind.name: kind for kind in (*_OF_RUNS, *_OF_SWEEPS, *_OF_COMPARISONS)}
 
 
+@public
 def find(name: str) -> Kind:
+    """One figure, or an error that suggests the nearest name.
+
+    Args:
+        name: one of `available`.
+
+    Returns:
+        The figure.
+
+    >>> from jaxgd import figures
+    >>> figures.find("race").is_animation
+    True
+    """
     if name not in available():
         raise unknown("figure", name, available())
     return available()[name]
 
 
 def scene(name: str, results: Any, /, **options: Any) -> Scene:
-    """The first stage of the figure that has this name."""
+    """The first stage of the figure that has this name.
+
+    Args:
+        name: one of `available`.
+        results, options: as the figure takes them, without `ax` and `file`.
+
+    Returns:
+        A `Scene`, for `draw`, `render` or `save_scene`.
+
+    >>> import jaxgd
+    >>> from jaxgd import figures
+    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> scene.words["xlabel"]
+    'step'
+    """
     return find(name).scene(results, **options)

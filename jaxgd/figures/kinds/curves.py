@@ -131,7 +131,7 @@ def parameters(results: Any, *, coordinates: Names | None = None, scale: Scale =
 
 @_curve_figure
 def step_sizes(results: Any, *, coordinates: Names | None = None, scale: Scale = "log", **axes: Any) -> Content:
-    """|update / gradient| in each coordinate. A run that did not record `step_sizes` is repeated to get them."""
+    """The size of update / gradient in each coordinate. A run that did not record `step_sizes` is repeated."""
     trajectories, tables = trajectories_of(results), []
     for each in trajectories:
         if "step_sizes" not in each.run.history:

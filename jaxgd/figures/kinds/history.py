@@ -19,6 +19,10 @@ class History:
         rows: the start and the parameters after each step. Each row is a dictionary like the problem's parameters,
             or their numbers in the order of their names.
         problem: what gives the losses: a `Problem`, or a typed function.
+
+    >>> from jaxgd.figures import History
+    >>> History([2.0, 1.0, 0.5], "x^2").losses.tolist()
+    [4.0, 1.0, 0.25]
     """
 
     label, status = "history", "your own"

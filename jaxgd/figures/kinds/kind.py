@@ -10,9 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from jaxgd import figures
 from jaxgd.errors import InputError, unknown
+from jaxgd.figures.kinds.docstrings import docstring
 from jaxgd.figures.scenes import WORDS, Content, File, Scene
 from jaxgd.figures.style import with_math
 from jaxgd.problems import Problem
+from jaxgd.signatures import check_keywords
 from jaxgd.validation import Flag, Number, Whole, expected, one_of, validate
 
 
@@ -80,10 +82,10 @@ class Kind:
     """
 
     def __init__(self, compose: Callable[..., Content], takes: str, passes_to: Sequence[Callable[..., Any]]) -> None:
-        self.compose, self.takes, self.name, self.__doc__ = compose, takes, compose.__name__, compose.__doc__
-        subject, *rest = (each for source in (compose, *passes_to) for each in signature(source).parameters.values())
+        self.compose, self.takes, self.name, self.__name__ = compose, takes, compose.__name__, compose.__name__
+        declared = (each for source in (compose, *passes_to) for each in signature(source).parameters.values())
         own: dict[str, Parameter] = {}
-        for each in rest:
+        for each in declared:
             if each.kind is Parameter.KEYWORD_ONLY:
                 own.setdefault(each.name, each)
         if takes == "runs":
@@ -91,8 +93,13 @@ class Kind:
         self.types = {name: each.annotation for name, each in own.items()} | dict.fromkeys(WORDS, Label)
         self.options, self.is_animation = list(self.types), "frames" in own
         common = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in (*WORDS, "ax", "file")]
-        shown = [each.replace(annotation=Parameter.empty) for each in (subject, *own.values(), *common)]
-        self.__signature__ = Signature(shown)  # for `help` and editors
+        shown = [each.replace(annotation=Parameter.empty) for each in (*own.values(), *common)]
+        self.__signature__ = Signature([Parameter("results", Parameter.POSITIONAL_ONLY), *shown])
+        self.__doc__ = docstring(self.name, compose.__doc__ or "", takes, [each.name for each in shown])
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Kind":
+        """`help` shows the signature only of what binds like a function."""
+        return self
 
     def check(self, options: Iterable[str]) -> None:
         """Refuse an option that this figure lacks, before there are any results."""
@@ -114,6 +121,7 @@ class Kind:
         return Scene(self.name, content, words | given)
 
     def __call__(self, results: Any, /, *, ax: Any = None, file: File | None = None, **options: Any) -> Any:
+        check_keywords(self.name, options, self.__signature__.parameters)
         return figures.draw(self.scene(results, **options), ax, file)
 
     def __repr__(self) -> str:

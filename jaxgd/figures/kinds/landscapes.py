@@ -101,10 +101,7 @@ def contour(
     seed: Seed = 0,
     **look: Any,
 ) -> Content:
-    """Filled contours of the loss under the paths of runs, or of a problem alone.
-
-    `plane` is two coordinates, "path", "hessian" or "random". `per_row` divides the loss by the number of rows.
-    """
+    """Filled contours of the loss under the paths of runs, or of a problem alone."""
     problem, trajectories = _subject(results)
     if plane is None and isinstance(window, dict) and len(window) == 2:
         plane = sorted(window, key=problem.layout.index)

@@ -17,7 +17,7 @@ from jaxgd.execution.schedule import thinned
 from jaxgd.optimizers import catalogue
 
 # Plain JAX would need its own code for these; the contract test covers their numbers.
-SPECIAL = ("schedule_free", "sophia", "dpsgd", "noisy_sgd", "sm3")
+SPECIAL = ("schedule_free", "sophia", "dpsgd", "noisy_sgd", "sm3", "fista")
 WORK = 4e8  # multiply-adds, roughly, that a draw is given
 FEWEST_STEPS = 50
 

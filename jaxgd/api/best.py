@@ -55,7 +55,9 @@ def best(
         if results[name].dims == results["loss"].dims and results[name].dtype.kind in "fi"
     ]
     if by not in candidates:
-        raise unknown("result", by, candidates)
+        raise InputError(
+            f"{unknown('result', by, candidates)} (a metric is there only if the sweep's `metrics` names it)"
+        )
     score = costs(results, by, highest_is_best([results], by, highest))
     if np.min(score) == math.inf:
         why = (

@@ -11,12 +11,19 @@ OUT_OF_BUDGET = "out_of_budget"  # the reason of a run that was cut short
 _MOST_UNSPENT = 0.01  # of the budget
 
 
+def evaluations_curve(table: "xr.Dataset") -> "xr.DataArray":
+    """The evaluations up to each kept step. A sweep stores them only where a step can take more than one."""
+    if "evaluations_curve" in table:
+        return table["evaluations_curve"]
+    return table["evaluations"].where(table["evaluations"] < table["step"], table["step"])
+
+
 def within_budget(table: "xr.Dataset", budget: int | None) -> "xr.Dataset":
     """The runs' results, each as it was at the last saved step that the budget pays for."""
     table = table.drop_vars([name for name in table.data_vars if str(name).partition(".")[0].startswith("params")])
     if budget is None or not (is_over := table["evaluations"] > budget).any():
         return table
-    is_paid = table["evaluations_curve"] <= budget
+    is_paid = evaluations_curve(table) <= budget
     last = is_paid.sum("step") - 1
     cut = table.assign(steps=table["steps"].where(~is_over, table["step"].values[last.values]))
     for name in [name for name in table.data_vars if f"{name}_curve" in table]:
@@ -37,7 +44,7 @@ def steps_to_save(runs: "xr.Dataset", budget: int) -> np.ndarray:
     """More steps to save, for the runs that `within_budget` would cut well short of what the budget pays for."""
     steps, found = runs["step"].values, []
     is_cut = within_budget(runs, budget)["reason"].values == OUT_OF_BUDGET
-    for spent, taken in zip(runs["evaluations_curve"].values[is_cut], runs["steps"].values[is_cut], strict=True):
+    for spent, taken in zip(evaluations_curve(runs).values[is_cut], runs["steps"].values[is_cut], strict=True):
         last = np.searchsorted(spent, budget, "right") - 1
         paid, unpaid = steps[last], min(steps[last + 1], taken)
         if unpaid > paid + 1 and spent[last] < (goal := (1 - _MOST_UNSPENT) * budget):
@@ -58,7 +65,7 @@ def rounding(loss: np.ndarray, start: np.ndarray) -> np.ndarray:
 
 def affordable_steps(runs: "xr.Dataset", budget: int) -> int:
     """The steps that the budget pays for if all these runs spend it at one steady rate; else the most that it might."""
-    steps, spent = runs["step"].values, runs["evaluations_curve"].values
+    steps, spent = runs["step"].values, evaluations_curve(runs).values
     if np.any(spent != spent[0]) or np.any(runs["steps"] != budget) or spent[0, -1] <= budget:
         return budget
     rate = spent[0, -1] / budget

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from jaxgd.api.best import EFFORTS
 from jaxgd.comparison import latex, profiles
-from jaxgd.comparison.budget import rounding
+from jaxgd.comparison.budget import evaluations_curve, rounding
 from jaxgd.comparison.causes import Failure, failures_of
 from jaxgd.comparison.tuning import OptimizerResult
 from jaxgd.core.problem import Problem
@@ -95,10 +95,10 @@ class Comparison:
         if validate("effort", effort, Effort) == "steps":
             return np.minimum(runs["step"].values, runs["steps"].values[:, None])
         if effort == "evaluations":
-            return runs["evaluations_curve"].values
+            return evaluations_curve(runs).values
         # A step that searches for longer takes more than its share.
         steps_each = float(runs["steps"].sum()) / max(float(runs["evaluations"].sum()), 1)
-        return runs["evaluations_curve"].values * steps_each * self.seconds_per_step[name]
+        return evaluations_curve(runs).values * steps_each * self.seconds_per_step[name]
 
     def costs(self, effort: str = "evaluations", tau: float | None = None) -> dict[str, np.ndarray]:
         """What each optimizer spent to solve the problem, on each seed; inf where it did not.

@@ -112,6 +112,11 @@ class Kernel:
         self.cost = estimate(step, self._varies + inputs, is_long_loop=options.steps >= LONG_LOOP)
         self._loops: dict[tuple[int, int], Batched] = {}
 
+    @property
+    def counts_evaluations(self) -> bool:
+        """Whether a step may evaluate the loss more than once."""
+        return self._types.state.optimizer_state.extra_evaluations is not None
+
     def is_new(self) -> bool:
         """True the first time that it is asked of a step, which then has yet to be compiled, with rewrites."""
         is_new = self._is_known and self.digest not in _met

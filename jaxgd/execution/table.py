@@ -33,6 +33,7 @@ def columns(plan: Plan) -> dict[str, Column]:
     found = {name: Column({}, real) for name in ("loss", *options.metrics)}
     if options.save_steps.size:
         found |= {f"{name}_curve": Column({"step": options.save_steps.size}, real) for name in found}
+    if options.save_steps.size and any(group.kernel.counts_evaluations for group in plan.groups):
         found["evaluations_curve"] = Column({"step": options.save_steps.size}, np.dtype(np.int64))
     found["reason"] = Column({}, np.dtype(np.int8))
     counts = ("steps_taken" if "steps" in plan.space.axes else "steps", "evaluations")

@@ -9,7 +9,7 @@ import numpy as np
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import evidence
-from jaxgd.status.minimum import constrained_minimum, known_minimum
+from jaxgd.status.minimum import constrained_minimum, distinct, known_minimum
 from jaxgd.status.path import (
     END,
     FIVE_EIGHTHS,
@@ -71,7 +71,8 @@ def losses_at(objective: BatchedObjective, points: Sequence[np.ndarray] | np.nda
 
 def judge_drifting(objective: BatchedObjective, path: Path) -> np.ndarray:
     """Of runs with random steps that are still going somewhere."""
-    first, half, late, last = losses_at(objective, path.samples[[START, HALF, THREE_QUARTERS, END]])
+    first = objective.loss(distinct(objective, path.samples[START]))
+    half, late, last = losses_at(objective, path.samples[[HALF, THREE_QUARTERS, END]])
     pace = np.where(half < first, (half - last) / (first - half), np.nan)
     goes_on = late - last > _CRAWL * (half - last)  # a recovery from a spike may be long over
     return np.select(

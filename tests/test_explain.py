@@ -187,8 +187,15 @@ def test_a_loss_with_no_second_derivative_is_left_unconfirmed(size):
     def loss(p):
         return jnp.sum((p - 1) ** 2)
 
-    # nextafter(p, p) is p, and JAX has no derivative for it.
-    loss.defvjp(lambda p: (loss(p), p), lambda p, g: (2 * g * (jnp.nextafter(p, p) - 1),))
+    @jax.custom_jvp
+    def slope(p):
+        return 2 * (p - 1)
+
+    @slope.defjvp
+    def no_derivative(primals, tangents):
+        raise NotImplementedError("as JAX says of an operation with no rule")
+
+    loss.defvjp(lambda p: (loss(p), p), lambda p, g: (g * slope(p),))
     run = descend(Problem(loss, np.zeros(size)), gd(0.1), steps=50)
     assert (run.status, explain(run).numbers["largest"]) == ("slow", None)
     assert "no prediction" in str(explain(run))

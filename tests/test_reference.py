@@ -12,14 +12,14 @@ import jaxgd
 from jaxgd import figures
 
 PAGE = (Path(__file__).parent.parent / "docs/api.rst").read_text("utf-8")
-FUNCTIONS = re.findall(r"autofunction:: (\S+)", PAGE)
+LISTED = [f"jaxgd.{name}" for name in re.findall(r"^   ([\w.]+)$", PAGE, re.MULTILINE)]
+FUNCTIONS = [name for name in LISTED if name.rpartition(".")[2].islower()]
 
 
 def test_every_public_name_is_listed():
-    listed = re.findall(r"auto\w+:: ([\w.]+)", PAGE)
     for package in (jaxgd, figures):
         names = {f"{package.__name__}.{name}" for name in package.__all__ if callable(getattr(package, name))}
-        assert names <= set(listed)
+        assert names <= set(LISTED)
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "jaxgd.Problem", "jaxgd.figures.History"])

@@ -7,6 +7,10 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 _LONGEST_LISTING = 12
+# What SciPy, PyTorch and papers call the same things.
+_SYNONYMS = {"lr": "learning_rate", "step_size": "learning_rate", "beta1": "b1", "beta2": "b2", "x0": "init"}
+_SYNONYMS |= {"trials": "budget", "n_trials": "budget", "random_state": "seed"}
+_SYNONYMS |= dict.fromkeys(["maxiter", "max_iter", "n_iter", "iterations"], "steps")
 
 
 class InputError(ValueError):
@@ -20,10 +24,23 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
     InputError("unknown optimizer 'adagard'; did you mean 'adagrad'?")
     """
     names = list(valid)
-    if match := nearest(name, names):
+    if match := meant(name, names):
         return InputError(f"unknown {what} {name!r}; did you mean {match!r}?")
     listing = ", ".join(names[:_LONGEST_LISTING]) + (", …" if len(names) > _LONGEST_LISTING else "")
     return InputError(f"unknown {what} {name!r}; " + (f"choose from {listing}" if names else "there are none"))
+
+
+def meant(name: object, valid: Collection[str]) -> str | None:
+    """The valid name that `name` is a synonym, a misspelling or the beginning of.
+
+    >>> [meant(name, ["steps", "tolerance", "l2"]) for name in ("max_iter", "L2", "tol", "x")]
+    ['steps', 'l2', 'tolerance', None]
+    """
+    lower = str(name).lower()
+    if (same := _SYNONYMS.get(lower, lower)) in valid:
+        return same
+    completions = (candidate for candidate in valid if len(lower) > 2 and candidate.startswith(lower))
+    return nearest(name, valid) or next(completions, None)
 
 
 def nearest(name: object, valid: Collection[str]) -> str | None:

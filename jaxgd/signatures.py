@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, meant, unknown
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,37 +15,53 @@ class KeywordError(InputError, TypeError):
 
 
 def check_keywords(function: str, given: Iterable[str], valid: Collection[str]) -> None:
+    """Raises a `KeywordError` that names the function and the nearest right keyword."""
     for name in given:
         if name not in valid:
-            raise KeywordError(f"{function}: {unknown('keyword', name, valid)}")
+            message = f"{function}: {unknown('keyword', name, valid)}"
+            if "settings" in valid and not meant(name, valid):
+                message += ". An optimizer's own go in settings, as in {'learning_rate': 0.1}"
+            raise KeywordError(message)
 
 
 def public(function: Function) -> Function:
-    """Makes a wrong keyword name the function and the nearest right one."""
-    return passes_to()(function)
+    """Checks a function's keywords."""
+    return with_keywords()(function)
 
 
-def passes_to(*receivers: Callable[..., Any], refused: Collection[str] = ()) -> Callable[[Function], Function]:
-    """`public` for a function whose `**options` are the keyword-only parameters of `receivers`. `help` shows them.
+def passes_to(*receivers: Callable[..., Any], without: Collection[str] = ()) -> Callable[[Function], Function]:
+    """`public` for a function whose `**options` are the keyword-only parameters of `receivers`."""
+    parameters = [each for receiver in receivers for each in inspect.signature(receiver).parameters.values()]
+    return with_keywords(*(each for each in parameters if each.kind is each.KEYWORD_ONLY and each.name not in without))
 
-    Those in `refused` are not shown, and are left for the function to refuse in its own words.
-    """
+
+def with_keywords(*keywords: inspect.Parameter, hidden: Collection[str] = ()) -> Callable[[Function], Function]:
+    """`public` for a function whose `**options` are `keywords`, which `help` shows, and the `hidden` ones."""
 
     def decorate(function: Function) -> Function:
         signature, name = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
-        shown = {each.name: each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD}
-        for receiver in receivers:
-            for each in inspect.signature(receiver).parameters.values():
-                if each.kind is each.KEYWORD_ONLY and each.name not in refused:
-                    shown.setdefault(each.name, each)
+        shown: dict[str, inspect.Parameter] = {}
+        for each in (*signature.parameters.values(), *keywords):
+            if each.kind is not each.VAR_KEYWORD:
+                shown.setdefault(each.name, each)
         valid = [keyword for keyword in shown if keyword != "self"]
 
         @wraps(function)
-        def checked(*args: Any, **keywords: Any) -> Any:
-            check_keywords(name, (keyword for keyword in keywords if keyword not in refused), valid)
-            return function(*args, **keywords)
+        def checked(*args: Any, **options: Any) -> Any:
+            check_keywords(name, (keyword for keyword in options if keyword not in hidden), valid)
+            return function(*args, **options)
 
         checked.__signature__ = signature.replace(parameters=list(shown.values()))  # type: ignore[attr-defined]
         return cast(Function, checked)
 
     return decorate
+
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+def changes_to(*names: str) -> list[inspect.Parameter]:
+    """For `with_keywords`: keywords that, if they are left out, keep the values of an earlier call."""
+    return [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_Unchanged()) for name in names]

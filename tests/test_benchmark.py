@@ -10,6 +10,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import xarray as xr
 from commands import as_json, empty_folder  # noqa: F401
 from commands import jaxgd as command
 from matplotlib.colors import to_hex
@@ -19,6 +20,7 @@ from test_counting import BOWL, extragradient, halving, halving_in_numpy
 import jaxgd
 from jaxgd import figures
 from jaxgd.comparison import latex
+from jaxgd.comparison.budget import within_budget
 from jaxgd.execution import execute
 
 # Moré, Garbow and Hillstrom's, to the six digits that they print. The others are 0.
@@ -101,6 +103,26 @@ def test_a_search_of_any_length_is_cut_at_the_budget():
     paid = [(loss, calls) for loss, calls in halving_in_numpy(0.7, 50) if calls <= 50]
     chex.assert_trees_all_close((one.median, one.evaluations), paid[-1], rtol=1e-9)
     assert (one.median_of("steps"), one.scored["reason"].item()) == (len(paid) - 1, "out_of_budget")
+
+
+@pytest.mark.parametrize(("constant", "error", "status"), [(0, 0, "converged"), (1e9, 1e-2, "slow")])
+def test_a_constant_in_the_loss_does_not_hide_that_a_run_converged_after_its_budget(constant, error, status):
+    curve, point = constant + np.array([[1, error**2, 0]]), ("point", "step")
+    table = xr.Dataset(
+        {"loss_curve": (point, curve), "evaluations_curve": (point, [[0, 2, 5]]), "loss": ("point", curve[:, -1])}
+        | {name: ("point", [x]) for name, x in dict(steps=2, evaluations=5, status="converged", reason="").items()},
+        {"step": [0, 1, 2]},
+        {"steps": 2},
+    )
+    assert within_budget(table, 2)["status"].item() == status
+
+
+def test_an_infeasible_start_solves_nothing():
+    problem = jaxgd.Problem(lambda w: w[0] ** 2 + 3 * w[1] ** 2, np.zeros(2), project=lambda w: w + (1 - w.sum()) / 2)
+    result = jaxgd.compare(problem, {"warm": jaxgd.gd(0.125), "cold": jaxgd.gd(1e-6)}, steps=30, seeds=1)
+    chex.assert_trees_all_close(result.lowest_loss, 0.75, rtol=1e-9)
+    # The first step gives a loss of 1, and each later one quarters the gap: 0.25 / 4**5 is the first below 7.5e-4.
+    assert {name: cost.item() for name, cost in result.costs().items()} == {"warm": 6, "cold": np.inf}
 
 
 def test_a_short_curve_takes_nothing_from_the_budget():

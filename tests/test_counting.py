@@ -59,6 +59,13 @@ def test_own_calls_of_the_loss_are_counted():
     assert table["evaluations"].values.tolist() == expected[:, -1, 1].tolist()
 
 
+def test_probing_the_loss_is_refused_where_it_would_move_a_constrained_minimum():
+    box, lasso = jaxgd.quadratic([1, 25], bounds=(0.5, 2)), jaxgd.quadratic([1, 25], l1=0.1)
+    for problem, optimizer, why in [(box, extragradient, "looks ahead"), (lasso, halving, "weighed wrongly")]:
+        with pytest.raises(jaxgd.InputError, match=why):
+            jaxgd.descend(problem, optimizer, {"learning_rate": 0.01}, steps=5)
+
+
 def test_a_debugger_sees_numbers_and_the_same_count():
     with jax.disable_jit():
         assert (
@@ -87,6 +94,10 @@ def halve(loss, x):
     return lax.while_loop(lambda x: loss(x) > 1, lambda x: x / 2, x)
 
 
+def unrolled(loss, rate):
+    return loss(lax.scan(lambda x, _: (x - rate * jax.grad(loss)(x), None), 1.0, length=3)[0])
+
+
 def with_own_derivative(loss):
     halved = jax.custom_jvp(lambda x: halve(loss, x))
     halved.defjvps(lambda tangent, *_: tangent)
@@ -102,6 +113,7 @@ def with_own_derivative(loss):
         (lambda loss: jax.vmap(lambda x: halve(loss, x))(jnp.array([8.0, 3.0])), 8),
         (lambda loss: jax.checkpoint(lambda x: halve(loss, x))(8.0), 4),
         (with_own_derivative, 4),
+        (lambda loss: jax.grad(lambda rate: unrolled(loss, rate))(0.1), 4),
     ],
 )
 def test_calls_are_counted_through_any_control_flow(function, calls):

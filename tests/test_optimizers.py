@@ -202,6 +202,11 @@ def test_line_searches_are_counted():
         ("gd", {"learning_rate": {"b": 1}}, "but not for w"),
         ("optax.lookahead", {"sync_period": 2, "slow_step_size": 1}, "needs a value for fast_optimizer"),
         (optax.adam(0.1), {"b1": 0.5}, "already built"),
+        ("gd", {"lr": 1}, "did you mean 'learning_rate'"),
+        ("adam", {"learning_rate": 0.1, "eps": "1e-8"}, "eps must be a number .* not the text"),
+        (optax.GradientTransformation(lambda p: (), lambda g, state: (g, state)), {}, "too many .* Write update"),
+        (optax.GradientTransformation(lambda p: (), lambda g, state, p: g), {}, r"the pair \(updates, state\)"),
+        (optax.GradientTransformation(lambda p: (), lambda g, s, p, value_fn=None: (g, s)), {}, "not given value_fn"),
         (lambda: 3, {}, "must return an optax.GradientTransformation"),
     ],
 )

@@ -145,6 +145,10 @@ def test_changing_the_arrays_afterwards_changes_nothing():
         (lambda: jaxgd.logistic([1, 2, 3], [0, 1, 2]), "two classes, but y has 3"),
         (lambda: jaxgd.logistic([1, 2, 3], [0, 1, np.nan]), "y must be finite"),
         (lambda: jaxgd.network([1], [1], activation="tan"), "did you mean 'tanh'"),
+        (lambda: jaxgd.network([1], [1], hidden=[0]), "positive width"),
+        (lambda: jaxgd.least_squares([1], [1], intercept="no"), "intercept must be true or false"),
+        (lambda: jaxgd.least_squares([1], [1], l2=np.ones(2)), "l2 must be one number"),
+        (lambda: jaxgd.quadratic([1], rotation_seed=0.5), "rotation_seed must be a whole number"),
     ],
 )
 def test_bad_data_is_named(make, message):

@@ -1,17 +1,15 @@
 """What `compare` returns for several problems."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxgd.api.best import EFFORTS
 from jaxgd.comparison import latex
 from jaxgd.comparison.causes import Failure
 from jaxgd.comparison.results import Comparison, Table, as_html
-from jaxgd.errors import unknown
+from jaxgd.signatures import public
 from jaxgd.storage.markup import text_table
 
 if TYPE_CHECKING:
@@ -52,6 +50,7 @@ class Benchmark(Mapping[str, Comparison]):
         """The first problem's, whose optimizers and terms all share."""
         return next(iter(self.values()))
 
+    @public
     def costs(self, effort: str = "evaluations", tau: float | None = None) -> dict[str, np.ndarray]:
         """Those of `Comparison.costs`, with a row for each problem and a column for each seed."""
         found = [each.costs(effort, tau) for each in self.values()]
@@ -99,21 +98,15 @@ class Benchmark(Mapping[str, Comparison]):
         return ["optimizer", "mean rank", "wins", "solved, %"], rows
 
     def medians(self, value: str | None = None) -> dict[str, dict[str, float]]:
-        """By problem and optimizer, the median over seeds of the score, or else of the loss, a metric or an effort."""
-        if value not in (None, *(valid := [*self.first.standings[0].measured, *EFFORTS])):
-            raise unknown("value", value, valid)
-        return {
-            problem: {
-                name: one.median if value in (None, each.by) else one.median_of(str(value))
-                for name, one in each.results.items()
-            }
-            for problem, each in self.items()
-        }
+        """Those of `Comparison.medians`, for each problem."""
+        return {problem: each.medians(value) for problem, each in self.items()}
 
+    @public
     def failures(self, tau: float | None = None) -> dict[str, list[Failure]]:
         """Those of `Comparison.failures`, for each problem."""
         return {problem: each.failures(tau) for problem, each in self.items()}
 
+    @public
     def to_dataframe(self, tau: float | None = None) -> "pd.DataFrame":
         """One row for each problem and optimizer. `tau` says what counts as solved, as for `costs`."""
         import pandas as pd
@@ -121,17 +114,11 @@ class Benchmark(Mapping[str, Comparison]):
         frames = [each.to_dataframe(tau).assign(problem=problem) for problem, each in self.items()]
         return pd.concat(frames, ignore_index=True)
 
+    @public
     def to_latex(self, value: str | None = None) -> str:
         """A LaTeX `tabular` of `medians`, with the best of each row in bold, above the mean ranks and shares solved."""
-        first, medians, body = self.first, self.medians(value), []
-        is_score = value in (None, first.by)
-        is_upward = first.highest if is_score else first.standings[0].scored[value].attrs.get("better") == "higher"
-        for problem, row in medians.items():
-            shown = [float(f"{median:.3g}") for median in row.values()]
-            best = (max if is_upward else min)(filter(math.isfinite, shown), default=None)
-            ranks = self[problem].ranks.values()  # in which losses that differ only by rounding tie
-            is_best = [x == best or (is_score and rank == min(ranks)) for x, rank in zip(shown, ranks, strict=True)]
-            body.append([latex.text(problem), *map(latex.number, shown, is_best)])
+        first = self.first
+        body = [[latex.text(problem), *each.latex_cells(value).values()] for problem, each in self.items()]
         standings = {one.name: one for one in self.standings}
         totals = [
             [f"mean rank by {latex.text(first.by)}", *(f"{standings[name].mean_rank:.2f}" for name in first.results)],

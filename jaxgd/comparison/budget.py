@@ -33,7 +33,9 @@ def within_budget(table: "xr.Dataset", budget: int | None) -> "xr.Dataset":
 
     # The status is that of the whole run. It holds at the cut if nothing changed later, or if it had already failed.
     start, end = table["loss_curve"].isel(step=0, drop=True), table["loss"]
-    is_unchanged = abs(cut["loss"] - end) <= rounding(end.values, start.values)
+    # A loss with a large constant term cannot show that a run had already converged.
+    resolution = np.finfo(end.dtype).eps * abs(end) * (table["status"] == "converged")
+    is_unchanged = abs(cut["loss"] - end) + resolution <= rounding(end.values, start.values)
     took_all_steps = table["steps"] == table.attrs["steps"]
     had_failed = table["status"].isin(["diverged", "oscillating"]) & ~(cut["loss"] <= start)
     holds = ~is_over | (is_unchanged & took_all_steps & np.isfinite(end)) | had_failed
@@ -49,18 +51,17 @@ def steps_to_save(runs: "xr.Dataset", budget: int) -> np.ndarray:
         paid, unpaid = steps[last], min(steps[last + 1], taken)
         if unpaid > paid + 1 and spent[last] < (goal := (1 - _MOST_UNSPENT) * budget):
             guess = np.interp((goal + budget) / 2, spent[last : last + 2], [paid, unpaid])
-            found += [
-                np.clip(int(guess), paid + 1, unpaid - 1),
-                (paid + unpaid) // 2,
-            ]  # bisection, if it spends unevenly
+            halfway = (paid + unpaid) // 2  # bisection, in case it spends unevenly
+            found += [np.clip(int(guess), paid + 1, unpaid - 1), halfway]
     return np.unique(np.array(found, int))
 
 
 def rounding(loss: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """How far rounding may move a loss near a minimum. The second term serves a minimum of 0."""
+    """How far rounding may move a loss near a minimum. A constant added to the loss cannot make it large."""
     eps = float(np.finfo(start.dtype).eps)
     with np.errstate(all="ignore"):
-        return eps**0.75 * abs(loss) + eps**1.25 * abs(start - loss)
+        fall = abs(start - loss)
+        return eps**0.75 * np.minimum(abs(loss), fall) + eps**1.25 * fall  # the second term serves a minimum of 0
 
 
 def affordable_steps(runs: "xr.Dataset", budget: int) -> int:

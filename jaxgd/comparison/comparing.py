@@ -1,6 +1,5 @@
 """The public call: each optimizer is tuned on each problem with the same trials, seeds and budget."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from jaxgd.comparison.benchmark import Benchmark
 from jaxgd.comparison.results import TAU, Comparison, Tau
 from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
 from jaxgd.core.problem import Problem
-from jaxgd.errors import InputError, located, nearest, unknown
+from jaxgd.errors import InputError, located, unknown
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import MOST_STEPS, Options
 from jaxgd.objective import snapshot
@@ -22,7 +21,7 @@ from jaxgd.signatures import passes_to
 from jaxgd.storage.files import file_name
 from jaxgd.validation import Flag, Number, check_int, expected, validate
 
-Optimizers = Mapping[str, Mapping[str, Any]]
+Optimizers = Mapping[str, Any]
 Problems = Mapping[str, AnyProblem] | list[Problem]
 Spread = Annotated[Number, Field(ge=0), expected("a relative spread, such as 0.1")]
 _MOST_RUNS, _MOST_SEEDS = 100_000, 1000
@@ -94,6 +93,7 @@ def _prepare_one(
             has_fresh_seeds=bool(rules.final_seeds),
             tau=rules.tau,
             kind=tuners[0].problem.kind,
+            is_projected=tuners[0].problem.project is not None,
             problem=tuners[0].problem if is_shared else None,
         )
 
@@ -112,13 +112,6 @@ def _rules(
     seed: int = 0,
     **options: Any,
 ) -> Rules:
-    for name in ("points", "sample"):
-        if name in options:
-            raise InputError(f"a comparison makes a sweep of its own for each optimizer, so it takes no {name}")
-    own = ["evaluations", "budget", "seeds", "final_seeds", "random_starts"]
-    for name in options:
-        if nearest(name, [*own, *inspect.signature(sweep).parameters]) in own:
-            raise unknown("option", name, own)
     lengths = {"steps": options.get("steps"), "epochs": options.get("epochs"), "evaluations": evaluations}
     if len(given := [name for name, length in lengths.items() if length is not None]) != 1:
         found = f"not {' and '.join(given)}" if given else "as in steps = 1000"
@@ -143,7 +136,7 @@ def _rules(
 def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
 @overload
 def compare(problem: Problems, optimizers: Optimizers, **options: Any) -> Benchmark: ...
-@passes_to(_rules, prepare_comparison, sweep, refused=("points", "sample"))
+@passes_to(_rules, prepare_comparison, sweep, without=("points", "sample"))
 def compare(
     problem: AnyProblem | Problems,
     optimizers: Optimizers,
@@ -156,7 +149,7 @@ def compare(
     Args:
         problem: what to minimise, or several: in a list, or by name as `suite` gives them.
         optimizers: from names to settings, as `sweep` takes them but with ranges that have no `num`. A name is
-            the optimizer, unless its settings hold an `optimizer`.
+            the optimizer, unless its settings hold an `optimizer`. One that needs no settings may stand in their place.
         progress: called with the share of the work that is done.
         steps, epochs, evaluations: what each run may spend. Give one of them.
         budget: the most trials of each optimizer on each problem.

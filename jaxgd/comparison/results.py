@@ -16,7 +16,9 @@ from jaxgd.comparison.budget import evaluations_curve, rounding
 from jaxgd.comparison.causes import Failure, failures_of
 from jaxgd.comparison.tuning import OptimizerResult
 from jaxgd.core.problem import Problem
+from jaxgd.errors import unknown
 from jaxgd.execution.run import Run
+from jaxgd.signatures import public
 from jaxgd.storage.markup import html_table
 from jaxgd.validation import Number, expected, one_of, validate
 
@@ -42,6 +44,7 @@ class Comparison:
     has_fresh_seeds: bool
     tau: float | None  # what counts as solved, as for `costs`; None if it is to meet the tolerance
     kind: str  # of the problem
+    is_projected: bool  # if so, a start may be infeasible, with a loss below the minimum
     problem: Problem | None = field(repr=False)  # if every run had the same
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,15 +82,16 @@ class Comparison:
     def lowest_loss(self) -> float:
         """The problem's minimum if that is known, and otherwise the lowest that a scored run reached."""
         kept = [one.scored["loss_curve"].values[one.scored["status"] != "diverged"] for one in self.results.values()]
-        seen = np.concatenate([curves[np.isfinite(curves)] for curves in kept]).tolist()
+        seen = [loss for curves in kept for loss in curves[:, int(self.is_projected) :].flat if math.isfinite(loss)]
         optimum = self.problem.optimum if self.problem else None
         return float(min(seen + ([optimum.loss] if optimum else []), default=math.nan))
 
     def gaps(self, runs: "xr.Dataset") -> np.ndarray:
         """For each run and saved step, the share of its first gap to `lowest_loss` that is left; inf if not finite."""
         above = runs["loss_curve"].values.astype(float) - self.lowest_loss
+        above[:, 0] = np.abs(above[:, 0])  # an infeasible start has solved nothing
         with np.errstate(all="ignore"):
-            return np.where(np.isfinite(above), np.where(above <= 0, 0, above / np.abs(above[:, :1])), np.inf)
+            return np.where(np.isfinite(above), np.where(above <= 0, 0, above / above[:, :1]), np.inf)
 
     def spent(self, name: str, effort: str) -> np.ndarray:
         """The "steps", "evaluations" or "seconds" that each scored run of an optimizer had used at each saved step."""
@@ -100,6 +104,7 @@ class Comparison:
         steps_each = float(runs["steps"].sum()) / max(float(runs["evaluations"].sum()), 1)
         return evaluations_curve(runs).values * steps_each * self.seconds_per_step[name]
 
+    @public
     def costs(self, effort: str = "evaluations", tau: float | None = None) -> dict[str, np.ndarray]:
         """What each optimizer spent to solve the problem, on each seed; inf where it did not.
 
@@ -175,7 +180,8 @@ class Comparison:
 
     @property
     def seeds(self) -> str:
-        return f"{self.standings[0].scores.size:,} {'fresh seeds' if self.has_fresh_seeds else 'seeds'}"
+        count = self.standings[0].scores.size
+        return f"{count:,} {'fresh ' if self.has_fresh_seeds else ''}{'seed' if count == 1 else 'seeds'}"
 
     @property
     def terms(self) -> str:
@@ -195,11 +201,21 @@ class Comparison:
         ]
         return ["optimizer", "median", "lowest", "highest", "evaluations", "trials", "tuned to"], rows
 
+    def medians(self, value: str | None = None) -> dict[str, float]:
+        """Each optimizer's median over seeds of the score, or else of the loss, a metric or an effort."""
+        if value in (None, self.by):
+            return {name: one.median for name, one in self.results.items()}
+        if value not in (valid := [*self.standings[0].measured, *EFFORTS]):
+            raise unknown("value", value, valid)
+        return {name: one.median_of(value) for name, one in self.results.items()}
+
+    @public
     def failures(self, tau: float | None = None) -> list[Failure]:
         """The scored runs that did not solve the problem, as `costs` defines that, by status and cause."""
         costs = self.costs(tau=tau)
         return [failure for name, one in self.results.items() for failure in failures_of(one, np.isinf(costs[name]))]
 
+    @public
     def to_dataframe(self, tau: float | None = None) -> "pd.DataFrame":
         """One row for each optimizer, of medians over its seeds. `tau` says what counts as solved, as for `costs`."""
         import pandas as pd
@@ -222,21 +238,26 @@ class Comparison:
             rows.append(row | {key: value for key, value in one.settings.items() if key not in row})
         return pd.DataFrame(rows)
 
+    def latex_cells(self, value: str | None = None) -> dict[str, str]:
+        """`medians` for LaTeX. The best is bold, with any that print like it or share the first rank."""
+        is_score, ranks = value in (None, self.by), self.ranks
+        is_upward = self.highest if is_score else self.standings[0].scored[value].attrs.get("better") == "higher"
+        shown = {name: float(f"{median:.3g}") for name, median in self.medians(value).items()}
+        best = (max if is_upward else min)(filter(math.isfinite, shown.values()), default=None)
+        return {
+            name: latex.number(median, is_bold=median == best or (is_score and ranks[name] == min(ranks.values())))
+            for name, median in shown.items()
+        }
+
+    @public
     def to_latex(self) -> str:
         """The standings, as a LaTeX `tabular`."""
-        columns, rows = self.table()
-        body = [
-            [
-                latex.text(name),
-                latex.number(median, is_bold=self.ranks[name] == min(self.ranks.values())),
-                *map(latex.number, ends),
-                f"{evaluations:,}",
-                f"{trials:,}",
-                latex.text(tuned),
-            ]
-            for name, median, *ends, evaluations, trials, tuned in rows
-        ]
-        return latex.tabular(f"The {self.terms}.", "lrrrrrl", [columns], body)
+        body, medians = [], self.latex_cells()
+        for one in self.standings:
+            ends = map(latex.number, (one.scores.min(), one.scores.max()))
+            efforts = f"{one.evaluations:,.0f}", f"{one.trials:,}"
+            body.append([latex.text(one.name), medians[one.name], *ends, *efforts, latex.text(one.tuned)])
+        return latex.tabular(f"The {self.terms}.", "lrrrrrl", [self.table()[0]], body)
 
     def _repr_html_(self) -> str:
         return as_html(self.table(), [self.terms, *self.notes])

@@ -19,6 +19,7 @@ from jaxgd.execution.run import Run
 from jaxgd.execution.sweeping import prepare_sweep
 from jaxgd.names import within
 from jaxgd.objective import snapshot
+from jaxgd.optimizers.recipe import is_built
 from jaxgd.problems.remaking import made_by
 from jaxgd.storage.markup import cell
 
@@ -56,7 +57,6 @@ class OptimizerResult:
     trial_scores: np.ndarray = field(repr=False)  # of those, with a row for each trial and a column for each seed
     scored: "xr.Dataset" = field(repr=False)  # the results behind `scores`, with their curves
     table: "xr.Dataset" = field(repr=False)  # the sweep of its trials, as it was stored
-    point: int = field(repr=False)  # in `table`, of the best trial on its median seed
     file: Path | None = field(repr=False)  # of `table`
     median_seed: int = field(repr=False)  # a position in `scores`
     _cells: "xr.Dataset" = field(repr=False)  # the part of a sweep from which `scored` comes
@@ -124,6 +124,8 @@ class Tuner:
         self, name: str, settings: Mapping[str, Any], problem: AnyProblem, rules: Rules, file: Path | None
     ) -> None:
         self.name, self.rules, self.file = name, rules, file
+        if callable(settings) or is_built(settings):  # an optimizer with nothing to tune
+            settings = {"optimizer": settings}
         self.trials = trials_of(settings, rules.trials, rules.seeds[0])
         self.problem_settings = within("problem", self.trials.settings(0))
         if callable(problem) and not isinstance(problem, Problem):
@@ -169,9 +171,8 @@ class Tuner:
             trial_scores=sign * trial_costs,
             scored=scored,
             table=table,
-            point=chosen * count + _middle(trial_costs[chosen]),
             file=self.file,
-            median_seed=_middle(final_costs),
+            median_seed=int(np.argsort(final_costs)[len(final_costs) // 2]),
             _cells=cells,
         )
 
@@ -224,7 +225,3 @@ class Tuner:
         if self.options.get("batch_size") or "batch_size" in self.fixed | self.trials.axes:
             numbers += sum(map(np.size, jax.tree.leaves(self.problem.data)))
         return int(np.clip(_SAVED_NUMBERS // numbers, _FEWEST_SAVED, _MOST_SAVED))
-
-
-def _middle(values: np.ndarray) -> int:
-    return int(np.argsort(values)[len(values) // 2])

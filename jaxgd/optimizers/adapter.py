@@ -22,6 +22,10 @@ from jaxgd.optimizers.counting import Loss, count_calls
 from jaxgd.optimizers.handwritten import FistaState
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
+_INTERFACE = (
+    "Write update(gradients, state, params) or, in an optax.GradientTransformationExtraArgs, "
+    "update(gradients, state, params, *, value_fn, **others)"
+)
 
 
 class AdaptedState(NamedTuple):
@@ -78,8 +82,7 @@ def adapt(
             if needs_rows(state):
                 slope = _row_gradients(value_fn, params, batch)
             slope = _at_least_1d(slope) if is_sm3 else slope
-            call = optax.with_extra_args_support(optimizer).update
-            return call_user_code(failure, lambda: call(slope, before, given, **keywords))
+            return _checked_update(optimizer, failure, (slope, before, given), keywords)
 
         if evaluations is None:
             updates, inner = inner_update(value_fn)
@@ -87,7 +90,8 @@ def adapt(
             (updates, inner), calls = count_calls(inner_update, value_fn)
             # Where the gradient is reused, the core's own is never computed.
             evaluations += jnp.where(all_finite(params), calls - int(reuses_gradient), 0)
-        updates = call_user_code(failure, lambda: jax.tree.map(_as_update_of, given, updates))
+        unlike = f"{failure}, as its updates are not shaped like the parameters"
+        updates = call_user_code(unlike, lambda: jax.tree.map(_as_update_of, given, updates))
         if jax.tree.map(jnp.shape, inner) != jax.tree.map(jnp.shape, before):
             raise InputError(f"{failure}: a step changes the shape of its state")
 
@@ -123,6 +127,25 @@ def ignores_constraints(params: optax.Params, state: AdaptedState) -> bool:
 def needs_rows(state: AdaptedState) -> bool:
     """Whether the optimizer takes each row's own gradient, which compressed data cannot give."""
     return bool(_find(state.inner, contrib.DifferentiallyPrivateAggregateState))
+
+
+def _checked_update(
+    optimizer: optax.GradientTransformation, failure: str, arguments: tuple[Tree, ...], keywords: dict[str, Any]
+) -> tuple[optax.Updates, optax.OptState]:
+    """`optimizer.update`, with one message for an update that does not follow optax's interface."""
+    keywords = keywords if isinstance(optimizer, optax.GradientTransformationExtraArgs) else {}
+    if inspect.isfunction(optimizer.update):
+        signature = inspect.signature(optimizer.update, follow_wrapped=False)
+        if "value_fn" in signature.parameters and not keywords:
+            raise InputError(f"{failure}: a plain GradientTransformation is not given value_fn. {_INTERFACE}")
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise InputError(f"{failure}: {error}. {_INTERFACE}") from None
+    result = call_user_code(failure, lambda: optimizer.update(*arguments, **keywords))
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InputError(f"{failure}: its update must return the pair (updates, state)")
+    return result[0], result[1]
 
 
 def _keywords(state: optax.OptState, value: jax.Array, gradients: optax.Updates, value_fn: Loss) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import optax
@@ -18,14 +18,8 @@ _MARKS = ("learning_rate", "optimizer", "opt")
 _NOT_OPTIMIZERS = ("scale_by_", "selective_transform")
 
 
-@lru_cache(maxsize=512)
-def _parameters(factory: Factory) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(factory).parameters
-
-
 def parameters(factory: Factory) -> Mapping[str, inspect.Parameter]:
-    """What a factory takes. A user's own is read afresh, and not kept alive."""
-    return _parameters(factory) if is_library(factory) else inspect.signature(factory).parameters
+    return inspect.signature(factory).parameters
 
 
 @cache
@@ -45,7 +39,7 @@ def optimizers() -> dict[str, Factory]:
         name: factory
         for name, factory in _optax_functions().items()
         if not name.rpartition(".")[2].startswith(_NOT_OPTIMIZERS)
-        and any(key == mark or key.endswith("_" + mark) for key in _parameters(factory) for mark in _MARKS)
+        and any(key == mark or key.endswith("_" + mark) for key in parameters(factory) for mark in _MARKS)
     }
 
 

@@ -32,7 +32,9 @@ def count_calls(function: Callable[[Loss], Tree], loss: Loss) -> tuple[Tree, jax
         return _count_in_python(function, loss)
 
     def marked(*arguments: Tree) -> jax.Array:
-        return checkpoint_name(loss(*arguments), _MARK)
+        # The mark is a factor of 1, which derivatives need too. Differentiating a scan drops whatever they do not need.
+        value = loss(*arguments)
+        return value * checkpoint_name(lax.integer_pow(lax.stop_gradient(value), 0), _MARK)
 
     jaxpr, shapes = jax.make_jaxpr(lambda: function(marked), return_shape=True)()
     results, total = _evaluate(jaxpr, [], jnp.zeros((), int))
@@ -55,7 +57,7 @@ def _is_mark(equation: core.JaxprEqn) -> bool:
 
 
 def _marks(equation: core.JaxprEqn) -> int:
-    """How many evaluations are written in it. Under `vmap`, one mark holds a loss for each point."""
+    """How many evaluations are written in it. Under `vmap`, one mark holds a factor for each point."""
     if _is_mark(equation):
         return equation.outvars[0].aval.size  # type: ignore[attr-defined]
     return sum(_marks(each) for jaxpr in core.jaxprs_in_params(equation.params) for each in jaxpr.eqns)
@@ -76,11 +78,11 @@ def _evaluate(closed: core.ClosedJaxpr, arguments: Sequence[jax.Array], total: j
 
 
 def _once(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:
-    results, primitive = operands, equation.primitive
-    if not _is_mark(equation):
-        found = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-        results = found if primitive.multiple_results else [found]
-    return results, total + marks if (marks := _marks(equation)) else total
+    primitive, marks = equation.primitive, _marks(equation)
+    if _is_mark(equation):  # as a constant, so that a loss of which only the gradient is used is not computed
+        return [jnp.ones_like(operands[0])], total + marks
+    found = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return found if primitive.multiple_results else [found], total + marks if marks else total
 
 
 def _jit(equation: core.JaxprEqn, operands: list[jax.Array], total: jax.Array) -> Counted:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxgd.names import Tree
-from jaxgd.signatures import check_keywords
+from jaxgd.signatures import public
 
 Arguments = ParamSpec("Arguments")
 RULES: dict[str, Callable[..., optax.GradientTransformation]] = {}
@@ -24,11 +24,12 @@ class Rule(optax.GradientTransformation):
 
 
 def rule(make: Callable[Arguments, optax.GradientTransformation]) -> Callable[Arguments, Rule]:
+    """Offers an optimizer by name, and makes it a `Rule`."""
     signature = inspect.signature(make)
 
+    @public
     @wraps(make)
     def factory(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Rule:
-        check_keywords(make.__name__, kwargs, signature.parameters)
         made = Rule(*make(*args, **kwargs))
         made.factory, made.settings = factory, dict(signature.bind(*args, **kwargs).arguments)
         return made

@@ -45,7 +45,7 @@ def traits(optimizer: Optimizer, layout: Layout, has_l1: bool) -> Traits:
     """Found by a few steps from parameters that are all 0, where weight decay does nothing."""
     position = jnp.arange(layout.size, dtype=float)
     gradient, zeros = jnp.sin(1 + position**2 % 1000) * 10 ** jnp.cos(position), layout.unflatten(0 * position)
-    first = optimizer.init(zeros)
+    first: Any = optimizer.init(zeros)
     if adapter.ignores_constraints(zeros, first):
         return Traits(*jnp.zeros(4, bool))
 
@@ -62,7 +62,9 @@ def traits(optimizer: Optimizer, layout: Layout, has_l1: bool) -> Traits:
         jnp.array(True),
         jnp.all(steady >= 0),
         jnp.all(jnp.ptp(steady, axis=1) <= _ROUNDING * steady.max(axis=1)),
-        has_l1 & jnp.all(jnp.abs(gains[2] - assumed[2]) <= _ROUNDING * assumed[2]),
+        # A step size that is searched for on the loss cannot be known to `after_update`.
+        (has_l1 and first.extra_evaluations is None)
+        & jnp.all(jnp.abs(gains[2] - assumed[2]) <= _ROUNDING * assumed[2]),
     )
 
 
@@ -70,11 +72,11 @@ def check_pair(name: str, found: Traits, constraints: Constraints) -> None:
     """Raises InputError unless the fixed points of the optimizer and the proximal step are the problem's minima."""
     what = "l1" if constraints.l1 is not None else "bounds" if constraints.project is None else "project"
     if not found.is_final.all() or not found.keeps_signs.all():
-        why = "it searches, averages or mixes coordinates as though there were no constraint"
+        why = "it searches, looks ahead, averages or mixes coordinates as though there were no constraint"
     elif what == "project" and not found.is_parallel.all():
         why = "it scales each coordinate in its own way, and the projection does not"
     elif what == "l1" and not found.is_plain.all():
-        why = "its step is not a step size times the gradient, so the penalty would be weighed wrongly"
+        why = "its step is not a known step size times the gradient, so the penalty would be weighed wrongly"
     else:
         return
     fitting = {"l1": "gd or fista", "project": "gd, fista or sgd with momentum", "bounds": "gd, fista, sgd or adam"}
@@ -89,6 +91,8 @@ def _step_sizes(optimizer: Optimizer, state: adapter.AdaptedState, like: optax.P
 
 def _update(optimizer: Optimizer, gradients: Tree, state: Tree, params: optax.Params) -> tuple[optax.Updates, Tree]:
     def loss(params: optax.Params) -> jax.Array:
-        return 1 + jnp.asarray(optax.tree.vdot(gradients, params))
+        """Linear, but its gradient is reversed away from 0, which shows a step along a gradient taken elsewhere."""
+        rise = jnp.asarray(optax.tree.vdot(gradients, params))
+        return 1 + rise + jnp.where(rise == 0, 0, 4) * (jax.lax.stop_gradient(rise) - rise)
 
     return optimizer.update(gradients, state, params, value=loss(params), grad=gradients, value_fn=loss, batch=None)

@@ -12,6 +12,7 @@ Settings are flat, with dotted names, so that each can be an axis:
 
 import itertools
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +33,7 @@ from jaxgd.validation import is_number
 
 Settings = Mapping[str, Any]
 Keys = Iterator[jax.Array]
+_NUMERAL = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")  # as YAML leaves 1e-3
 
 
 def is_built(value: Any) -> bool:
@@ -116,6 +118,9 @@ def resolve(optimizer: Any, settings: Settings, load: usercode.Load, steps: int,
     named = {"optimizer": optimizer} | dict(_with_table(*item, steps, layout) for item in settings.items())
     loaded = {name: load(value) if usercode.is_reference(value) else value for name, value in named.items()}
     recipe = Recipe(loaded | {"optimizer": catalogue.find("optimizer", loaded["optimizer"], catalogue.optimizers())})
+    for name, value in loaded.items():
+        if isinstance(value, str) and (name.endswith("learning_rate") or _NUMERAL.fullmatch(value)):
+            raise InputError(f"{name} must be a number such as 0.1 or 1e-6, not the text {value!r:.60}")
     for name in recipe.numbers:
         if math.isnan(settings[name]) or (name == "learning_rate" and math.isinf(settings[name])):
             raise InputError(f"{name} must be finite, but is {settings[name]}")

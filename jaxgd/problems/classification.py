@@ -1,5 +1,6 @@
 """Logistic and softmax regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import chex
@@ -50,11 +51,18 @@ class Softmax(Logistic):
 
 @dataclass(frozen=True)
 class Accuracy(BuiltIn):
+    """The share of rows whose largest logit is their class's."""
+
+    logits: Callable[[Tree, jax.Array], jax.Array]
+
     better = "higher"
 
     def __call__(self, params: Tree, data: Tree) -> jax.Array:
         x, y = data
-        return accuracy(linear_logits(params, x), y)
+        logits = self.logits(params, x)
+        chex.assert_rank(logits, 2)
+        predicted = logits[:, 1] > logits[:, 0] if logits.shape[1] == 2 else jnp.argmax(logits, axis=1)
+        return jnp.mean(predicted == y, dtype=logits.dtype)
 
 
 @built_in
@@ -79,9 +87,7 @@ def logistic(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: 
     >>> print(round(-best["b"] / best["w"], 6))  # where both classes are equally likely
     1.5
     """
-    codes, classes = class_codes(y)
-    if len(classes) != 2:
-        raise InputError(f"logistic regression needs two classes, but y has {_listing(classes)}")
+    codes, _ = class_codes(y, 2)
     return _classifier(Logistic(reduction), x, codes, (), intercept, l2)
 
 
@@ -107,14 +113,12 @@ def softmax(x: ArrayLike, y: ArrayLike, reduction: str = "mean", *, intercept: b
     >>> softmax([[0, 1], [1, 0], [1, 1]], ["a", "b", "c"]).layout.shapes
     {'b': (2,), 'w': (2, 2)}
     """
-    codes, classes = class_codes(y)
-    if not 2 <= len(classes) <= MOST_CLASSES:
-        raise InputError(f"softmax regression needs 2 to {MOST_CLASSES} classes, but y has {_listing(classes)}")
-    return _classifier(Softmax(reduction), x, codes, (len(classes) - 1,), intercept, l2)
+    codes, classes = class_codes(y, MOST_CLASSES)
+    return _classifier(Softmax(reduction), x, codes, (classes - 1,), intercept, l2)
 
 
-def class_codes(y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Each label's index among the sorted classes, and those classes."""
+def class_codes(y: ArrayLike, most: int) -> tuple[np.ndarray, int]:
+    """Each label's index among the sorted classes, and their number, which must be from 2 to `most`."""
     labels = np.asarray(y)
     if labels.dtype.kind == "f":
         as_numbers(labels, "y")
@@ -122,14 +126,11 @@ def class_codes(y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError:
         raise InputError("y mixes text with numbers or missing values; give one kind of label") from None
-    return codes.reshape(labels.shape), classes
-
-
-def accuracy(logits: jax.Array, y: jax.Array) -> jax.Array:
-    """The share of rows whose largest logit is their class's."""
-    chex.assert_rank(logits, 2)
-    predicted = logits[:, 1] > logits[:, 0] if logits.shape[1] == 2 else jnp.argmax(logits, axis=1)
-    return jnp.mean(predicted == y, dtype=logits.dtype)
+    if not 2 <= len(classes) <= most:
+        needed = "two" if most == 2 else f"2 to {most}"
+        found = ", ".join(map(str, classes[:5])) + (", …" if len(classes) > 5 else "")
+        raise InputError(f"this model needs {needed} classes, but y has {len(classes)}: {found}")
+    return codes.reshape(labels.shape), len(classes)
 
 
 def linear_logits(params: Tree, x: jax.Array) -> jax.Array:
@@ -142,14 +143,11 @@ def with_first_class(others: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.zeros_like(others[..., :1]), others], axis=-1)
 
 
-def _listing(classes: np.ndarray) -> str:
-    more = ", …" if len(classes) > 5 else ""
-    return f"{len(classes)}: {', '.join(map(str, classes[:5]))}{more}"
-
-
 def _classifier(
     loss: Logistic, x: ArrayLike, codes: np.ndarray, outputs: tuple[int, ...], intercept: bool, l2: float
 ) -> Problem:
     x, y = checked_rows(x, codes, loss.reduction)
     start = zero_params(x, intercept, outputs)
-    return with_l2(Problem(loss, start, (x, y), metrics={"accuracy": Accuracy()}, predict=linear_logits), l2)
+    return with_l2(
+        Problem(loss, start, (x, y), metrics={"accuracy": Accuracy(linear_logits)}, predict=linear_logits), l2
+    )

@@ -15,6 +15,7 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 from jaxgd.problems.constrained import constrained_optimum
 from jaxgd.problems.registry import built_in
+from jaxgd.validation import check_int
 
 MOST_ROTATED = 10_000  # eigenvalues, as the rotation is a dense matrix
 
@@ -69,7 +70,8 @@ def quadratic(eigenvalues: ArrayLike, *, optimum: ArrayLike = 0.0, rotation_seed
     if rotation_seed is not None:
         if size > MOST_ROTATED:
             raise InputError(f"a rotated quadratic may have {MOST_ROTATED:,} eigenvalues; leave rotation_seed out")
-        axes = np.linalg.qr(np.random.default_rng(rotation_seed).normal(size=(size, size))).Q
+        random = np.random.default_rng(check_int("rotation_seed", rotation_seed))
+        axes = np.linalg.qr(random.normal(size=(size, size))).Q
     return Problem(
         ConvexQuadratic() if np.all(spectrum >= 0) else Quadratic(),
         {"w": centre + 1},

@@ -4,19 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Annotated
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgd.core import losses
 from jaxgd.core.builtin import BuiltIn
 from jaxgd.core.problem import Problem
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError
 from jaxgd.names import Tree
-from jaxgd.problems.classification import MOST_CLASSES, accuracy, class_codes, with_first_class
+from jaxgd.problems.classification import MOST_CLASSES, Accuracy, class_codes, with_first_class
 from jaxgd.problems.registry import built_in, checked_rows, with_l2
+from jaxgd.validation import Count, Flag, expected, one_of, validate
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": jnp.tanh,
@@ -25,6 +28,8 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": jax.nn.gelu,
 }
 MOST_PARAMETERS = 10**8
+_Activation = Annotated[str, one_of(*ACTIVATIONS)]
+_Widths = Annotated[list[Count], expected("a list of the positive width of each hidden layer")]
 
 
 def forward(params: Tree, x: jax.Array, activation: str = "tanh") -> jax.Array:
@@ -36,9 +41,14 @@ def forward(params: Tree, x: jax.Array, activation: str = "tanh") -> jax.Array:
     return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
 
-def logits(params: Tree, x: jax.Array, activation: str) -> jax.Array:
-    """A classifier's, of shape (n, k)."""
-    return with_first_class(forward(params, x, activation).reshape(len(x), -1))
+@dataclass(frozen=True)
+class Logits:
+    """A classifier's, of shape (n, k). Unlike a `partial`, it equals another of the same activation."""
+
+    activation: str
+
+    def __call__(self, params: Tree, x: jax.Array) -> jax.Array:
+        return with_first_class(forward(params, x, self.activation).reshape(len(x), -1))
 
 
 @dataclass(frozen=True)
@@ -60,17 +70,6 @@ class Network(BuiltIn):
             errors = losses.softmax_cross_entropy(with_first_class(outputs), y)
         weights = [layer["w"] for layer in params["layers"]]
         return losses.total(errors, self.reduction) + losses.l2_penalty(weights, l2)
-
-
-@dataclass(frozen=True)
-class NetworkAccuracy(BuiltIn):
-    activation: str
-
-    better = "higher"
-
-    def __call__(self, params: Tree, data: Tree) -> jax.Array:
-        x, y = data
-        return accuracy(logits(params, x, self.activation), y)
 
 
 @built_in
@@ -103,27 +102,20 @@ def network(
     >>> network([0, 1, 2], [0, 1, 4], hidden=[8]).layout.shapes["layers[0].w"]
     (1, 8)
     """
-    if activation not in ACTIVATIONS:
-        raise unknown("activation", activation, ACTIVATIONS)
-    if not isinstance(hidden, Sequence) or not all(isinstance(size, int) and size > 0 for size in hidden):
-        raise InputError(f"hidden must list the positive width of each hidden layer, not {hidden!r}")
-    outputs = 1
-    if classify:
-        y, classes = class_codes(y)
-        outputs = len(classes) - 1
-        if not 1 <= outputs < MOST_CLASSES:
-            raise InputError(f"a classifier needs 2 to {MOST_CLASSES} classes, but y has {len(classes)}")
+    activation, classify = validate("activation", activation, _Activation), validate("classify", classify, Flag)
+    hidden = validate("hidden", list(hidden) if np.iterable(hidden) else hidden, _Widths)
+    y, classes = class_codes(y, MOST_CLASSES) if classify else (y, 2)
     x, y = checked_rows(x, y, reduction)
     x = x.reshape(len(x), -1)
-    widths = (x.shape[1], *hidden, outputs)
+    widths = (x.shape[1], *hidden, classes - 1)  # a regression has one output, as two classes have
     if (size := _size(widths)) > MOST_PARAMETERS:
         raise InputError(f"the network has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}; make it narrower")
     problem = Problem(
-        Network(reduction, activation, bool(classify)),
+        Network(reduction, activation, classify),
         partial(_start, widths),
         (x, y),
-        metrics={"accuracy": NetworkAccuracy(activation)} if classify else {},
-        predict=partial(logits if classify else forward, activation=activation),
+        metrics={"accuracy": Accuracy(Logits(activation))} if classify else {},
+        predict=Logits(activation) if classify else partial(forward, activation=activation),
     )
     return with_l2(problem, l2)
 

@@ -107,13 +107,10 @@ def test_a_search_of_any_length_is_cut_at_the_budget():
 
 @pytest.mark.parametrize(("constant", "error", "status"), [(0, 0, "converged"), (1e9, 1e-2, "slow")])
 def test_a_constant_in_the_loss_does_not_hide_that_a_run_converged_after_its_budget(constant, error, status):
-    curve, point = constant + np.array([[1, error**2, 0]]), ("point", "step")
-    table = xr.Dataset(
-        {"loss_curve": (point, curve), "evaluations_curve": (point, [[0, 2, 5]]), "loss": ("point", curve[:, -1])}
-        | {name: ("point", [x]) for name, x in dict(steps=2, evaluations=5, status="converged", reason="").items()},
-        {"step": [0, 1, 2]},
-        {"steps": 2},
-    )
+    losses = constant + np.array([1.0, error**2, 0])
+    ends = {"loss": losses[-1], "steps": 2, "evaluations": 5, "status": "converged", "reason": "at_minimum"}
+    curves = {"loss_curve": ("step", losses), "evaluations_curve": ("step", [0, 2, 5])}
+    table = xr.Dataset(ends | curves, {"step": [0, 1, 2]}, {"steps": 2}).expand_dims("point")
     assert within_budget(table, 2)["status"].item() == status
 
 

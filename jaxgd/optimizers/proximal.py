@@ -45,7 +45,7 @@ def traits(optimizer: Optimizer, layout: Layout, has_l1: bool) -> Traits:
     """Found by a few steps from parameters that are all 0, where weight decay does nothing."""
     position = jnp.arange(layout.size, dtype=float)
     gradient, zeros = jnp.sin(1 + position**2 % 1000) * 10 ** jnp.cos(position), layout.unflatten(0 * position)
-    first: Any = optimizer.init(zeros)
+    first: Tree = optimizer.init(zeros)
     if adapter.ignores_constraints(zeros, first):
         return Traits(*jnp.zeros(4, bool))
 

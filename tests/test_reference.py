@@ -38,6 +38,7 @@ def test_help_shows_the_keywords_that_are_passed_on():
         return "".join(pydoc.plain(pydoc.render_doc(function)).split())  # Python 3.13 gives each a line
 
     assert "budget:int=32" in shown(jaxgd.compare) and "degree:int=1" in shown(jaxgd.fit)
+    assert all("steps=<unchanged>" in shown(function) for function in (jaxgd.replay, jaxgd.Run.rerun))
     assert "contour(results,/,*,plane=None" in shown(figures.contour)
 
 
@@ -45,6 +46,9 @@ def test_help_shows_the_keywords_that_are_passed_on():
     ("name", "arguments", "wrong", "right"),
     [
         ("descend", 2, "step", "steps"),
+        ("descend", 2, "tol", "tolerance"),
+        ("compare", 2, "trials", "budget"),
+        ("Run.rerun", 1, "max_iter", "steps"),
         ("sweep", 2, "batchsize", "batch_size"),
         ("compare", 2, "budgets", "budget"),
         ("compare", 2, "tolerence", "tolerance"),
@@ -57,7 +61,7 @@ def test_help_shows_the_keywords_that_are_passed_on():
     ],
 )
 def test_a_wrong_keyword_names_the_function_and_the_nearest(name, arguments, wrong, right):
-    message = f"^{name.rpartition('.')[2]}: unknown keyword '{wrong}'; did you mean '{right}'"
+    message = f"^{name.removeprefix('figures.')}: unknown keyword '{wrong}'; did you mean '{right}'"
     with pytest.raises(TypeError, match=message) as caught:
         pkgutil.resolve_name(f"jaxgd.{name}")(*[None] * arguments, **{wrong: 1})
     assert isinstance(caught.value, jaxgd.InputError)

@@ -3,16 +3,15 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError, unknown
-from jaxgd.execution.options import Options
+from jaxgd.execution.options import takes_changes
 from jaxgd.execution.origin import replay_cell
 from jaxgd.execution.run import Run
-from jaxgd.signatures import check_keywords, public
+from jaxgd.signatures import public
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -115,13 +114,15 @@ def highest_is_best(tables: Sequence["xr.Dataset"], by: str, highest: bool | Non
     return False
 
 
+@takes_changes
 def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> Run:
     """Runs one cell of a sweep again, to get its path.
 
     Args:
         cell: from `best`, `sel` or `isel`.
         every: as for `descend`.
-        changes: any options of `descend`, in place of the sweep's, such as `steps` or `record`.
+        steps, epochs, init, tolerance, batch_size, sampling, seed: as for `descend`, in place of the sweep's.
+        dtype, metrics, record, backend: likewise.
 
     Returns:
         A `Run`.
@@ -131,5 +132,4 @@ def replay(cell: "xr.Dataset", *, every: int | None = None, **changes: Any) -> R
     >>> replay(table.sel(learning_rate=0.05)).path["w"].shape
     (501, 2)
     """
-    check_keywords("replay", changes, ["every", *(option.name for option in fields(Options))])
     return replay_cell(cell, every, changes)

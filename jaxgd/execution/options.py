@@ -16,6 +16,7 @@ from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.space import Space
 from jaxgd.names import Tree
+from jaxgd.signatures import changes_to, with_keywords
 from jaxgd.status import DEFAULT_TOLERANCE
 from jaxgd.validation import Count, Number, Seed, Whole, expected, one_of, validate
 
@@ -111,6 +112,13 @@ class Options:
     @property
     def context(self) -> Context:
         return Context.current(self.dtype, self.backend, self.flags)
+
+
+# For a function that runs again with `**changes` to these options.
+takes_changes = with_keywords(
+    *changes_to(*(option.name for option in dataclasses.fields(Options) if option.name not in ("save_steps", "flags"))),
+    hidden=["save_steps"],
+)
 
 
 def options_of(space: Space, given: Mapping[str, Any]) -> Options:

@@ -14,7 +14,7 @@ from jaxgd.execution import pickling, schedule, space
 from jaxgd.execution.block import Outcome
 from jaxgd.execution.execute import Progress, execute, local_workers, on_threads
 from jaxgd.execution.groups import Group
-from jaxgd.execution.options import NO_STEPS, Options
+from jaxgd.execution.options import NO_STEPS, Options, takes_changes
 from jaxgd.execution.plan import Plan, Resumption, make_plan
 from jaxgd.names import Tree, under
 from jaxgd.objective import BatchedObjective, Situation
@@ -95,6 +95,7 @@ class Run:
         """Raises InputError if the optimizer's code, or a value that it reads, has been edited since the run."""
         self._group.traced_again()
 
+    @takes_changes
     def rerun(
         self,
         settings: Mapping[str, Any] | None = None,
@@ -109,7 +110,8 @@ class Run:
             settings: laid over the run's own or, if they name an "optimizer", in place of them all.
             problem: in place of the run's own.
             every: as for `descend`.
-            options: any of `descend`'s, such as `steps` or `record`.
+            steps, epochs, init, tolerance, batch_size, sampling, seed: as for `descend`, in place of the run's own.
+            dtype, metrics, record, backend: likewise.
 
         Returns:
             The new run.

@@ -5,6 +5,7 @@ import pytest
 
 import jaxgd
 from jaxgd import storage
+from jaxgd.comparison.trials import edges_of, trials_of
 
 BOWL = jaxgd.quadratic([1, 25])
 
@@ -31,10 +32,18 @@ def test_edges_and_failures_are_said_and_a_diverged_optimizer_never_wins():
     assert jaxgd.compare(BOWL, {"wild": optimizers["wild"]}, steps=500, budget=4, seeds=1).winner is None
 
 
+def test_a_range_that_begins_at_zero_has_no_low_edge():
+    trials = trials_of({"momentum": [0, 0.5], "learning_rate": [0.1, 1]}, budget=4, seed=0)
+    assert edges_of(trials, {"momentum": 0, "learning_rate": 0.1}) == {"learning_rate": "low"}
+
+
 def test_each_seed_is_the_run_that_descend_gives():
     problem = jaxgd.least_squares(np.arange(8.0), np.arange(8.0) ** 2)
     ranges = {"learning_rate": {"log": [1e-3, 1e-2]}, "momentum": {"linear": [0, 0.9]}}
-    found = jaxgd.compare(problem, {"sgd": ranges}, steps=20, budget=5, seeds=3, batch_size=2).winner
+    result = jaxgd.compare(problem, {"sgd": ranges}, steps=20, budget=5, seeds=3, batch_size=2)
+    found, tuned = result.winner, result.runs["sgd"]
+    chex.assert_trees_all_close(tuned.loss, found.median, rtol=1e-9)
+    assert tuned.settings["learning_rate"] == found.settings["learning_rate"]
     runs = [jaxgd.descend(problem, "sgd", found.settings, steps=20, batch_size=2, seed=seed) for seed in range(3)]
     chex.assert_trees_all_close(found.scores, np.array([run.loss for run in runs]), rtol=1e-9)
     assert (found.trials, len(set(found.scores))) == (5, 3)
@@ -55,14 +64,14 @@ def test_an_unfair_or_unclear_request_is_refused(settings, options, words):
         jaxgd.compare(BOWL, {"gd": settings}, steps=5, **options)
 
 
-def test_the_tuned_runs_have_the_median_scores():
-    random = np.random.default_rng(0)
-    problem = jaxgd.least_squares(random.normal(size=(30, 2)), random.normal(size=30))
-    rates = {"learning_rate": {"log": [1e-3, 1]}}
-    found = jaxgd.compare(problem, {"gd": rates, "adam": rates}, steps=20, budget=4, seeds=3, batch_size=4)
-    for one in found.standings:
-        chex.assert_trees_all_close(float(found.runs[one.name].loss), one.median, rtol=1e-9)
-        assert found.runs[one.name].settings["learning_rate"] == one.settings["learning_rate"]
+def test_epochs_give_each_batch_size_its_own_steps():
+    problem, plain = (
+        jaxgd.least_squares(np.arange(8.0), np.arange(8.0) ** 2),
+        {"optimizer": "gd", "learning_rate": 0.01},
+    )
+    found = jaxgd.compare(problem, {size: {**plain, "batch_size": size} for size in (2, 4)}, epochs=5, seeds=3)
+    assert found.terms == "loss over 3 seeds, with 5 epochs each"
+    assert {size: one.median_of("steps") for size, one in found.results.items()} == {2: 20, 4: 10}
 
 
 def classes():

@@ -73,10 +73,7 @@ class Benchmark(Mapping[str, Comparison]):
 
     @property
     def terms(self) -> str:
-        lengths = {each.length for each in self.values()}  # an epoch differs from one problem to the next
-        length = self.first.length if len(lengths) == 1 else "the same epochs"
-        problems = f"{len(self):,} problems" if len(self) > 1 else "one problem"
-        return f"{self.first.by} over {self.first.seeds}, with {length} each, on {problems}"
+        return f"{self.first.terms}, on " + (f"{len(self):,} problems" if len(self) > 1 else "one problem")
 
     @property
     def notes(self) -> list[str]:

@@ -3,53 +3,43 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, overload
+from typing import Any, overload
 
-from pydantic import Field
-
-from jaxgd.api.best import EFFORTS, highest_is_best
+from jaxgd.api.best import highest_is_best
 from jaxgd.api.sweep import sweep
 from jaxgd.comparison.benchmark import Benchmark
-from jaxgd.comparison.results import TAU, Comparison, Tau
-from jaxgd.comparison.tuning import AnyProblem, Rules, Tuner
+from jaxgd.comparison.results import Comparison
+from jaxgd.comparison.terms import Terms
+from jaxgd.comparison.tuning import AnyProblem, Tuner
 from jaxgd.core.problem import Problem
-from jaxgd.errors import InputError, located, unknown
+from jaxgd.errors import InputError, located
 from jaxgd.execution.execute import Progress
-from jaxgd.execution.options import MOST_STEPS, Options
 from jaxgd.objective import snapshot
 from jaxgd.signatures import passes_to
 from jaxgd.storage.files import file_name
-from jaxgd.validation import Flag, Number, check_int, expected, validate
 
 Optimizers = Mapping[str, Any]
+Folder = str | os.PathLike[str] | None
 Problems = Mapping[str, AnyProblem] | list[Problem]
-Spread = Annotated[Number, Field(ge=0), expected("a relative spread, such as 0.1")]
-_MOST_RUNS, _MOST_SEEDS = 100_000, 1000
 
 
 def prepare_comparison(
-    problem: AnyProblem | Problems,
-    optimizers: Optimizers,
-    *,
-    highest: bool | None = None,
-    store: str | os.PathLike[str] | None = None,
-    **options: Any,
+    problem: AnyProblem | Problems, optimizers: Optimizers, *, store: Folder = None, **options: Any
 ) -> Callable[[Progress | None], Comparison | Benchmark]:
     """Checks the arguments of `compare` now, and gives the function that does the work."""
     if not isinstance(optimizers, Mapping) or not optimizers:
         raise InputError("optimizers must map names to settings, as in {'gd': {'learning_rate': {'log': [0.01, 1]}}}")
-    highest = None if highest is None else validate("highest", highest, Flag)
-    rules, folder = _rules(**options), _folder(store)
+    terms, folder = Terms(**options), _folder(store)
     if isinstance(problem, list | tuple):
         problem = _by_kind(problem)
     if not isinstance(problem, Mapping):
-        return _prepare_one(problem, optimizers, rules, highest, folder)
+        return _prepare_one(problem, optimizers, terms, folder)
     if not problem or not all(isinstance(name, str) for name in problem):
         raise InputError("give the problems by name, as in {'valley': jaxgd.rosenbrock()} or jaxgd.suite('classic')")
     works = {}
     for name, each in problem.items():
         with located(name):
-            works[name] = _prepare_one(each, optimizers, rules, highest, folder and folder / file_name(name, problem))
+            works[name] = _prepare_one(each, optimizers, terms, folder and folder / file_name(name, problem))
 
     def run(progress: Progress | None) -> Benchmark:
         return Benchmark({name: works[name](_part(progress, n, len(works))) for n, name in enumerate(works)})
@@ -64,21 +54,20 @@ def _by_kind(problems: Sequence[AnyProblem]) -> dict[str, AnyProblem]:
 
 
 def _prepare_one(
-    problem: AnyProblem, optimizers: Optimizers, rules: Rules, highest: bool | None, folder: Path | None
+    problem: AnyProblem, optimizers: Optimizers, terms: Terms, folder: Path | None
 ) -> Callable[[Progress | None], Comparison]:
     if isinstance(problem, Problem) or not callable(problem):
         problem = snapshot(problem)  # one copy of the data serves every optimizer
     tuners, names = [], list(map(str, optimizers))
     for name, settings in optimizers.items():
         with located(name):
-            tuners.append(
-                Tuner(name, settings, problem, rules, folder and folder / f"{file_name(str(name), names)}.nc")
-            )
+            file = folder and folder / f"{file_name(str(name), names)}.nc"
+            tuners.append(Tuner(name, settings, problem, terms, file))
 
     def run(progress: Progress | None) -> Comparison:
         parts = len(tuners) + 1  # the last is all the scoring
         tables = [tuner.tune(_part(progress, n, parts)) for n, tuner in enumerate(tuners)]
-        upward, scoring = highest_is_best(tables, rules.by, highest), _part(progress, len(tuners), parts)
+        upward, scoring = highest_is_best(tables, terms.by, terms.highest), _part(progress, len(tuners), parts)
         results = [tuner.score(tables[n], upward, _part(scoring, n, len(tuners))) for n, tuner in enumerate(tuners)]
         if progress is not None:
             progress(1.0)
@@ -86,12 +75,12 @@ def _prepare_one(
         is_shared = not any(tuner.problem_settings for tuner in tuners)
         return Comparison(
             results={one.name: one for one in results},
-            by=rules.by,
+            by=terms.by,
             highest=upward,
-            steps=int(tables[0].attrs["steps"]),
-            evaluations=rules.evaluations,
-            has_fresh_seeds=bool(rules.final_seeds),
-            tau=rules.tau,
+            length=terms.length,
+            evaluations=terms.evaluations,
+            has_fresh_seeds=bool(terms.final_seeds),
+            tau=terms.tau,
             kind=tuners[0].problem.kind,
             is_projected=tuners[0].problem.project is not None,
             problem=tuners[0].problem if is_shared else None,
@@ -100,43 +89,11 @@ def _prepare_one(
     return run
 
 
-def _rules(
-    *,
-    evaluations: int | None = None,
-    budget: int = 32,
-    seeds: int = 5,
-    final_seeds: int = 0,
-    random_starts: float = 0,
-    by: str = "loss",
-    tau: float | None = None,
-    seed: int = 0,
-    **options: Any,
-) -> Rules:
-    lengths = {"steps": options.get("steps"), "epochs": options.get("epochs"), "evaluations": evaluations}
-    if len(given := [name for name, length in lengths.items() if length is not None]) != 1:
-        found = f"not {' and '.join(given)}" if given else "as in steps = 1000"
-        raise InputError(f"give each run a length in one of steps, epochs and evaluations, {found}")
-    if evaluations is not None:
-        evaluations = check_int("evaluations", evaluations, 1, MOST_STEPS)
-    seed, seeds = check_int("seed", seed), check_int("seeds", seeds, 1, _MOST_SEEDS)
-    final_seeds = check_int("final_seeds", 0 if final_seeds is None else final_seeds, 0, _MOST_SEEDS)
-    budget = check_int("budget", budget, 1, _MOST_RUNS // seeds)
-    metrics = Options(0, metrics=options.get("metrics")).metrics
-    if by not in (results := ["loss", *EFFORTS, *metrics]):
-        raise InputError(f"by: {unknown('result', by, results)}")
-    if by in EFFORTS and options.get("tolerance") is None:
-        raise InputError(f"to rank by {by}, give a tolerance at which runs stop")
-    tuning, fresh = range(seed, seed + seeds), range(seed + seeds, seed + seeds + final_seeds)
-    if tau is not None or by not in EFFORTS:
-        tau = validate("tau", TAU if tau is None else tau, Tau)
-    return Rules(budget, tuning, fresh, evaluations, validate("random_starts", random_starts, Spread), by, tau, options)
-
-
 @overload
 def compare(problem: AnyProblem, optimizers: Optimizers, **options: Any) -> Comparison: ...
 @overload
 def compare(problem: Problems, optimizers: Optimizers, **options: Any) -> Benchmark: ...
-@passes_to(_rules, prepare_comparison, sweep, without=("points", "sample"))
+@passes_to(Terms, prepare_comparison, sweep, without=("points", "sample"))
 def compare(
     problem: AnyProblem | Problems,
     optimizers: Optimizers,
@@ -176,7 +133,7 @@ def compare(
     return prepare_comparison(problem, optimizers, **options)(progress)
 
 
-def _folder(store: str | os.PathLike[str] | None) -> Path | None:
+def _folder(store: Folder) -> Path | None:
     if store is None:
         return None
     if not isinstance(store, str | os.PathLike) or Path(store).suffix == ".nc" or os.path.isfile(store):

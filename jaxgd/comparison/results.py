@@ -5,30 +5,27 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
 
 from jaxgd.api.best import EFFORTS
 from jaxgd.comparison import latex, profiles
 from jaxgd.comparison.budget import evaluations_curve, rounding
 from jaxgd.comparison.causes import Failure, failures_of
+from jaxgd.comparison.terms import Effort, Tau
 from jaxgd.comparison.tuning import OptimizerResult
 from jaxgd.core.problem import Problem
 from jaxgd.errors import unknown
 from jaxgd.execution.run import Run
 from jaxgd.signatures import public
 from jaxgd.storage.markup import html_table
-from jaxgd.validation import Number, expected, one_of, validate
+from jaxgd.validation import validate
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-TAU = 1e-3
-Tau = Annotated[Number, Field(gt=0, lt=1), expected("a share of the first gap to the minimum, between 0 and 1")]
-Effort = Annotated[str, one_of("steps", "evaluations", "seconds")]
 Table = tuple[list[str], list[list[Any]]]  # the columns' names, and the rows
 
 
@@ -39,8 +36,8 @@ class Comparison:
     results: dict[str, OptimizerResult]  # in the order that they were given
     by: str
     highest: bool  # whether the highest score is the best
-    steps: int  # the most that a run may take
-    evaluations: int | None  # the most that it may use, if that was its budget
+    length: str  # what each run may spend, such as "5 epochs"
+    evaluations: int | None  # that length, if it is in evaluations
     has_fresh_seeds: bool
     tau: float | None  # what counts as solved, as for `costs`; None if it is to meet the tolerance
     kind: str  # of the problem
@@ -172,11 +169,6 @@ class Comparison:
         if self.evaluations is not None and len({one.batch_size for one in results}) > 1:
             found.append(("Evaluations of batches of unlike size count alike", "give epochs, or one batch_size"))
         return found
-
-    @property
-    def length(self) -> str:
-        """What each run may spend."""
-        return f"{self.steps:,} steps" if self.evaluations is None else f"{self.evaluations:,} evaluations"
 
     @property
     def seeds(self) -> str:

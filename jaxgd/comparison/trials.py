@@ -45,6 +45,8 @@ def edges_of(trials: space.Space, settings: Mapping[str, Any]) -> dict[str, str]
             continue
         # A random sample's edge is half as deep as a row of a grid with as many points.
         depth = max(1, int(len(tried) / trials.size ** (1 / len(trials.axes))) // 2) if trials.is_list else 1
-        if settings[name] <= tried[depth - 1] or settings[name] >= tried[-depth]:
-            edges[name] = "low" if settings[name] <= tried[depth - 1] else "high"
+        if settings[name] >= tried[-depth]:
+            edges[name] = "high"
+        elif settings[name] <= tried[depth - 1] and tried[0] != 0:  # a momentum or a penalty goes no lower than 0
+            edges[name] = "low"
     return edges

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxgd.api.best import EFFORTS, costs, replay
 from jaxgd.comparison.budget import affordable_steps, steps_to_save, within_budget
+from jaxgd.comparison.terms import Terms
 from jaxgd.comparison.trials import best_trial, edges_of, settings_of, trials_of
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
@@ -29,19 +30,6 @@ if TYPE_CHECKING:
 AnyProblem = Problem | Callable[..., Problem]  # as `sweep` takes it
 _FEWEST_SAVED, _MOST_SAVED, _SAVED_NUMBERS = 16, 256, 2**22
 _MOST_REPEATS = 8  # of the scored runs, to find the step at which a budget ends
-
-
-class Rules(NamedTuple):
-    """What is the same for every optimizer and problem."""
-
-    trials: int
-    seeds: range
-    final_seeds: range  # which may be empty
-    evaluations: int | None
-    random_starts: float
-    by: str
-    tau: float | None
-    options: Mapping[str, Any]  # of `sweep`
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,46 +109,46 @@ class Tuner:
     """Making it checks everything. `tune` and then `score` do the work."""
 
     def __init__(
-        self, name: str, settings: Mapping[str, Any], problem: AnyProblem, rules: Rules, file: Path | None
+        self, name: str, settings: Mapping[str, Any], problem: AnyProblem, terms: Terms, file: Path | None
     ) -> None:
-        self.name, self.rules, self.file = name, rules, file
+        self.name, self.terms, self.file = name, terms, file
         if callable(settings) or is_built(settings):  # an optimizer with nothing to tune
             settings = {"optimizer": settings}
-        self.trials = trials_of(settings, rules.trials, rules.seeds[0])
+        self.trials = trials_of(settings, terms.trials, terms.seeds[0])
         self.problem_settings = within("problem", self.trials.settings(0))
-        if callable(problem) and not isinstance(problem, Problem):
-            problem = made_by(problem, self.problem_settings)
-        self.problem = problem = snapshot(problem)
+        if not isinstance(problem, Problem):
+            problem = snapshot(made_by(problem, self.problem_settings))
+        self.problem = problem
         self.fixed = dict(self.trials.fixed)
         self.optimizer = self.fixed.pop("optimizer", name)
-        if rules.random_starts and within("init", self.trials.settings(0)):
+        if terms.random_starts and within("init", self.trials.settings(0)):
             raise InputError("random_starts gives every optimizer the same starts; give init to the comparison")
-        self.options = dict(rules.options)
+        self.options = dict(terms.options)
         self.options["curve"] = self.options.get("curve") or self._saved_steps()
         options = self.options
-        if rules.evaluations is not None:
-            self.options["steps"] = rules.evaluations  # as no step costs less than one
+        if terms.evaluations is not None:
+            self.options["steps"] = terms.evaluations  # as no step costs less than one
             if self.options["curve"] is not True and self.options["curve"] in range(2, _FEWEST_SAVED):
                 self.options["curve"] = _FEWEST_SAVED
             # These are where the budget ends at 4, 3 and 2 evaluations a step.
-            options = self.options | {"save_steps": rules.evaluations // np.array([4, 3, 2])}
-        points = self._points(range(self.trials.size), rules.seeds)
-        if self.trials.size == 1 and rules.final_seeds:
+            options = self.options | {"save_steps": terms.evaluations // np.array([4, 3, 2])}
+        points = self._points(range(self.trials.size), terms.seeds)
+        if self.trials.size == 1 and terms.final_seeds:
             options = {"block_size": len(points), **options}  # as for the scoring, which may then need no compilation
         self.tune = prepare_sweep(problem, self.optimizer, self.fixed, points=points, store=file, **options)
 
     def score(self, table: "xr.Dataset", highest: bool, progress: Progress | None) -> OptimizerResult:
         """Chooses the best trial in the table from `tune`, and runs it again if its own runs cannot score it."""
-        rules, count, sign = self.rules, len(self.rules.seeds), -1 if highest else 1
-        tried = within_budget(table, rules.evaluations)
-        trial_costs = costs(tried, rules.by, highest).reshape(-1, count)
+        terms, count, sign = self.terms, len(self.terms.seeds), -1 if highest else 1
+        tried = within_budget(table, terms.evaluations)
+        trial_costs = costs(tried, terms.by, highest).reshape(-1, count)
         # If no run met its tolerance, the trial with the lowest loss shows best why.
-        is_hopeless = rules.by in EFFORTS and np.isinf(trial_costs).all()
+        is_hopeless = terms.by in EFFORTS and np.isinf(trial_costs).all()
         chosen = best_trial(costs(tried, "loss", False).reshape(-1, count) if is_hopeless else trial_costs)
         cells = table.isel(point=slice(chosen * count, (chosen + 1) * count))
         cells = self._scored_cells(chosen, cells, progress)
-        scored = within_budget(cells, rules.evaluations)
-        final_costs, settings = costs(scored, rules.by, highest), settings_of(self.trials, chosen)
+        scored = within_budget(cells, terms.evaluations)
+        final_costs, settings = costs(scored, terms.by, highest), settings_of(self.trials, chosen)
         return OptimizerResult(
             name=self.name,
             settings=settings,
@@ -178,8 +166,8 @@ class Tuner:
 
     def _scored_cells(self, trial: int, cells: "xr.Dataset", progress: Progress | None) -> "xr.Dataset":
         """The trial's own `cells`, unless it needs fresh seeds, or a saved step nearer to the end of the budget."""
-        rules, budget = self.rules, self.rules.evaluations
-        points = self._points([trial], rules.final_seeds or rules.seeds)
+        terms, budget = self.terms, self.terms.evaluations
+        points = self._points([trial], terms.final_seeds or terms.seeds)
         options: dict[str, Any] = {"block_size": len(points), **self.options}
 
         def run(folder: str, progress: Progress | None = None, **more: Any) -> "xr.Dataset":
@@ -190,9 +178,9 @@ class Tuner:
             return work(progress)
 
         if budget is None:
-            return run("final", progress) if rules.final_seeds else cells
+            return run("final", progress) if terms.final_seeds else cells
         options["steps"] = affordable_steps(cells, budget)
-        if rules.final_seeds or options["steps"] != budget:
+        if terms.final_seeds or options["steps"] != budget:
             cells = run("final", progress)
         for repeat in range(_MOST_REPEATS):
             if not (more := steps_to_save(cells, budget)).size:
@@ -202,7 +190,7 @@ class Tuner:
 
     def _points(self, trials: range | list[int], seeds: range) -> list[dict[str, Any]]:
         of_seeds: list[dict[str, Any]] = [{"seed": seed} for seed in seeds]
-        if self.rules.random_starts and not self.problem.has_random_start:
+        if self.terms.random_starts and not self.problem.has_random_start:
             of_seeds = [{"seed": seed, "init": self._random_start(seed)} for seed in seeds]
         return [own | settings_of(self.trials, trial) for trial in trials for own in of_seeds]
 
@@ -213,7 +201,7 @@ class Tuner:
         if (init := self.options.get("init")) is not None:
             layout.assign(start, "", init)
         noise = np.random.default_rng(seed).normal(size=layout.size)
-        moved = start + self.rules.random_starts * np.where(start == 0, 1, np.abs(start)) * noise
+        moved = start + self.terms.random_starts * np.where(start == 0, 1, np.abs(start)) * noise
         if self.problem.is_constrained:
             with jax.enable_x64():
                 moved = layout.flatten(self.problem.constraints.prox(layout.unflatten(moved)))
@@ -221,7 +209,7 @@ class Tuner:
 
     def _saved_steps(self) -> int:
         """How many steps the curves hold. Each costs the memory of the parameters, and a pass over all the rows."""
-        numbers = self.problem.layout.size + self.rules.trials * len(self.rules.seeds)
+        numbers = self.problem.layout.size + self.terms.trials * len(self.terms.seeds)
         if self.options.get("batch_size") or "batch_size" in self.fixed | self.trials.axes:
             numbers += sum(map(np.size, jax.tree.leaves(self.problem.data)))
         return int(np.clip(_SAVED_NUMBERS // numbers, _FEWEST_SAVED, _MOST_SAVED))

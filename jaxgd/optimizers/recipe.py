@@ -111,7 +111,7 @@ def resolve(optimizer: Any, settings: Settings, load: usercode.Load, steps: int,
                 f"{refused[0]} cannot be set on an optimizer that is already built; "
                 "pass the function, as in optax.adam rather than optax.adam(0.1)"
             )
-        optimizer = _factory_of(optimizer)
+        built, optimizer = optimizer, lambda: built
 
     if not is_number(settings.get("step_scale", 1)):
         raise InputError(f"step_scale must be a number, not {settings['step_scale']!r:.40}")
@@ -146,13 +146,6 @@ def _with_table(name: str, value: Any, steps: int, layout: Layout) -> tuple[str,
 
 def _table_schedule(table: np.ndarray, count: jax.Array) -> jax.Array:
     return jnp.asarray(table).at[count].get(mode="clip")
-
-
-def _factory_of(built: optax.GradientTransformation) -> catalogue.Factory:
-    def optimizer() -> optax.GradientTransformation:
-        return built
-
-    return optimizer
 
 
 def _is_plain(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.comparison import Benchmark, Comparison, OptimizerResult, profiles
-from jaxgd.comparison.results import TAU, Effort, Tau
+from jaxgd.comparison.terms import TAU, Effort, Tau
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.figures import style
 from jaxgd.figures.kinds.kind import Interval, Label, Scale, figure

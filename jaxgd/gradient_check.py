@@ -103,11 +103,13 @@ def check_gradient(
         if not np.isfinite(gradient_at(start)).all():
             return GradientCheck("not_finite", "The gradient is not finite here, though the loss is. Look for a 0/0.")
         # One point can hide a fault: at 0, σ(z) and σ(−z) are equal.
-        nearby = start + 0.1 * np.where(start, np.abs(start), 1) * random.uniform(-1, 1, (_NEARBY_POINTS, layout.size))
+        offsets = 0.1 * np.where(start, np.abs(start), 1) * random.uniform(-1, 1, (_NEARBY_POINTS, layout.size))
+        nearby = [_near(loss_at, start, offset) for offset in offsets]
         points = [start, *(x for x in nearby if np.isfinite(loss_at(x)) and np.isfinite(gradient_at(x)).all())]
         theirs = np.array([gradient_at(point)[chosen] for point in points], float)
         slopes, errors = np.array([[_slope(loss_at, point, index) for point in points] for index in chosen]).T
-        if _is_single_precision(theirs) and np.ptp(theirs, axis=0).any():  # a constant such as 1 fits any precision
+        # Constants and whole numbers fit any precision, so they are no sign of float32.
+        if _is_single_precision(theirs) and np.ptp(theirs, axis=0).any() and (theirs % 1).any():
             errors += _PRECISION * np.abs(theirs).max()
         return _diagnosis(_Slopes(theirs, slopes, errors), np.array(points)[:, chosen], names, layout.size)
 
@@ -158,6 +160,12 @@ def _wrong_shape(given: Layout, wanted: Layout) -> str:
 
 def _is_single_precision(values: np.ndarray) -> bool:
     return bool(np.array_equal(values, values.astype(np.float32), equal_nan=True))
+
+
+def _near(loss: Callable[[np.ndarray], float], start: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """`start + offset`, or nearer if the loss more than doubles there: far out, a sigmoid is mostly rounding."""
+    value, points = loss(start), [start + offset / 10**power for power in range(5)]
+    return next((point for point in points if abs(loss(point) - value) <= abs(value)), points[0])
 
 
 def _slope(loss: Callable[[np.ndarray], float], point: np.ndarray, index: int) -> tuple[float, float]:

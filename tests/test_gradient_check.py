@@ -36,6 +36,7 @@ def errors(w, sign=-1):
         (lambda w: 1e6 + squares(w), slope, [0, 0, 0]),
         (lambda w: np.float32(squares(w.astype(np.float32))), lambda w: slope(w).astype(np.float32), W),
         (entropy, errors, np.ones(3)),
+        (lambda w: entropy(w * [1, 1, 60]), lambda w: errors(w * [1, 1, 60]) * [1, 1, 60], np.zeros(3)),
         (entropy, errors, 2 * np.ones(3)),
         (lambda w: np.abs(w).sum(), np.sign, [0.0, 1.0]),
         (math.log, lambda x: 1 / x, 1e-5),
@@ -94,6 +95,7 @@ def test_a_loss_that_hides_its_slope_is_not_called_right():
 def test_a_large_constant_slope_does_not_hide_a_small_wrong_one():
     found = check_gradient(lambda w, c: w @ c, lambda w, c: c * [1, -1], [1, 2], args=np.array([1e6, 1]))
     assert found.coordinates == ("[1]",)
+    assert not check_gradient(lambda w: w**2 @ [1e5, 10], lambda w: (w * [2e5, 20]).astype(int), [1, 2]).ok
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def close(found, expected):
 BARE = "1,3\n2,5\n3,7\n4,9"  # each of these is y = 2x + 1
 GERMAN = "km;y\n100.000;200.001\n150.000;300.001\n20.000;40.001"
 PERCENT = "rate,y\n12%,25\n15%,31\n20%,41"
+NUMBERED = "".join(f"{n},{n * n / 2},{n * n + 1}\n" for n in range(1, 11))
 ASCENDING = "x,y\n" + "".join(f"{x},{2 * x + 1}\n" for x in range(1, 11))
 
 
@@ -48,6 +49,8 @@ ASCENDING = "x,y\n" + "".join(f"{x},{2 * x + 1}\n" for x in range(1, 11))
         (BARE, {}, "id,x\n1,10\n2,20", [21, 41]),
         (BARE, {}, ",x\n0,10\n1,20", [21, 41]),
         (BARE, {}, ",0\n0,10\n1,20", [21, 41]),
+        (BARE, {}, BARE, [3, 5, 7, 9]),
+        (NUMBERED, {}, "11,10\n12,20", [21, 41]),
         (BARE, {}, "column1\n10\n20", [21, 41]),
         (GERMAN, {"decimal": ","}, "km\n100.000\n150.000", [200_001, 300_001]),
         (GERMAN, {"decimal": ","}, "km;note\n100.000;a\n150.000;b", [200_001, 300_001]),
@@ -68,6 +71,8 @@ def test_new_rows_mean_what_the_fitted_ones_did(fitted, options, new, expected):
     ("fitted", "options", "new", "message"),
     [
         (BARE, {}, "patient,x\n7,10\n3,20", "'patient' may be an id or an input"),
+        ("5,11\n2,5\n3,7", {}, "1,10\n2,20", "'column1' may be an id or an input"),
+        (NUMBERED, {}, "10,21\n20,41", "'column1' may be an id or an input"),
         (GERMAN, {"decimal": ","}, "km,note\n100.000,a\n150.000,b", "set decimal"),
         (GERMAN, {"decimal": ","}, "km;litres\n100.000;1.5\n150.000;2.5", "set decimal"),
         (PERCENT, {}, "rate\n0.12", "have no sign, and the fit's are in %"),
@@ -115,6 +120,16 @@ def test_a_categorical_is_a_factor_in_its_declared_order():
     for target, classes in ("rank", ["1", "2", "3"]), ("size", ["S", "M", "L"]):
         made = read_design(frame, target=target)
         assert (made.model, made.classes) == ("softmax", classes)
+
+
+def test_the_words_for_missing_hold_in_a_categorical():
+    frame = pd.DataFrame({"g": pd.Categorical(["a", "b", "na", "gone", None] * 2), "y": range(10)})
+    made = read_design(frame, na="gone", features="g")
+    assert (made.features, made.rows.tolist()) == (["g[b]"], [1, 2, 6, 7])
+
+
+def test_a_first_column_that_may_hold_ids_is_named():
+    assert "Took 'column1' as a feature; if" in solved("7" + NUMBERED)[0].notes[-1]
 
 
 @pytest.mark.parametrize("codes", [["1.1", "1.10", "2"], [str(10**18 + n) for n in range(3)], ["2", "10", "011"]])

@@ -203,6 +203,8 @@ def test_names_are_never_run(tmp_path):
         ({"model": "least_squares", "target": "g"}, "needs numbers"),
         ({"missing": "keep"}, "missing"),
         ({"formula": "y ~ gg"}, "did you mean 'g'"),
+        ({"formula": "y ~ a b + g"}, "needs backticks: `a b`"),
+        ({"formula": "y ~ C + C^2"}, r"write I\(C\^2\)"),
         ({"formula": "y ~ g +"}, "cannot use the formula"),
         ({"formula": "y ~ log(g)"}, "cannot use the formula"),
         ({"formula": "y ~ log(C - 1)"}, "row 1: log.C - 1. is not finite"),

@@ -67,6 +67,7 @@ FORMS = {
     "no last line end": text().strip(),
     "utf-8 mark": text().encode("utf-8-sig"),
     "utf-16": text("\t").encode("utf-16"),
+    "utf-16 with no mark": text("\t").encode("utf-16-le"),
     "decimal commas": text(";", german),
     "decimal commas and spaces": text(" ", german),
     "quoted decimal commas": text(",", lambda v: f'"{german(v)}"'),
@@ -89,6 +90,8 @@ FORMS = {
     "ids": numbered("PersonId,a,b,y"),
     "row names from R": numbered('"a" "b" "y"', " "),
     "total": numbered("No.,a,b,y") + "\nTotal,4.7,7102,14",
+    "totals and a remark": numbered("No.,a,b,y") + "\nTotal,4.7,7102,14\nAverage,1,1420,3\nSource: survey,,,",
+    "remark below a gap": text() + ",,\nSource: survey,,\nMay 2024,,",
 }
 
 
@@ -112,6 +115,7 @@ def test_no_header(load, content):
         ("cp932", ["身長", "たいじゅう"]),
         ("cp1251", ["площадь", "цена"]),
         ("cp1252", ["Preis in €", "Fläche in m²"]),
+        ("cp1252", ["âge", "durée"]),
     ],
 )
 def test_names_come_through_as_typed(load, encoding, names):

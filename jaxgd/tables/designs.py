@@ -138,6 +138,7 @@ def design(
     recipe = {
         "columns": names,
         "header": table.header,
+        "counts_up": bool(table.columns[names[0]].counts_up()),  # as its first column does if it numbers the rows
         "target": target_name,
         "inputs": levels,
         "formula": saved,
@@ -182,11 +183,8 @@ def read_design(source: Any, *, test: Any = None, **options: Any) -> Design:
         shared = {key: value for key, value in options.items() if key not in ("sheet", "categories", "skip_rows")}
         rows = apply_recipe(made.recipe, read(test, **shared, like=made.recipe), with_target=True)
         name = test if isinstance(test, str | PathLike) else "the test table"
-        made = replace(
-            made,
-            held_out=(rows.x, np.asarray(rows.y)),
-            notes=made.notes + [f"In {name}: {note}" for note in rows.notes],
-        )
+        notes = made.notes + [f"In {name}: {note}" for note in rows.notes]
+        made = replace(made, held_out=(rows.x, np.asarray(rows.y)), notes=notes)
     pa.default_memory_pool().release_unused()  # the table's
     return made
 
@@ -275,7 +273,17 @@ def _useful_columns(table: Table, names: list[str], notes: list[str]) -> list[st
     for why, out in unfit.items():
         notes.append(f"Left out {listed(out)} ({why}); {_FIXES.get(why, 'set features to choose')}.")
     left_out = {name for out in unfit.values() for name in out}
-    return [name for name in names if name not in left_out]
+    useful = [name for name in names if name not in left_out]
+    first = table.names[0]
+    if (
+        not table.header
+        and first in useful
+        and len(useful) > 1
+        and len(table) >= 10
+        and table.columns[first].could_be_ids()
+    ):
+        notes.append(f"Took {first!r} as a feature; if its whole numbers are ids, set features to leave it out.")
+    return useful
 
 
 def _levels(table: Table, name: str, column: Column, notes: list[str]) -> list[str]:

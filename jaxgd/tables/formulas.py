@@ -20,6 +20,7 @@ from jaxgd.errors import InputError
 from jaxgd.tables.table import Column, Table, check_size
 
 _ALIAS = re.compile(r"_c(\d+)_")
+_POWER = re.compile(r"(_c\d+_)\s*\*\*")
 _TOKEN = re.compile(
     r"""`(?P<ticked>[^`]*)` | \bQ\((?P<q>["'])(?P<quoted>.*?)(?P=q)\) | "[^"]*" | '[^']*' | \^
     | (?<![\w.)\]]) (?P<word>[^\W\d][\w.]*+) (?!\s*(\(|=(?!=)))  # but not a function or its keyword
@@ -71,6 +72,10 @@ def aliased(formula: str, table: Table) -> tuple[str, str]:
         word = token["word"]
         if word and word not in table.columns and (keyword.iskeyword(word) or word.split(".")[0] in TRANSFORMS):
             return word
+        if word and word not in table.columns:
+            whole = next((name for name in table.names if name.startswith(word) and name in formula), None)
+            if whole and not whole.isidentifier():
+                raise InputError(f"in a formula, a name such as {whole!r} needs backticks: `{whole}`")
         if name := token["ticked"] or token["quoted"] or word:
             return f"_c{table.names.index(table.find(name))}_"
         return "**" if token[0] == "^" else token[0]
@@ -118,6 +123,9 @@ def resolve(right: str, names: list[str], others: Callable[[], list[str]]) -> tu
         terms = Formula(right)
         if not isinstance(terms, SimpleFormula):
             raise ValueError("it has more than one part")
+    if lost := set(_POWER.findall(right)) - set(_POWER.findall(str(terms))):
+        name = restored(min(lost), names)
+        raise InputError(f"in a formula, {name}^2 is just {name}, as in R; for a power, write I({name}^2)")
     return right, mentioned(str(terms), names)
 
 

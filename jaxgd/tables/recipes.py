@@ -10,17 +10,11 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import unknown
 from jaxgd.signatures import public
 from jaxgd.tables import formulas
 from jaxgd.tables.cells import looks_numeric
 from jaxgd.tables.table import Column, Recipe, Table, check_size, counted, fold, listed
-
-
-class MissingValueError(InputError):
-    def __init__(self, place: str) -> None:
-        super().__init__(f'{place}: the value is missing; fill it in, or set missing to "drop"')
-        self.place = place
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +50,7 @@ def complete_rows(
             raise table.error("the number is infinite; correct it or empty the cell", infinite.argmax(), name)
         absent = np.isnan(column.values)
         if missing == "error":
-            raise MissingValueError(table.place(absent.argmax(), name))
+            raise table.error('the value is missing; fill it in, or set missing to "drop"', absent.argmax(), name)
         gaps |= absent
         gappy.append(name)
     if gaps.all():
@@ -147,15 +141,26 @@ def matching_columns(recipe: Recipe, table: Table) -> dict[str, str]:
         outcome = [name for name in recipe["outcome"]["columns"] if fold(name) in map(fold, given)]
         return {name: table.find(name, by_position=False) for name in (*recipe["inputs"], *outcome)}
     inputs = [name for name in fitted if name in recipe["inputs"]]
-    if table.header and len(given) > len(inputs) and table.numbers_the_rows(given[0]):
+    if len(given) > len(inputs) and table.header and table.numbers_the_rows(given[0]):
         given = given[1:]
-    elif table.header and len(given) > len(inputs) and fitted[0] in inputs and table.columns[given[0]].could_be_ids():
+    elif len(given) > len(inputs) and _is_first_column_in_doubt(recipe, table):
         fix = f"keep only the fit's inputs, or name them {listed(inputs)}"
-        raise table.error(f"the fit's table had no header, and {given[0]!r} may be an id or an input; {fix}")
+        raise table.error(f"the columns go by position, and {given[0]!r} may be an id or an input; {fix}")
     for names in fitted, [name for name in fitted if name != recipe["target"]], inputs:
         if len(names) == len(given):
             return dict(zip(names, given, strict=True))
     raise table.error(f"it has {counted(len(table.columns), 'column')}; the fit needs {listed(inputs)}")
+
+
+def _is_first_column_in_doubt(recipe: Recipe, table: Table) -> bool:
+    """Whether a table that goes by position may have gained a column of ids, or lost the one that the fit's had."""
+    fitted, first = recipe["columns"], table.columns[table.names[0]]
+    if fitted[0] not in (*recipe["inputs"], recipe["target"]):
+        # With a column fewer, it may lack the row numbers or the target.
+        return len(table.columns) == len(fitted) - 1 and recipe.get("counts_up", False) and not first.counts_up()
+    if table.header:
+        return fitted[0] in recipe["inputs"] and first.could_be_ids()
+    return len(table) > 1 and first.values[0] in (0, 1) and first.counts_up() and not recipe.get("counts_up", True)
 
 
 def _check_units(recipe: Recipe, table: Table) -> None:

@@ -1,8 +1,6 @@
 """`read`: a table from a text file, a workbook, a data frame, a dict of columns or an array."""
 
-import codecs
 import csv
-import inspect
 import io
 import os
 import re
@@ -12,7 +10,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
@@ -26,11 +24,12 @@ from jaxgd.tables.libsvm import is_libsvm, parse_libsvm
 from jaxgd.tables.recipes import matching_columns
 from jaxgd.tables.table import Column, Key, Keys, Reading, Recipe, Table, check_bytes, check_size, listed, unique_names
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _UTF8 = ["ascii", "utf-8", "utf-8-sig"]
 _UNICODE = [*_UTF8, "utf-16", "utf-16-le", "utf-16-be"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"]  # as spreadsheets write
-_CHARDET_5_NAMES = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949"}
-_CHARDET_5_NAMES |= {"utf-16le": "utf-16-le", "utf-16be": "utf-16-be"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NO_ROWS = "it has no rows of data; give a table with a row for each observation"
 
@@ -104,15 +103,24 @@ def read(
             table = parse(replace(reading, labelled=labelled))
     if not len(table):
         raise table.error(_NO_ROWS)
+    return replace(
+        table,
+        columns=_without_numbers(table.columns, na),
+        categories=table.categories.union(labelled),
+        notes=notes + table.notes,
+        format=table.format | {"na": na},
+    )
+
+
+def _without_numbers(columns: dict[str, Column], na: list[str]) -> dict[str, Column]:
+    """Makes the numbers among `na` missing however they are written, as -999.0 for -999."""
     numbers = [float(word) for word in na if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", word)]
     numbers += [float(np.float32(number)) for number in numbers if abs(number) < 1e38]  # as a float32 column holds it
-    for key, column in table.columns.items():
-        if numbers and column.labels is None:  # -999 may be written -999.0
-            table.columns[key] = replace(
-                column, values=np.where(np.isin(column.values, numbers), np.nan, column.values)
-            )
-    named = table.categories.union(labelled)
-    return replace(table, categories=named, notes=notes + table.notes, format=table.format | {"na": na})
+    return columns | {
+        name: replace(column, values=np.where(np.isin(column.values, numbers), np.nan, column.values))
+        for name, column in columns.items()
+        if numbers and column.labels is None
+    }
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -163,44 +171,22 @@ def _file_parser(
 
 def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]:
     """The file's text, or its path if Arrow can stream it as it is; its beginning; and any note."""
+    import chardet
+
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-        used = encoding or _guess_encoding(head)
+        words = re.sub(rb"[-\d.,;]{2,}", b" ", head)  # or the numbers would drown the few letters
+        used = encoding or chardet.detect(words, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
         if used is None:
             raise InputError("it is neither text nor xlsx; save it as CSV or xlsx, or set encoding")
-        if used.lower() in _UTF8:
-            return (
-                path if path.is_file() else (head + file.read()).decode("utf-8-sig"),
-                head.decode("utf-8-sig", "ignore"),
-                [],
-            )
+        if used.lower() in _UTF8 and path.is_file():
+            return path, head.decode("utf-8-sig", "ignore"), []
         try:
-            text = (head + file.read()).decode(used)
+            text = (head + file.read()).decode("utf-8-sig" if used.lower() in _UTF8 else used)
         except LookupError:
             raise unknown("encoding", used, _ENCODINGS) from None
     is_guess = not encoding and used.lower() not in _UNICODE
     return text, text[:HEAD_BYTES], [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
-
-
-def _guess_encoding(head: bytes) -> str | None:
-    import chardet
-
-    if "include_encodings" in inspect.signature(chardet.detect).parameters:
-        return chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    # Colab has chardet 5, which takes no list of encodings, is slow, and often mistakes UTF-8 for another.
-    if b"\0" not in head and _decodes(head, "utf-8"):
-        return "utf-8"
-    guesses = (str(guess["encoding"]).lower() for guess in chardet.detect_all(head, ignore_threshold=True))
-    names = (_CHARDET_5_NAMES.get(name, name).replace("windows-", "cp") for name in guesses)
-    return next((name for name in names if name in _ENCODINGS and _decodes(head, name)), None)
-
-
-def _decodes(head: bytes, encoding: str) -> bool:
-    try:
-        codecs.getincrementaldecoder(encoding)().decode(head)  # which may end inside a letter
-    except UnicodeError:
-        return False
-    return True
 
 
 def _from_memory(name: str, source: Any, reading: Reading) -> Table:
@@ -229,8 +215,7 @@ def _from_memory(name: str, source: Any, reading: Reading) -> Table:
     columns = {}
     for key, values in series.items():
         if key in declared:
-            codes = np.where(values.isna(), np.nan, values.cat.codes)
-            columns[key] = Column(codes, [str(label) for label in values.cat.categories], is_ordered=True)
+            columns[key] = _from_categorical(values, key, reading)
         elif key in texts:
             columns[key] = texts[key].column(decimal or ".")
         else:
@@ -239,7 +224,15 @@ def _from_memory(name: str, source: Any, reading: Reading) -> Table:
     return Table(name, columns, np.arange(1, len(frame) + 1), header, declared, format=format)
 
 
-def _as_text(values: Any, is_labelled: bool) -> Any:
+def _from_categorical(values: "pd.Series", name: str, reading: Reading) -> Column:
+    """Its declared labels are read as cells, so that the same words mean a missing value."""
+    labels = pa.array([str(label) for label in values.cat.categories], pa.string())
+    declared = Cells(labels, name, replace(reading, labelled={name: None, **reading.labelled})).column(".")
+    codes = np.append(declared.values, np.nan)[values.cat.codes]  # pandas gives a missing value the code -1
+    return Column(codes, declared.labels, is_ordered=True)
+
+
+def _as_text(values: "pd.Series", is_labelled: bool) -> "pd.Series":
     if values.dtype == object and not is_labelled:
         values = values.map(lambda cell: _unambiguous(cell) if isinstance(cell, float | Decimal) else cell, "ignore")
     return values.astype("string").fillna("")

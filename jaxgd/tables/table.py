@@ -85,6 +85,10 @@ class Column:
         values = self.values
         return self.labels is None and bool((values == values.round()).all()) and len(np.unique(values)) == len(values)
 
+    def counts_up(self) -> bool:
+        """Whether it holds whole numbers that rise by one from row to row."""
+        return self.labels is None and self.values[0] % 1 == 0 and bool((np.diff(self.values) == 1).all())
+
     def take(self, rows: np.ndarray | slice) -> "Column":
         return Column(self.values[rows], self.labels, None, self.unit, self.is_ordered)
 
@@ -127,8 +131,7 @@ class Table:
         column = self.columns[name]
         if not _ROW_NAME.fullmatch(name) or not column.could_be_ids():
             return False
-        counts_up = column.values[0] in (0, 1) and bool((np.diff(column.values) == 1).all())
-        return self.header or (counts_up and len(self) >= 10)
+        return self.header or (column.values[0] in (0, 1) and column.counts_up() and len(self) >= 10)
 
     def find(self, key: Key, by_position: bool = True) -> str:
         """The column that `key` means: a name, in any letter case, or else a position from 1."""
@@ -148,13 +151,10 @@ class Table:
             keys = [keys] if keys in self.columns else keys.split(",")
         return list(dict.fromkeys(map(self.find, [keys] if isinstance(keys, int) else keys)))
 
-    def place(self, at: int | np.integer | None = None, column: str | None = None) -> str:
-        """The source, the row of index `at` and the column, as a message names them."""
-        row = "" if at is None else f", row {self.rows[at]}"
-        return f"{self.source}{row}" if column is None else f"{self.source}{row}, column {column!r}"
-
     def error(self, message: str, at: int | np.integer | None = None, column: str | None = None) -> InputError:
-        return InputError(f"{self.place(at, column)}: {message}")
+        """An error that names the source, the row of index `at` and the column."""
+        row = "" if at is None else f", row {self.rows[at]}"
+        return InputError(f"{self.source}{row}{'' if column is None else f', column {column!r}'}: {message}")
 
 
 def unique_names(typed: Iterable[str]) -> list[str]:

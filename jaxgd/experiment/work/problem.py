@@ -40,6 +40,7 @@ class Setup:
     design: "Design | None"  # of data from a file
     reading: DottedTable
     load: Load
+    missing: str = "error"
 
     def started_by(self, reference: str) -> Problem:
         """The problem with the user's `init(key)` as its start."""
@@ -65,9 +66,10 @@ class Setup:
         _refuse_unknown(table, ["data", "measure", *ReadingOptions.model_fields])
         if self.design is None:
             raise InputError("a held-out file needs the problem's own data in a file too; set problem.data")
-        shared = {key: value for key, value in self.reading.items() if key != "sheet"}
-        reading = shared | DataOptions.read(table)
-        rows = _held_out(reading.pop("data"), reading, self.design)
+        reading = {key: value for key, value in self.reading.items() if key != "sheet"} | DataOptions.read(table)
+        source = jaxgd.tables.read(reading.pop("data"), **reading, like=self.design.recipe)
+        found = jaxgd.tables.apply_recipe(self.design.recipe, source, missing=self.missing, with_target=True)
+        rows = _features(found.x), np.asarray(found.y, float)
         # A penalty belongs to training, not to the score.
         numbers = {} if self.problem.is_built_in else self.problem.numbers
         held_out = replace(self.problem, data=rows, numbers=numbers, scaling=None, l1=None)
@@ -138,7 +140,9 @@ def build(table: DottedTable, load: Load) -> Setup:
         _refuse_unknown(others, [*keys, *_CONSTRAINTS, "l1", *(keyword.name for keyword in keywords)])
     if not is_own:
         others = {name: validate(name, value, Number) for name, value in others.items()}
-    return Setup(problem.with_numbers(**others), design, ReadingOptions.read(table), load)
+    return Setup(
+        problem.with_numbers(**others), design, ReadingOptions.read(table), load, table.get("missing", "error")
+    )
 
 
 def _made(table: DottedTable, load: Load) -> Setup:
@@ -215,16 +219,6 @@ def _rows(table: DottedTable, kind: str) -> tuple[Rows | None, "Design | None"]:
     options = {"model": model, "missing": "error"} | DataOptions.read(table)
     design = jaxgd.tables.read_design(options.pop("data"), **options)
     return (_features(design.x), design.y), design
-
-
-def _held_out(file: str, reading: DottedTable, design: "Design") -> Rows:
-    """Another file's rows, with the features and classes of `design`. None may have a missing value."""
-    source = jaxgd.tables.read(file, **reading, like=design.recipe)
-    try:
-        rows = jaxgd.tables.apply_recipe(design.recipe, source, missing="error", with_target=True)
-    except jaxgd.tables.MissingValueError as error:
-        raise InputError(f"{error.place}: the value is missing; fill it in, or delete the row") from None
-    return _features(rows.x), np.asarray(rows.y, float)
 
 
 def _as_arrays(x: ArrayLike, y: ArrayLike) -> Rows:

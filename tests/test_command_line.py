@@ -93,7 +93,7 @@ def test_the_shootout_is_won_by_lbfgs_which_pays_for_its_line_search():
     found = as_json("run", "optimizer_shootout")["comparisons"]["shootout"]
     assert [found["winner"], list(found["optimizers"])[1]] == ["lbfgs", "adam"]
     assert found["optimizers"]["lbfgs"]["evaluations"] > found["optimizers"]["adam"]["evaluations"] == 500
-    assert "lbfgs used" in jaxgd("run", "optimizer_shootout").stdout
+    assert "lbfgs used" in " ".join(found["notes"])
 
 
 def test_list_shows_everything():
@@ -130,6 +130,8 @@ RANGE = "sweeps.step_sizes.learning_rate"
         ("linear_regression", "runs.adagard.steps=1", "did you mean 'adagrad'"),
         ("linear_regression", "optimizer=optax.adamm", "did you mean 'optax.adam'"),
         ("linear_regression", "learning_rate=1", "--set runs.gd_1e-7.learning_rate="),
+        ("linear_regression", "adagrad.learning_rate=1", "write runs.adagrad.learning_rate"),
+        ("linear_regression", "problem.steps=5", "steps belongs to a run"),
         ("linear_regression", "problem.reducton=sum", "did you mean 'reduction'"),
         ("linear_regression", "problem.kind=least_square", "did you mean 'least_squares'"),
         ("linear_regression", "problem.data=absent.csv", "absent.csv: cannot read"),
@@ -146,7 +148,11 @@ RANGE = "sweeps.step_sizes.learning_rate"
         ("learning_rate_sweep", f"{RANGE}=[]", "learning_rate is empty"),
         ("learning_rate_sweep", f"{RANGE}=[1, inf]", "learning_rate must be finite"),
         ("learning_rate_sweep", f"{RANGE}.log=[-1, 1]", "through zero"),
-        ("learning_rate_sweep", "sweeps.step_sizes.init.b={linear=[0, 1], num=99_999_999}", "76,799,999,232 runs"),
+        (
+            "learning_rate_sweep",
+            "sweeps.step_sizes.init={b={linear=[0, 1], num=1e4}, w={linear=[0, 1], num=1e4}}",
+            "76,800,000,000 runs",
+        ),
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(name, override, words):

@@ -179,6 +179,12 @@ def test_a_step_size_in_a_name_is_met_with_its_fix():
         results(f'[problem]\nkind = "beale"\n[runs.gd_0.1]\n{GD}')
 
 
+def test_values_as_python_writes_them_are_shown_in_a_file_and_taken_from_set():
+    with pytest.raises(InputError, match="in `figures = False`; write values as in"):
+        loaded("steps = 1\nfigures = False\n")
+    assert loaded("", "figures=False").figures == {}
+
+
 def test_the_blackboard_shows_the_first_adagrad_step_of_lesson_one():
     config = experiment.load("linear_regression", ["steps=10", "runs.adagrad.first_steps=1"])
     board = experiment.prepare(config)().blackboards["adagrad"]

@@ -200,7 +200,8 @@ def test_explore_says_when_there_is_no_display():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")
-def test_compiled_code_is_kept_privately_and_damage_to_it_is_harmless(tmp_path):
+def test_compiled_code_is_kept_privately_and_damage_to_it_is_harmless(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     Path("mine.toml").write_text(f"figures = false\n{BOWL}[runs.one]")
     first = command("run", "mine.toml", "--json", XDG_CACHE_HOME=str(tmp_path))
     (folder,) = Path("jaxgd").iterdir()

@@ -2,7 +2,7 @@
 
 import typer
 
-from jaxgd.cli import compare, experiments, fits
+from jaxgd.cli import experiments, fits
 from jaxgd.cli.terminal import guarded
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(guarded(experiments.run))
-app.command("compare")(guarded(compare.compare))
+app.command("compare")(guarded(experiments.compare))
 app.command("report")(guarded(experiments.report))
 app.command("fit")(guarded(fits.fit))
 app.command("predict")(guarded(fits.predict))

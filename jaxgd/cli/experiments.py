@@ -1,5 +1,6 @@
-"""`jaxgd run`, `report`, `explore` and `list`."""
+"""`jaxgd run`, `compare`, `report`, `explore` and `list`."""
 
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated
 
@@ -27,10 +28,37 @@ def run(
     """Run an experiment and store its results, figures and report."""
     with terminal.working() as progress:
         results = experiment.prepare(experiment.load(name_or_file, overrides or ()), out, client)(progress)
-    show_results(results, as_json)
+    _show(results, as_json)
 
 
-def show_results(results: "experiment.Results", as_json: bool) -> None:
+def compare(
+    optimizers: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="OPTIMIZER...",
+            help="FILE.py:NAME, for a function from a step size to an optax transformation or for one that is built; "
+            "or a name such as optax.lion. Write LABEL= before it to choose its label.",
+        ),
+    ],
+    suite: Annotated[str, typer.Option(metavar="NAME", help="The problems: classic or learning.")] = "classic",
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as evaluations=500 or final_seeds=20."),
+    ] = None,
+    out: terminal.Out = None,
+    as_json: terminal.AsJson = False,
+    client: Client = None,
+) -> None:
+    """Tune an optimizer and its usual rivals on a suite of problems, and write the tables and figures for a paper."""
+    with terminal.working() as bar:
+        work = experiment.prepare(experiment.against_rivals(optimizers, suite, overrides or ()), out, client)
+        results = work(bar or terminal.progress_in_lines())
+    _show(results, as_json)
+    if not as_json:
+        terminal.say(f"The table for LaTeX is {results.files['comparisons', suite]['tex']}")
+
+
+def _show(results: "experiment.Results", as_json: bool) -> None:
     if as_json:
         terminal.print_json(results.summary())
     else:
@@ -84,13 +112,9 @@ def list_all(as_json: terminal.AsJson = False) -> None:
         return
     terminal.show_table(["experiment", "shows"], list(found["experiments"].items()))
     for kind, title in (("problem", "keys"), ("optimizer", "hyperparameters and defaults")):
-        rows = [
-            (
-                name,
-                ", ".join(
-                    key if default == experiment.REQUIRED else f"{key}={default}" for key, default in takes.items()
-                ),
-            )
-            for name, takes in found[f"{kind}s"].items()
-        ]
+        rows = [(name, ", ".join(starmap(_with_default, takes.items()))) for name, takes in found[f"{kind}s"].items()]
         terminal.show_table([kind, title], rows)
+
+
+def _with_default(key: str, default: object) -> str:
+    return key if default == experiment.REQUIRED else f"{key}={default}"

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -26,6 +26,7 @@ Decimal = Annotated[str | None, Option(metavar="MARK", help='The decimal mark, "
 Encoding = Annotated[str | None, Option(metavar="CODEC", help="Such as cp1252 or gb18030.")]
 SkipRows = Annotated[int | None, Option(metavar="N", min=0, help="Lines to skip above the table.")]
 Na = Annotated[str | None, Option(metavar="A,B", help="More ways in which a missing value is written, such as -999.")]
+_READING = ("sheet", "header", "delimiter", "decimal", "encoding", "skip_rows", "na")
 _FLAGS = {
     "set skip_rows": "set --skip-rows",
     "degree must": "--degree must",
@@ -77,7 +78,12 @@ def naming_flags() -> Iterator[None]:
         raise InputError(with_flags(str(error))) from error
 
 
+def _given(context: typer.Context, *names: str) -> dict[str, Any]:
+    return {name: context.params[name] for name in names if context.params[name] is not None}
+
+
 def fit(
+    context: typer.Context,
     file: File,
     target: Annotated[str | None, Option(metavar="COLUMN", help="By name or position.  [default: the last]")] = None,
     features: Annotated[str | None, Option(metavar="A,B", help="[default: the other useful columns]")] = None,
@@ -106,11 +112,10 @@ def fit(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Fit a table by descent, and show the coefficients beside the exact ones."""
-    choosing = {"target": target, "features": features, "model": model, "formula": formula, "categories": categories}
-    reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
-    is_share = test is not None and re.fullmatch(r"-?\d*\.?\d+", test)
-    more = {"skip_rows": skip_rows, "na": na, "degree": degree, "test": float(test) if test and is_share else test}
-    options = {name: value for name, value in (choosing | reading | more).items() if value is not None}
+    options = _given(context, "target", "features", "model", "formula", "categories", "degree", "test", *_READING)
+    if test and re.fullmatch(r"-?\d*\.?\d+", test):
+        options["test"] = float(test)
+    descending = _given(context, "l2", "standardise", "optimizer", "learning_rate", "steps")
     with naming_flags(), ThreadPoolExecutor(1) as beside:
         # The file is read while JAX is imported. The list lets go of the rows once the fit has its own copy.
         designs = [beside.submit(jaxgd.tables.read_design, file, **options)]
@@ -121,15 +126,8 @@ def fit(
         if not as_json:
             terminal.say(*map(with_flags, notes), "")
         with terminal.working() as progress:
-            result = jaxgd.fitting.fit_design(
-                designs.pop().result(),
-                l2=l2,
-                standardise=standardise,
-                optimizer=optimizer,
-                learning_rate=learning_rate,
-                steps=steps,
-                progress=progress and partial(progress, "fit"),
-            )
+            advance = progress and partial(progress, "fit")
+            result = jaxgd.fitting.fit_design(designs.pop().result(), **descending, progress=advance)
         home = fitted.save(result, out, {"data": file, **options}, with_report=report, with_rows=rows)
     revealing = fitted.files_with_rows(home)
     if as_json:
@@ -147,6 +145,7 @@ def fit(
 
 
 def predict(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `jaxgd fit` wrote.")],
     file: File,
     sheet: Sheet = None,
@@ -161,22 +160,21 @@ def predict(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Apply a saved fit to the rows of another table."""
-    from jaxgd.tables import model
+    from jaxgd.tables import model, writing
 
-    reading = {"sheet": sheet, "header": header, "delimiter": delimiter, "decimal": decimal, "encoding": encoding}
     with naming_flags():
         trained, saved = model.load(folder, trust)
-        found = trained.predict(file, **reading, skip_rows=skip_rows or 0, na=() if na is None else na)
+        found = trained.predict(file, **_given(context, *_READING))
     target, status = saved["target"], saved["status"]
     notes = list(found.notes)
     if status != "converged":
         notes.append(f"The fit did not converge: it is {status}.")
     if out is not None:
-        model.write(found, target, out)
+        writing.write(found.columns(target), out)
     if as_json:
-        shares = {label: model.cells(values) for label, values in found.probabilities.items()}
+        shares = {label: writing.cells(values) for label, values in found.probabilities.items()}
         scores = {key: value if math.isfinite(value) else None for key, value in (found.scores or {}).items()}
-        fields = {"rows": found.rows.tolist(), "predictions": model.cells(found.values), "probabilities": shares}
+        fields = {"rows": found.rows.tolist(), "predictions": writing.cells(found.values), "probabilities": shares}
         terminal.print_json({"target": target, **fields, "scores": scores or None, "notes": notes})
         return
     with redirect_stdout(sys.stderr):
@@ -185,4 +183,4 @@ def predict(
         if out is not None:
             terminal.say(f"The predictions are in {out}")
     if out is None:
-        terminal.say(model.as_csv(found, target).removesuffix("\n"))
+        terminal.say(writing.as_csv(found.columns(target)).removesuffix("\n"))

@@ -73,6 +73,18 @@ def working() -> Iterator[Callable[[str, float], None] | None]:
             bar.stop()
 
 
+def progress_in_lines() -> Callable[[str, float], None]:
+    """For a log, where a bar cannot be drawn: a line for each tenth of the work."""
+    shown: set[tuple[str, int]] = set()
+
+    def advance(title: str, share: float) -> None:
+        if (tenth := (title, int(10 * share))) not in shown:
+            shown.add(tenth)
+            print(f"{escape_controls(title)}: {10 * tenth[1]}%", file=sys.stderr, flush=True)
+
+    return advance
+
+
 def escape_controls(text: str) -> str:
     """Text whose control characters are shown, not obeyed."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

@@ -24,9 +24,10 @@ from jaxgd.fitting import Fit
 from jaxgd.optimizers import catalogue
 from jaxgd.signatures import public
 from jaxgd.tables import Design
-from jaxgd.tables.model import SAVED, escape_formula, score_notes
+from jaxgd.tables.model import SAVED, score_notes
 from jaxgd.tables.recipes import features_of
 from jaxgd.tables.table import Column, Table
+from jaxgd.tables.writing import escape_formula
 
 _ROWS, _UNITS, _OPTIMIZER = "rows.csv", "units.npy", "units.py"
 _CODE = '''"""The fit's optimizer, which takes its steps in standardised units."""

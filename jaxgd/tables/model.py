@@ -1,12 +1,9 @@
-"""Fitted coefficients, loaded without JAX, and their predictions as files in which the user's text stays text."""
+"""Fitted coefficients and their predictions, which need no JAX."""
 
-import csv
-import io
 import json
 import os
 import re
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +18,6 @@ from jaxgd.tables.table import Recipe, Table, counted
 
 SAVED = "fit.json"
 _SCORES = {"loss": "mean loss", "r_squared": "R²", "accuracy": "accuracy"}
-_FORMULA = re.compile(r"\s*[=@＝＠＋－]|\s*[-+](?!\d+(\.\d+)?$)|[\t\r]")
-_SHEET_ROWS = 2**20 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +29,11 @@ class Predictions:
     rows: np.ndarray  # the source's number for each
     notes: list[str]
     scores: dict[str, float] | None = None  # if the table has the target
+
+    def columns(self, target: str) -> dict[str, np.ndarray]:
+        """As `jaxgd predict` writes them."""
+        probabilities = {f"probability of {label}": values for label, values in self.probabilities.items()}
+        return {"row": self.rows, f"predicted {target}": self.values, **probabilities}
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,69 +150,3 @@ def _upgraded(saved: dict[str, Any], file: Path) -> Recipe:
     columns = [name for name in recipe["columns"] if name == recipe["target"]]
     outcome = {"columns": columns, "classes": saved["classes"], "formula": None}
     return recipe | {"degree": 1, "outcome": outcome, "format": {}, "units": {}}
-
-
-def escape_formula(cell: Any) -> Any:
-    """A cell that no spreadsheet takes for a formula.
-
-    >>> escape_formula("=1+1"), escape_formula("-1"), escape_formula("a=b")
-    ("'=1+1", '-1', 'a=b')
-    """
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def cells(values: np.ndarray) -> list[Any]:
-    """As JSON and spreadsheets hold them, with None for a number that is not finite."""
-    return (values if values.dtype == object else np.ma.masked_invalid(values)).tolist()
-
-
-def _columns(found: Predictions, target: str) -> dict[str, np.ndarray]:
-    probabilities = {f"probability of {label}": values for label, values in found.probabilities.items()}
-    return {"row": found.rows, f"predicted {target}": found.values, **probabilities}
-
-
-def as_csv(found: Predictions, target: str) -> str:
-    columns, text = _columns(found, target), io.StringIO()
-    safe = (
-        map(cache(escape_formula), values) if values.dtype == object else cells(values) for values in columns.values()
-    )
-    # Text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside it.
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(columns)
-    writer.writerows(zip(*safe, strict=True))
-    return text.getvalue()
-
-
-def write(found: Predictions, target: str, file: Path) -> None:
-    """As a workbook if the name ends in .xlsx. A file that holds anything else is never replaced."""
-    if file.suffix.lower() == ".xlsx":
-        content = _workbook(_columns(found, target))
-    else:
-        content = as_csv(found, target).encode("utf-8-sig")  # without the mark, Excel reads a legacy encoding
-    try:
-        if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == content):
-            raise InputError(f"{file} exists already; remove it, or choose another file with --out")
-        storage.write_file(file, content)
-    except OSError as error:
-        raise InputError(f"cannot write {file} ({error.strerror or error}); choose another file with --out") from None
-
-
-def _workbook(columns: dict[str, np.ndarray]) -> bytes:
-    import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    if len(columns["row"]) > _SHEET_ROWS:
-        raise InputError(f"a sheet holds {_SHEET_ROWS:,} rows; give --out a name that ends in .csv")
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("predictions")
-
-    def typed(value: Any) -> Any:
-        if isinstance(value, str):
-            value = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
-            value.data_type = "s"
-        return value
-
-    for row in (columns, *zip(*map(cells, columns.values()), strict=True)):
-        sheet.append([typed(value) for value in row])
-    book.save(content := io.BytesIO())
-    return content.getvalue()

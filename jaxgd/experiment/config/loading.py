@@ -116,12 +116,18 @@ def _parsed(content: bytes) -> dict[str, Any]:
     if len(content) > MOST_BYTES:
         raise InputError(f"a config may hold {MOST_BYTES // 2**20} MB; put the data in a file of its own")
     try:
-        tables = tomllib.loads(content.decode("utf-8-sig"))
+        tables = tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        hint = "; write any Windows path with / or in single quotes" if b"\\" in content else ""
-        raise InputError(f"it is not valid TOML: {error}{hint}") from None
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip() if number else ""
+        fix = 'write values as in "gd", 0.5, 1e-6 and true'
+        if "\\" in line:
+            fix = "write any Windows path with / or in single quotes"
+        raise InputError(
+            f"it is not valid TOML: {error}" + (f", in `{line:.80}`; {fix}" if "=" in line else "")
+        ) from None
     return _bounded(tables)
 
 
@@ -200,23 +206,7 @@ def _override(config: Config, override: str) -> None:
     elif key in PRESENTATION:
         _present(config, key, value, Path.cwd())
     elif kind == "problem":
-        changes = dotted_table(_as_table(key, under(kind, key), value), Path.cwd())
-        # New data replaces the old, whichever way that was given.
-        stale = []
-        if "data" in changes:
-            stale = ["x", "y"]
-        elif "x" in changes or "y" in changes:
-            stale = list(DataOptions.model_fields)
-        config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
-        if changes.keys() & {
-            "kind",
-            "data",
-            "x",
-            "y",
-            "standardise",
-        }:  # and a window chosen for the old would show nothing
-            for name, figure in (figures := config.figures or {}).items():
-                figures[name] = {option: old for option, old in figure.items() if head(option) != "window"}
+        _override_problem(config, dotted_table(_as_table(key, under(kind, key), value), Path.cwd()))
     elif kind in config.sections or kind == "figures":
         sections = config.sections.get(kind, config.figures or {})
         config.figures = sections if kind == "figures" else config.figures
@@ -233,10 +223,20 @@ def _override(config: Config, override: str) -> None:
         config.overridden |= changes.keys()
 
 
+def _override_problem(config: Config, changes: DottedTable) -> None:
+    # New data replaces the old, whichever way that was given.
+    stale = {"x", "y"} if "data" in changes else DataOptions.model_fields if changes.keys() & {"x", "y"} else ()
+    config.problem = overlaid({name: old for name, old in config.problem.items() if name not in stale}, changes)
+    # A window that was chosen for the old problem would show nothing.
+    if config.figures and changes.keys() & {"kind", "data", "x", "y", "standardise"}:
+        for name, figure in config.figures.items():
+            config.figures[name] = {option: old for option, old in figure.items() if head(option) != "window"}
+
+
 def _value(text: str) -> Any:
-    """TOML, or else a number as people type it, such as `.5`, or else text."""
+    """TOML, or else a value as Python writes it, such as `.5` or `False`, or else text."""
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")["value"]
     except (ValueError, RecursionError):
         return float(text) if re.fullmatch(r"[-+]?(\d+\.|\.\d+)(e[-+]?\d+)?", text) else text
     return _bounded(value)

@@ -5,16 +5,20 @@ A key that is left out takes the default of the Python call, so the None here is
 
 from typing import Annotated, Any
 
+from pydantic import BeforeValidator
+
 from jaxgd.execution.options import Backend, Epochs, FloatName, Sampling, Steps, Tolerance
 from jaxgd.validation import Count, FirstStepCount, Flag, Number, Schema, Seed, Text, Whole, expected
 
 _Column = Annotated[str | int, expected("a name or a position")]
 _Columns = Annotated[str | int | list[str | int], expected("a name or a list of names")]
 Points = Annotated[list[dict[str, Any]], expected("a list of tables")]
-NameList = Annotated[str | list[str], expected("a name or a list of names")]
+NameList = Annotated[
+    list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), expected("a name or a list of names")
+]
 
 
-class _Descent(Schema):
+class DescentOptions(Schema):
     steps: Steps | None = None
     epochs: Epochs | None = None
     tolerance: Tolerance | None = None
@@ -25,13 +29,13 @@ class _Descent(Schema):
     backend: Backend | None = None
 
 
-class _ManyDescents(_Descent):
+class _ManyDescents(DescentOptions):
     curve: Annotated[bool | int, expected("true or a number of steps")] | None = None
     threads: Whole | None = None
     block_size: Whole | None = None
 
 
-class RunOptions(_Descent):
+class RunOptions(DescentOptions):
     record: NameList | None = None
     every: Whole | None = None
     first_steps: FirstStepCount | None = None

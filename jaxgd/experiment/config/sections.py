@@ -7,7 +7,7 @@ from jaxgd import usercode
 from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
-from jaxgd.experiment.config.schema import SECTIONS, Points
+from jaxgd.experiment.config.schema import SECTIONS, NameList, Points
 from jaxgd.names import within
 from jaxgd.optimizers import catalogue
 from jaxgd.usercode import Load
@@ -31,6 +31,10 @@ class Section:
     def optimizer_names(self) -> list[str]:
         return list(dict.fromkeys(map(head, within("optimizers", self.settings))))
 
+    def to_explain(self) -> list[str]:
+        """The optimizers that a comparison's `explain` names."""
+        return validate("explain", self.settings.get("explain", []), NameList)
+
     @property
     def has_own_problems(self) -> bool:
         """Whether it is a comparison on several problems, in place of the config's one."""
@@ -40,19 +44,22 @@ class Section:
 def resolve(config: Config, load: Load) -> list[Section]:
     """Every section with its defaults. A key that nothing takes is refused."""
     parts, failure = [], None
-    for kind, name in ((kind, name) for kind, named in config.sections.items() for name in named):
-        try:
-            with located(f"{kind}.{name}"):
-                parts.append(_resolved(config, kind, name, load))
-        except InputError as error:
-            failure = failure or error
+    for kind, named in config.sections.items():
+        for name in named:
+            try:
+                with located(f"{kind}.{name}"):
+                    parts.append(_resolved(config, kind, name, load))
+            except InputError as error:
+                failure = failure or error
     valid = dict.fromkeys([*(key for part in parts for key in part.keys), *_TOP_LEVEL])
     for key in config.defaults:
         if head(key) not in valid and not any(key in part.settings for part in parts):
             # A misspelt default comes first, as it may be why a section lacks something.
             if nearest(head(key), valid):
                 raise unknown("key", head(key), valid)
-            failure = failure or InputError(f"nothing here takes the default {head(key)!r}; leave it out")
+            homes = [kind for kind, named in config.sections.items() if head(key) in named]
+            fix = f"write {homes[0]}.{key}" if homes else "leave it out"
+            failure = failure or InputError(f"nothing here takes the default {head(key)!r}; {fix}")
     if not any(config.sections.values()):
         raise InputError('there is nothing to do; add a table such as [runs.first] with optimizer = "gd"')
     if failure:
@@ -60,18 +67,15 @@ def resolve(config: Config, load: Load) -> list[Section]:
     if unused := (config.overridden & config.defaults.keys()).difference(*(part.inherited for part in parts)):
         key = min(unused)
         fix = f"set it for one, as in --set {parts[0].kind}.{parts[0].name}.{key}=…"
-        raise InputError(f"--set {key} would change nothing, as it is a default that nothing here takes; {fix}")
+        raise InputError(f"--set {key} would change nothing, as each run sets its own or has no use for it; {fix}")
     return parts
 
 
 def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:
     own, settings = config.sections[kind][name], config.resolved(kind, name)
-    keys, takes_any = (
-        [*SECTIONS[kind].model_fields, *_SHARED, "optimizers" if kind == "comparisons" else "optimizer"],
-        False,
-    )
-    if kind == "comparisons":
-        keys.append("problems")
+    keys = [*SECTIONS[kind].model_fields, *_SHARED]
+    keys += ["optimizers", "problems"] if kind == "comparisons" else ["optimizer"]
+    takes_any = False
     named = [] if kind == "comparisons" else _optimizers(settings)
     for optimizer in named:
         found = load(optimizer) if usercode.is_reference(optimizer) else optimizer

@@ -10,7 +10,7 @@ from jaxgd.analysis import Explanation
 from jaxgd.comparison import Benchmark, Comparison
 from jaxgd.comparison.tuning import short
 from jaxgd.experiment.output.report import Part
-from jaxgd.tables.model import escape_formula
+from jaxgd.tables.writing import escape_formula
 
 # By the names of a problem and an optimizer.
 Explanations = Mapping[tuple[str, str], Explanation]

@@ -158,14 +158,11 @@ def store(run: Run, name: str, file: Path) -> None:
     variables: dict[str, Any] = {key: ((), value) for key, value in ends.items()} | {"step": (["step"], run.path_steps)}
     along = {"path": run.path, "loss_curve": run.losses}
     along |= {f"{key}_curve" if key in run.metrics else key: tree for key, tree in run.history.items()}
-    for prefix, tree in {"params": run.params, **along}.items():
+    for prefix, tree in {"params": run.params, **along, "model_state": run.state.model_state}.items():
+        leading = ["step"] if prefix in along else []
         for leaf, values in named_leaves(tree).items():
-            leading = [] if prefix == "params" else ["step"]
-            owner = join("state" if prefix == "state" else "params", leaf)
+            owner = join(prefix if prefix in ("state", "model_state") else "params", leaf)
             axes = [f"{owner}.axis{axis}" for axis in range(np.ndim(values) - len(leading))]
             variables[join(prefix, leaf)] = ((*leading, *axes), values)
-    for leaf, values in named_leaves(run.state.model_state).items():
-        key = join("model_state", leaf)
-        variables[key] = (tuple(f"{key}.axis{axis}" for axis in range(np.ndim(values))), values)
     streams = {key: storage.stream_of(*variable) for key, variable in variables.items()}
     storage.write_streams(streams, file, {"label": run.label, "name": name})

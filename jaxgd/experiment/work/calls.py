@@ -7,16 +7,16 @@ from typing import Any
 
 from jaxgd import usercode
 from jaxgd.comparison import prepare_comparison
-from jaxgd.errors import InputError
+from jaxgd.errors import InputError, unknown
 from jaxgd.execution.execute import Progress
 from jaxgd.execution.options import AXES, Options
 from jaxgd.execution.run import prepare_run
 from jaxgd.execution.sweeping import prepare_sweep
-from jaxgd.experiment.config.dotted import head
+from jaxgd.experiment.config.dotted import DottedTable, head
 from jaxgd.experiment.config.schema import SECTIONS
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.work.problem import Setup
-from jaxgd.names import within
+from jaxgd.names import under, within
 from jaxgd.usercode import Load
 
 
@@ -36,23 +36,16 @@ def prepare(
     options["metrics"] = (replace(setup, design=None) if problems else setup).metrics(within("metrics", settings))
     several = {name: each.problem for name, each in problems.items()}
     if usercode.is_reference(settings.get("init")):
-        several = {name: each.started_by(settings["init"]) for name, each in problems.items()}
-        problem = problem if problems else setup.started_by(settings["init"])
-        del settings["init"]
-    settings = {key: value for key, value in settings.items() if not (problems and head(key) == "problems")}
-
-    # In a sweep's own table a list is an axis; anywhere else it is a vector to start from.
-    starts = {
-        key: value
-        for key, value in sorted(settings.items(), key=lambda item: len(item[0]))
-        if head(key) == "init" and (kind != "sweeps" or (key in section.inherited and not isinstance(value, dict)))
-    }
-    if kind == "sweeps":  # a start that is more particular than an axis must still win over it
-        swept = [key for key in settings if head(key) == "init" and key not in starts]
-        starts = {key: value for key, value in starts.items() if not any(within(axis, {key: 0}) for axis in swept)}
+        start = settings.pop("init")
+        several = {name: each.started_by(start) for name, each in problems.items()}
+        problem = problem if problems else setup.started_by(start)
+    starts = _fixed_starts(section, settings)
     options["init"] = within("init", starts) or None
-    settings = {key: value for key, value in settings.items() if key not in starts and head(key) != "metrics"}
-    settings = loaded(settings, setup.load)
+    settings = {
+        key: loaded(value, setup.load)
+        for key, value in settings.items()
+        if key not in starts and head(key) != "metrics" and not (problems and head(key) == "problems")
+    }
     for key, value in settings.items():
         if key.endswith("learning_rate") and isinstance(value, str):
             raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {value!r:.60}")
@@ -66,15 +59,34 @@ def prepare(
     if kind == "sweeps":
         options["points"] = loaded(options.get("points"), setup.load)
         return prepare_sweep(problem, settings.pop("optimizer", None), settings, store=store, client=client, **options)
-    shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
+    options = {key: value for key, value in options.items() if key not in ("suite", "explain")}
+    return prepare_comparison(several or problem, _optimizers(section, settings), store=store, client=client, **options)
+
+
+def _fixed_starts(section: Section, settings: DottedTable) -> DottedTable:
+    """The settings of `init` that are no axes, the whole before its parts."""
+    starts = {key: settings[key] for key in sorted(settings, key=len) if head(key) == "init"}
+    if section.kind != "sweeps":
+        return starts
+    # In a sweep's own table a list is an axis; as a default it is a vector to start from.
+    axes = [key for key, value in starts.items() if key not in section.inherited or isinstance(value, dict)]
+    # A part of an axis is left to the sweep too, so that it wins over the axis.
+    return {key: value for key, value in starts.items() if all(under(axis, key) is None for axis in axes)}
+
+
+def _optimizers(section: Section, settings: DottedTable) -> dict[str, DottedTable]:
+    """Each of a comparison's optimizers, with its own settings over those that all share."""
     if not all(section.optimizer_names or [""]):
         raise InputError("it has no optimizers; add some, as in optimizers.gd = {learning_rate = {log = [0.01, 1]}}")
+    shared = {key: value for key, value in settings.items() if head(key) != "optimizers"}
     optimizers = {name: shared | within(f"optimizers.{name}", settings) for name in section.optimizer_names}
     for name, own in optimizers.items():
         if own.pop("", {}) != {}:
             raise InputError(f"optimizers.{name} must be a table, as in {{learning_rate = {{log = [0.01, 1]}}}}")
-    options = {key: value for key, value in options.items() if key not in ("suite", "explain")}
-    return prepare_comparison(several or problem, optimizers, store=store, client=client, **options)
+    for name in section.to_explain():
+        if name not in optimizers:
+            raise InputError(f"explain: {unknown('optimizer', name, optimizers)}")
+    return optimizers
 
 
 def loaded(value: Any, load: Load) -> Any:

@@ -21,11 +21,11 @@ def problems_of(section: Section, load: Load) -> dict[str, problem.Setup]:
     tables = within("problems", section.settings)
     found = suite(section.settings["suite"]) if "suite" in section.settings else {}
     if "" in tables:
-        names = _as_list(validate("problems", tables.pop(""), NameList))
+        names = validate("problems", tables.pop(""), NameList)
         if missing := [name for name in names if name not in found]:
             raise InputError(f"problems: {unknown('problem of the suite', missing[0], found)}")
         found = {name: found[name] for name in names}
-    setups = {name: problem.Setup(each, None, {}, load) for name, each in found.items()}
+    setups = {name: problem.Setup(each, load) for name, each in found.items()}
     for name in dict.fromkeys(map(head, tables)):
         with located(f"problems.{name}"):
             if name in setups:
@@ -34,14 +34,6 @@ def problems_of(section: Section, load: Load) -> dict[str, problem.Setup]:
     if not setups:
         raise InputError('it has no problems; give suite = "classic", or tables such as problems.a = {kind = "beale"}')
     return setups
-
-
-def to_explain(section: Section) -> list[str]:
-    """The optimizers that its `explain` names."""
-    names = _as_list(validate("explain", section.settings.get("explain", []), NameList))
-    if missing := [name for name in names if name not in section.optimizer_names]:
-        raise InputError(f"explain: {unknown('optimizer', missing[0], section.optimizer_names)}")
-    return names
 
 
 def explanations(
@@ -59,7 +51,3 @@ def explanations(
         with noting_failure(notes, f"There is no explanation of {optimizer} on {name}"):
             found[name, optimizer] = explain(benchmark[name].results[optimizer].replay(failure.seeds[0]))
     return found
-
-
-def _as_list(names: str | list[str]) -> list[str]:
-    return [names] if isinstance(names, str) else names

@@ -9,7 +9,7 @@ from jaxgd.errors import InputError, located, nearest, unknown
 from jaxgd.experiment.config import loading, sections
 from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import Config
-from jaxgd.experiment.config.schema import RunOptions
+from jaxgd.experiment.config.schema import DescentOptions, RunOptions
 from jaxgd.experiment.work import calls, figure_plan, problem
 from jaxgd.expressions import is_typed
 from jaxgd.figures import suggestions
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from jaxgd.figures.explorer import Explorer
 
-_SHARED = ("steps", "epochs", "tolerance", "batch_size", "sampling", "seed", "dtype", "backend")
+_SHARED = tuple(DescentOptions.model_fields)
 _NOT_THE_OPTIMIZERS = ("init", "metrics", "problem", *RunOptions.model_fields)
 Optimizers = dict[str, dict[str, Any]]
 

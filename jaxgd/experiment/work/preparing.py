@@ -45,78 +45,99 @@ def prepare(config: Config, out: str | Path | None = None, client: Any = None) -
     """
     code = [file for file, is_code in config.files.items() if is_code]
     with located(config.source), usercode.importing(code) as imported:
-        load = usercode.loader(code)
-        parts = sections.resolve(config, load)
-        problems: dict[str, dict[str, problem.Setup]] = {}
-        explained: dict[str, list[str]] = {}
-        for part in (part for part in parts if part.kind == "comparisons"):
-            with located(f"comparisons.{part.name}"):
-                problems[part.name] = comparing.problems_of(part, load) if part.has_own_problems else {}
-                explained[part.name] = comparing.to_explain(part)
+        experiment = _Experiment(config, usercode.loader(code), out, client)
+        experiment.check(imported)
+    experiment.choose_folder(out)
+    return experiment.run
+
+
+class _Experiment:
+    def __init__(self, config: Config, load: usercode.Load, out: str | Path | None, client: Any) -> None:
+        self.config, self.out, self.client = config, out, client
+        self.sections = sections.resolve(config, load)
+        self.problems: dict[str, dict[str, problem.Setup]] = {}  # of each comparison that has its own
+        for section in self.sections:
+            if section.has_own_problems:
+                with located(f"comparisons.{section.name}"):
+                    self.problems[section.name] = comparing.problems_of(section, load)
         with located("problem"):
-            if config.problem or not all(part.has_own_problems for part in parts):
-                setup = problem.build(config.problem, load)
+            if config.problem or len(self.problems) < len(self.sections):
+                self.setup = problem.build(config.problem, load)
             else:  # the first of all the problems stands for the config's
-                setup = next(iter(problems[parts[0].name].values()))
-            record = folder.record(config, parts, setup.problem, recorded := imported())
+                self.setup = next(iter(self.problems[self.sections[0].name].values()))
         with located("findings"):
-            findings = load(config.findings) if config.findings else None
-        planned = figure_plan.plan(config, parts, setup, problems)
-        has_explorer = bool(config.explorer) and config.figures != {}
-        formats = {name: each.formats for name, each in planned.items()}
-        files = [folder.files_of(part, config) for part in parts]
-        every_file = [file for own in files for file in own.values()] + report.files(formats, has_explorer)
-        stores = [own[""] for part, own in zip(parts, files, strict=True) if part.kind != "runs"]
+            self.findings = load(config.findings) if config.findings else None
+        self.figures = figure_plan.plan(config, self.sections, self.setup, self.problems)
+        self.formats = {name: figure.formats for name, figure in self.figures.items()}
+        self.has_explorer = bool(config.explorer) and config.figures != {}
+        self.files = [file for section in self.sections for file in folder.files_of(section, config).values()]
+        self.files += report.files(self.formats, self.has_explorer)
+        self.calls_in = cache(self._calls_in)
 
-        @cache
-        def works_in(home: Path) -> list[tuple[sections.Section, dict[str, Path], Callable[..., Any]]]:
-            works = []
-            for part, relative in zip(parts, files, strict=True):
-                own = {name: home / file for name, file in relative.items()}
-                with located(f"{part.kind}.{part.name}"):
-                    several = problems[part.name] if part.has_own_problems else {}
-                    works.append((part, own, calls.prepare(part, setup, several, own[""], client)))
-            return works
+    def _calls_in(self, home: Path) -> list[Callable[..., Any]]:
+        """Each section's checked call, which stores any sweep in this folder."""
+        found = []
+        for section in self.sections:
+            store = home / folder.files_of(section, self.config)[""]
+            several = self.problems[section.name] if section.has_own_problems else {}
+            with located(f"{section.kind}.{section.name}"):
+                found.append(calls.prepare(section, self.setup, several, store, self.client))
+        return found
 
+    def check(self, imported: Callable[[], set[str]]) -> None:
+        """Check every call, and make the record. `imported` lists the files of the user's modules so far."""
+        with located("problem"):
+            self.record = folder.record(self.config, self.sections, self.setup.problem, recorded := imported())
         try:
-            likely = folder.choose(config.name, out, record, every_file)
+            home = self.choose_folder(self.out)
         except InputError:  # a mistake in the config is the one to hear of first
-            likely = folder.choose(config.name, None, record, every_file)
-        works_in(likely)
+            home = self.choose_folder(None)
+        self.calls_in(home)
         if imported() != recorded:  # by a function of the user's, when it was first called
-            record = folder.record(config, parts, setup.problem, imported())
-    folder.choose(config.name, out, record, every_file)
+            self.record = folder.record(self.config, self.sections, self.setup.problem, imported())
 
-    def run(progress: NamedProgress | None = None) -> Results:
-        home = folder.claim(config.name, out, record, every_file)
-        results = Results(config, setup.problem, setup.design, home)
+    def choose_folder(self, out: str | Path | None) -> Path:
+        return folder.choose(self.config.name, out, self.record, self.files)
+
+    def run(self, progress: NamedProgress | None = None) -> Results:
+        home = folder.claim(self.config.name, self.out, self.record, self.files)
+        results = Results(self.config, self.setup.problem, self.setup.design, home)
+        stores = [folder.files_of(section, self.config)[""] for section in self.sections if section.kind != "runs"]
         with report.writing(home):
-            folder.inherit(config.name, home, record, stores)
-            for part, own, work in works_in(home):
-                result = getattr(results, part.kind)[part.name] = work(progress and partial(progress, part.name))
-                results.files[part.kind, part.name] = own
-                if part.kind == "runs":
-                    folder.store(result, part.name, own[""])
-                    if count := part.settings.get("first_steps"):
-                        results.blackboards[part.name] = first_steps(result, count)
-                if part.kind == "comparisons":
-                    comparisons.write_tables(result, own)
-                    results.failures[part.name] = comparing.explanations(result, explained[part.name], results.notes)
-            pictured = {name: each.only_run for name, each in planned.items() if each.only_run is not None}
-            writer = report.Writer(home, formats, {name: each.dpi for name, each in planned.items()}, pictured)
-            if has_explorer:
-                with report.noting_failure(writer.notes, "There is no explorer"):
-                    writer.explorer = exploring.page(config).html
-            figure_plan.compose(planned, results, writer)
-            _explain(results)
-            if findings:
-                with report.noting_failure(results.notes, "There are no findings"):
-                    results.findings = _findings(findings, results)
-            results.report = writer.finish(results.overview())
-        results.figures, results.notes = writer.drawn, results.notes + writer.notes
+            folder.inherit(self.config.name, home, self.record, stores)
+            for section, call in zip(self.sections, self.calls_in(home), strict=True):
+                _keep(results, section, call(progress and partial(progress, section.name)))
+            self._report(results)
         return results
 
-    return run
+    def _report(self, results: Results) -> None:
+        dpi = {name: figure.dpi for name, figure in self.figures.items()}
+        pictured = {name: figure.only_run for name, figure in self.figures.items() if figure.only_run is not None}
+        writer = report.Writer(results.folder, self.formats, dpi, pictured)
+        if self.has_explorer:
+            with report.noting_failure(writer.notes, "There is no explorer"):
+                writer.explorer = exploring.page(self.config).html
+        figure_plan.compose(self.figures, results, writer)
+        _explain(results)
+        if self.findings:
+            with report.noting_failure(results.notes, "There are no findings"):
+                results.findings = _findings(self.findings, results)
+        results.report = writer.finish(results.overview())
+        results.figures, results.notes = writer.drawn, results.notes + writer.notes
+
+
+def _keep(results: Results, section: sections.Section, result: Any) -> None:
+    """Add a section's result to `results`, and write what its call has not stored."""
+    name = section.name
+    files = {ending: results.folder / file for ending, file in folder.files_of(section, results.config).items()}
+    getattr(results, section.kind)[name], results.files[section.kind, name] = result, files
+    if section.kind == "runs":
+        folder.store(result, name, files[""])
+        if count := section.settings.get("first_steps"):
+            results.blackboards[name] = first_steps(result, count)
+    if section.kind == "comparisons":
+        comparisons.write_tables(result, files)
+        results.failures[name] = comparing.explanations(result, section.to_explain(), results.notes)
 
 
 def _explain(results: Results) -> None:

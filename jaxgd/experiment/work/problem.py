@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +16,7 @@ from jaxgd import usercode
 from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code, located, unknown
 from jaxgd.experiment.config.dotted import DottedTable, head
-from jaxgd.experiment.config.schema import DataOptions, NameList, ReadingOptions
+from jaxgd.experiment.config.schema import DataOptions, DescentOptions, NameList, ReadingOptions
 from jaxgd.expressions import is_typed
 from jaxgd.names import Tree, within
 from jaxgd.problems import KINDS, Problem
@@ -31,16 +31,16 @@ Rows = tuple[ArrayLike, ArrayLike]
 # How an argument of a built-in problem is checked, by its annotation.
 _ARGUMENT_TYPES = {bool: Flag, str: Text, float: Number, int | None: Annotated[Whole, Field(ge=0)]}
 _CONSTRAINTS = ("bounds", "project")  # l1 is a number
+_DATA_KEYS = ("x", "y", "standardise", *DataOptions.model_fields)
 _PROJECTIONS = ("non_negative", "simplex", "l1_ball", "l2_ball", "linf_ball", "l1_sphere", "l2_sphere")
 
 
 @dataclass(frozen=True)
 class Setup:
     problem: Problem
-    design: "Design | None"  # of data from a file
-    reading: DottedTable
     load: Load
-    missing: str = "error"
+    design: "Design | None" = None  # of data from a file
+    table: DottedTable = field(default_factory=dict)  # which says how that file was read
 
     def started_by(self, reference: str) -> Problem:
         """The problem with the user's `init(key)` as its start."""
@@ -66,9 +66,11 @@ class Setup:
         _refuse_unknown(table, ["data", "measure", *ReadingOptions.model_fields])
         if self.design is None:
             raise InputError("a held-out file needs the problem's own data in a file too; set problem.data")
-        reading = {key: value for key, value in self.reading.items() if key != "sheet"} | DataOptions.read(table)
+        reading = {key: value for key, value in ReadingOptions.read(self.table).items() if key != "sheet"}
+        reading |= DataOptions.read(table)
         source = jaxgd.tables.read(reading.pop("data"), **reading, like=self.design.recipe)
-        found = jaxgd.tables.apply_recipe(self.design.recipe, source, missing=self.missing, with_target=True)
+        missing = self.table.get("missing", "error")
+        found = jaxgd.tables.apply_recipe(self.design.recipe, source, missing=missing, with_target=True)
         rows = _features(found.x), np.asarray(found.y, float)
         # A penalty belongs to training, not to the score.
         numbers = {} if self.problem.is_built_in else self.problem.numbers
@@ -83,7 +85,7 @@ class Setup:
 def metric_tables(settings: DottedTable) -> dict[str, DottedTable]:
     """What is under `metrics`, by each metric's name."""
     listed = validate("metrics", settings.get("") or [], NameList)
-    tables = {metric.rpartition(":")[2]: {"": metric} for metric in ([listed] if isinstance(listed, str) else listed)}
+    tables = {metric.rpartition(":")[2]: {"": metric} for metric in listed}
     return tables | {head(name): within(head(name), settings) for name in settings if head(name)}
 
 
@@ -91,58 +93,58 @@ def build(table: DottedTable, load: Load) -> Setup:
     table = {name: value for name, value in table.items() if name not in (*_CONSTRAINTS, "l1") or value != ""}
     if "make" in table:
         return _made(table, load)
-    kind = table.get("kind")
-    if not isinstance(kind, str):
+    if not isinstance(kind := table.pop("kind", None), str):
         raise InputError(f'kind must be "file.py:function", a function such as "x^2", or one of {", ".join(KINDS)}')
-    is_own = usercode.is_reference(kind)
-    if not is_own and is_typed(kind):
-        numbers = {name: value for name, value in table.items() if head(name) not in ("kind", "init")}
-        start = within("init", table)
-        extras = _extras(numbers, _CONSTRAINTS, load)
-        return Setup(Problem(kind, start.get("", start), numbers=numbers, **extras), None, {}, load)
-    if not is_own and kind not in KINDS:
-        raise unknown("kind", kind, KINDS)
-    takes = {} if is_own else inspect.signature(KINDS[kind]).parameters
-    data_keys = ["x", "y", "standardise", *DataOptions.model_fields] if is_own or "x" in takes else []
-    keys = ["kind", *takes, *data_keys]
-    if is_own:
-        keys.append("init")
-    extras = _extras(table, (*_CONSTRAINTS, "model_state") if is_own else _CONSTRAINTS, load)
-    others = {
-        name: value for name, value in table.items() if name not in keys and not (is_own and head(name) == "init")
-    }
-    if data_keys and not is_own:
-        _refuse_unknown(others, keys)
-
-    arguments = {name: value for name, value in table.items() if name in takes}
-    for name, value in arguments.items():
-        if takes[name].annotation in _ARGUMENT_TYPES:
-            arguments[name] = validate(name, value, _ARGUMENT_TYPES[takes[name].annotation])
-    rows, design = _rows(table, kind) if data_keys else (None, None)
-    if is_own:
-        problem = Problem(load(kind), _start(within("init", table), load), rows and _as_arrays(*rows), **extras)
+    constraints = _take_keywords(table, _CONSTRAINTS, load)
+    start = within("init", table)
+    others = {name: value for name, value in table.items() if head(name) != "init"}
+    if usercode.is_reference(kind):
+        state = _take_keywords(others, ("model_state",), load)
+        rows, design = _rows(others, kind)
+        problem = Problem(load(kind), _start(start, load), rows and _as_arrays(*rows), **constraints, **state)
         _ = problem.layout  # refuses a bad start
-    else:
-        if data_keys and rows is None:
+        return Setup(_finished(problem, others, [*_DATA_KEYS, "init"]), load, design, table)
+    if is_typed(kind):
+        return Setup(Problem(kind, start.get("", start), numbers=others, **constraints), load)
+    if kind not in KINDS:
+        raise unknown("kind", kind, KINDS)
+    return _built_in(kind, table, constraints, load)
+
+
+def _built_in(kind: str, table: DottedTable, constraints: dict[str, Any], load: Load) -> Setup:
+    takes = inspect.signature(KINDS[kind]).parameters
+    keys, design = list(takes), None
+    arguments = {
+        name: validate(name, value, _ARGUMENT_TYPES.get(takes[name].annotation, Any))
+        for name, value in table.items()
+        if name in takes
+    }
+    if "x" in takes:
+        keys += _DATA_KEYS
+        _refuse_unknown(table, keys)
+        rows, design = _rows(table, kind)
+        if rows is None:
             raise InputError(f'{kind} needs data; give data = "FILE", or x and y')
-        arguments |= {"x": rows[0], "y": rows[1]} if rows else {}
-        arguments |= {"intercept": False} if design and not design.intercept and "intercept" in takes else {}
-        for name, parameter in takes.items():
-            if parameter.default is parameter.empty and name not in arguments:
-                raise InputError(f"{kind} needs a value for {name}")
-        problem = KINDS[kind](**arguments, **extras)
+        arguments["x"], arguments["y"] = rows
+        if design and not design.intercept and "intercept" in takes:
+            arguments["intercept"] = False
+    for name, parameter in takes.items():
+        if parameter.default is parameter.empty and name not in arguments:
+            raise InputError(f"{kind} needs a value for {name}")
+    return Setup(_finished(KINDS[kind](**arguments, **constraints), table, keys), load, design, table)
 
-    if data_keys and validate("standardise", table.get("standardise", False), Flag):
+
+def _finished(problem: Problem, table: DottedTable, keys: list[str]) -> Problem:
+    """The problem, standardised if that is asked for. What is not among `keys` is a number of its loss."""
+    if "standardise" in keys and validate("standardise", table.get("standardise", False), Flag):
         problem = problem.standardised()
-
     keywords = list(inspect.signature(problem.loss).parameters.values())[1 if problem.data is None else 2 :]
     if not any(keyword.kind is keyword.VAR_KEYWORD for keyword in keywords):
-        _refuse_unknown(others, [*keys, *_CONSTRAINTS, "l1", *(keyword.name for keyword in keywords)])
-    if not is_own:
-        others = {name: validate(name, value, Number) for name, value in others.items()}
-    return Setup(
-        problem.with_numbers(**others), design, ReadingOptions.read(table), load, table.get("missing", "error")
-    )
+        _refuse_unknown(table, [*keys, *_CONSTRAINTS, "l1", *(keyword.name for keyword in keywords)])
+    numbers = {name: value for name, value in table.items() if name not in keys}
+    if problem.is_built_in:
+        numbers = {name: validate(name, value, Number) for name, value in numbers.items()}
+    return problem.with_numbers(**numbers)
 
 
 def _made(table: DottedTable, load: Load) -> Setup:
@@ -152,10 +154,10 @@ def _made(table: DottedTable, load: Load) -> Setup:
     settings = {name: value for name, value in table.items() if name != "make"}
     problem = made_by(load(table["make"]), settings)
     numbers = {name: value for name, value in settings.items() if name not in arguments_of(problem)}
-    return Setup(problem.with_numbers(**numbers), None, {}, load)
+    return Setup(problem.with_numbers(**numbers), load)
 
 
-def _extras(table: DottedTable, names: tuple[str, ...], load: Load) -> dict[str, Any]:
+def _take_keywords(table: DottedTable, names: tuple[str, ...], load: Load) -> dict[str, Any]:
     """Takes those of `Problem`'s own keywords out of the table."""
     found = {}
     for name in names:
@@ -181,6 +183,8 @@ def _projection(given: Any, load: Load) -> Callable[[Tree], Tree]:
 
 def _refuse_unknown(settings: DottedTable, valid: list[str]) -> None:
     for name in settings:
+        if name not in valid and name in (*DescentOptions.model_fields, "optimizer", "learning_rate"):
+            raise InputError(f"{name} belongs to a run; move it under one, or above the first [table] as a default")
         if name not in valid:
             raise unknown("key", name, dict.fromkeys(valid))
 

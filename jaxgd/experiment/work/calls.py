@@ -46,9 +46,6 @@ def prepare(
         for key, value in settings.items()
         if key not in starts and head(key) != "metrics" and not (problems and head(key) == "problems")
     }
-    for key, value in settings.items():
-        if key.endswith("learning_rate") and isinstance(value, str):
-            raise InputError(f"{key} must be a number such as 0.1 or 1e-6, not the text {value!r:.60}")
 
     if kind == "runs":
         if isinstance(optimizer := settings.pop("optimizer"), list):

@@ -43,6 +43,8 @@ _WORD = r"[^\W\d]\w*"
 _NUMBER_OR_WORD = re.compile(f"{_NUMBER}|({_WORD})")
 _VARIABLE = re.compile(r"(?:[^\W\d_]|alpha|beta|gamma|theta|phi|mu)(?:_?[0-9]+)?")
 _SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "√": " sqrt "})
+_BRACES = str.maketrans("{}", "()")
+_HEADING = re.compile(r"^\s*\w+\s*(?:\(([\w\s,]*)\)\s*)?=")  # f(x, y) =
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁺⁻⁽⁾ⁱⁿʰ-ʸˡˢˣᴬ-ᵡᶛ-ᶿ]+")
 _FRACTION = re.compile("([0-9]*)([¼½¾⅐-⅞])")
 _FUNCTION = rf"(?:{'|'.join(FUNCTIONS)})\b"
@@ -171,6 +173,7 @@ def _typed(text: str, init: Tree, numbers: Mapping[str, Any]) -> tuple[Expressio
     names = [name for name in used if name not in numbers and (name in given or name not in CONSTANTS)]
     if not names:
         raise InputError(f"the function {text!r:.60} has no parameter; use one, such as x")
+    names = _in_heading_order(text, names, given)
     start = dict.fromkeys(names, OTHER_STARTS) | {names[0]: FIRST_START} | dict(given)
     if init is not None and not isinstance(init, Mapping):
         values = list(init) if getattr(init, "ndim", 0) or isinstance(init, list | tuple) else [init] * len(names)
@@ -182,6 +185,21 @@ def _typed(text: str, init: Tree, numbers: Mapping[str, Any]) -> tuple[Expressio
             raise InputError(f"{name} must be one number in a typed function, but is {value!r:.40}")
     fixed = tuple((name, float(value)) for name, value in numbers.items())
     return Expression(text, tuple(names), fixed), {name: float(start[name]) for name in names}
+
+
+def _arguments(text: str) -> list[str]:
+    heading = _HEADING.match(unicodedata.normalize("NFKC", text))
+    return re.findall(_WORD, heading[1] or "") if heading else []
+
+
+def _in_heading_order(text: str, names: list[str], given: Collection[str]) -> list[str]:
+    """`L(w, b) = …` says which the parameters are, and their order. `L(w) = w1 + w2` says neither."""
+    listed = _arguments(text)
+    if not listed or not set(listed) <= set(names):
+        return names
+    if strays := [name for name in names if name not in listed and name not in given]:
+        raise InputError(f"{strays[0]} is not an argument of {text!r:.60}; list it there, or give it a value")
+    return list(dict.fromkeys([*listed, *names]))
 
 
 def named_arguments(loss: Any, init: Tree, data: Tree) -> tuple[str, ...]:
@@ -217,7 +235,9 @@ def _parsed(text: str, declared: tuple[str, ...]) -> "lark.Tree":
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"a typed function may have {MOST_CHARACTERS:,} characters; write a longer one in Python")
     failure = f"cannot read the function {text!r:.60}"
-    spaced = _spaced(_plain(text), declared, failure)
+    if "\\" in text:
+        raise InputError(f"{failure}: it holds a LaTeX command; write it as in 1/2 x^2 + sin(y)")
+    spaced = _spaced(_plain(text), (*declared, *_arguments(text)), failure)
     if unclear := _AMBIGUOUS.search(spaced):
         raise InputError(f"{failure}: {unclear[0]!r:.40} has two readings; add brackets, as in e^(2x) or sin(2(x + 1))")
     try:
@@ -239,9 +259,8 @@ def _plain(text: str) -> str:
     """With one spelling for each operator, and without a leading `f(x) =`."""
     text = _FRACTION.sub(lambda found: f"({found[1]} + {unicodedata.numeric(found[2])})", text)
     text = _SUPERSCRIPTS.sub(_as_power, text)
-    text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS).replace("**", "^")
-    text = re.sub(r"^\s*\w+\s*(\([\w\s,]*\)\s*)?=", "", text)
-    return re.sub(r"\|([^|]*)\|", r" abs(\1)", text)
+    text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS | _BRACES).replace("**", "^")
+    return re.sub(r"\|([^|]*)\|", r" abs(\1)", _HEADING.sub("", text))
 
 
 def _as_power(superscripts: re.Match[str]) -> str:
@@ -252,7 +271,9 @@ def _as_power(superscripts: re.Match[str]) -> str:
 
 def _spaced(text: str, declared: Collection[str], failure: str) -> str:
     """With a space between names that are written together, as in `xy` and `sin2x`."""
-    alone = filter(_VARIABLE.fullmatch, _NUMBER_OR_WORD.findall(text))
+    # A letter that only ever stands before a bracket, as in σ(x), is more likely a function than a parameter.
+    words = (found[1] or "" for found in _NUMBER_OR_WORD.finditer(text) if not text.startswith("(", found.end()))
+    alone = filter(_VARIABLE.fullmatch, words)
     known = sorted({*declared, *alone, *FUNCTIONS, *CONSTANTS, "x", "y", "z"} - {""}, key=len, reverse=True)
     one_name = re.compile("|".join([*map(re.escape, known), "(?<=sin|cos|tan)[0-9]+", "(?<=ln)[0-9]+"]))
 
@@ -261,7 +282,7 @@ def _spaced(text: str, declared: Collection[str], failure: str) -> str:
             return found[0]
         if "".join(names := one_name.findall(word)) != word:
             guess = nearest(word, FUNCTIONS)
-            fix = "write a product as a*x, and name a parameter with one letter or give it a start"
+            fix = "write a product as a*(x + 1), and name a parameter with one letter or give it a start"
             fix = f"did you mean {guess!r}? If not, {fix}" if guess else fix
             raise InputError(f"{failure}: {word!r:.40} is unknown; {fix}")
         return " ".join(names)

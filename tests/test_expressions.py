@@ -29,6 +29,7 @@ x, y = 0.7, -1.3
         ("1½x + ¾y + ½x²", 1.5 * x + 0.75 * y + x**2 / 2),
         ("sin2x + ln2x + log|y|^2 + sin cos x", sin(2 * x) + log(2 * x) + log(y**2) + sin(cos(x))),
         ("e^x sin y + e^xe^y + e^sin x + √2(y)", exp(x) * sin(y) + exp(x + y) + exp(sin(x)) + sqrt(2) * y),
+        ("e^{-x^2} + 2^{x y}", exp(-(x**2)) + 2 ** (x * y)),
         ("(" * 400 + "x" + ")" * 400, x),
     ],
     ids=lambda value: str(value)[:20],
@@ -44,6 +45,9 @@ def test_text_means_what_it_does_on_a_blackboard(text, value):
         (["x.real"], "'real' is unknown"),
         (["x[0]"], r"'\[' has no meaning"),
         (["sni(x)"], "did you mean 'sin'"),
+        (["-log σ(x)"], "'σ' is unknown"),
+        (["f(x) = a x^2"], "a is not an argument"),
+        ([r"\frac{1}{2}x^2"], "LaTeX"),
         (["(x + 1"], "ends too soon"),
         ([""], "ends too soon"),
         (["x 2"], "'2' is out of place"),
@@ -69,6 +73,9 @@ def test_a_huge_power_overflows_at_once():
 
 def test_starts_and_numbers_name_the_variables():
     assert Problem("y + x", [1, 2]).init == {"x": 1, "y": 2}
+    assert Problem("L(w, b) = (2w + b - 5)^2", [1, 2]).init == {"w": 1, "b": 2}
+    assert Problem("L(w) = w1^2 + w2(w2 - 1)", [1, 2]).init == {"w1": 1, "w2": 2}
+    assert Problem("f(weight, a) = a(weight - 1)", [3, 2])({"weight": 3.0, "a": 2.0}) == 4
     assert Problem("theta^2 + w1 w2", 3).init == {"theta": 3, "w1": 3, "w2": 3}
     problem = pickle.loads(pickle.dumps(Problem("a weight^2 + e", {"weight": 3, "e": 1}, numbers={"a": 2})))
     assert (problem(problem.init), problem.with_numbers(a=1)(problem.init), problem.keywords) == (19, 10, ["a"])

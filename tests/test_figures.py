@@ -258,7 +258,7 @@ def test_runs_that_never_move_or_overflow_at_once_are_drawn(name):
         (lambda: figures.contour(lesson(1), window={"b": [1, 0]}), r"\[low, high\]"),
         (lambda: figures.contour([lesson(1), descend(jaxgd.least_squares(X, -Y, "sum"), gd(0), steps=0)]), "different"),
         (lambda: figures.contour(lesson(1), window=[[0, 1]]), "for each of b, w"),
-        (lambda: figures.profile(lesson(1), window=[[0, 1]]), r"\[low, high\]"),
+        (lambda: figures.profile(lesson(1), window=[[0, 1], [0, 1]]), "for each of b"),
         (lambda: figures.contour(lesson(1), plane="hesian"), "did you mean 'hessian'"),
         (lambda: figures.contour(lesson(1), plane=["b"]), "two names"),
         (lambda: figures.surface(lesson(1), view=30), "two angles"),
@@ -355,21 +355,43 @@ def test_the_window_holds_all_of_a_path_that_swings_wide_and_arrives():
     assert np.abs(run.path["w"]).max() > 10 and np.all((low < run.path["w"]) & (run.path["w"] < high))
 
 
+def test_pictures_of_a_typed_function_find_its_minima():
+    content = figures.profile.scene("x^4 - 3x^2 + x").content
+    right, _, left = sorted(np.roots([4, 0, -6, 1]), reverse=True)
+    chex.assert_trees_all_close(content["minima"][:, 0], np.array([right, left]), rtol=1e-9)
+    assert content["limits"][0, 0] < left and content["limits"][0, 1] > 1.8
+    ax = drawn(figures.contour, "x^2 + y^2", resolution=4)
+    assert ax.get_aspect() == 1 and ax.get_xlim()[0] < -1.8
+    run = descend(jaxgd.Problem("(x - 1)^2 + 5", 3), gd(0.25), steps=3)
+    chex.assert_trees_all_close(
+        figures.gap.scene(run).content["lines"][0]["values"], 4 / 4.0 ** np.arange(4), rtol=1e-9
+    )
+    assert figures.race.scene(run, frames=3).content["frames"].tolist() == [0, 1, 3]
+
+
+def test_runs_of_one_optimizer_are_named_by_what_differs():
+    runs = [descend(LESSON, gd(1e-6), steps=0, init={"b": b, "w": 1}) for b in (0, 2.5)]
+    labels = [line["label"] for line in figures.loss.scene(runs, status=False).content["lines"]]
+    assert labels == ["gd, learning_rate=1e-06, from (0, 1)", "gd, learning_rate=1e-06, from (2.5, 1)"]
+
+
 def test_first_use_from_several_threads_at_once():
     script = """
 import sys, threading
 from concurrent.futures import ThreadPoolExecutor
-import jaxgd
 sys.setswitchinterval(1e-5)
 names = ["contour", "phase", "loss", "fit", "comparison", "race", "final_loss", "gap"]
 barrier = threading.Barrier(len(names))
 def use(name):
     barrier.wait()
     return getattr(jaxgd.figures, name).name, len(jaxgd.figures.available())
-assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 21) for name in names]
+for _ in range(5):
+    import jaxgd
+    assert list(ThreadPoolExecutor(len(names)).map(use, names)) == [(name, 21) for name in names]
+    for module in [module for module in sys.modules if module.startswith("jaxgd")]:
+        del sys.modules[module]
 """
-    for _ in range(5):
-        subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_every_figure_and_problem_is_a_public_name():

@@ -191,6 +191,13 @@ def test_a_built_optimizer_has_a_limit_even_at_a_minimum_far_from_the_first_star
     assert "limit 3.858" in tab.inner_text("aside")
 
 
+def test_the_first_window_holds_a_path_that_swings_wide(visit):
+    problem = Problem("(1 - x)^2 + 100(y - x^2)^2")
+    tab = visit(jaxgd.explore(problem, {"adam": {"learning_rate": 0.02}}, steps=50).html)
+    (low, high), path = np.transpose(tab.evaluate("model.window")), path_in(tab, 0)
+    assert path[:, 1].max() > 1.5 and np.all((low < path) & (path < high))
+
+
 def test_bounds_hold_the_start_and_the_steps(visit):
     problem = Problem("x^2", 3, bounds=(1, np.inf))
     tab = settled(visit(jaxgd.explore(problem, {"gd": jaxgd.gd(0.25)}, steps=3).html))

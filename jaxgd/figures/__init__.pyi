@@ -25,7 +25,7 @@ from .kinds import sensitivity as sensitivity
 from .kinds import sharpness as sharpness
 from .kinds import step_sizes as step_sizes
 from .kinds import surface as surface
-from .kinds.history import History as History
+from .kinds.trajectories import History as History
 from .scenes import Scene as Scene
 from .scenes import UnsuitableError as UnsuitableError
 from .scenes import load_scene as load_scene

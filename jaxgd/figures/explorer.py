@@ -14,35 +14,52 @@ from matplotlib.figure import Figure
 from matplotlib.widgets import CheckButtons, Slider
 
 from jaxgd.errors import InputError
-from jaxgd.execution.options import AXES, Options
+from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
-from jaxgd.figures import style, suggestions
+from jaxgd.figures import style
 from jaxgd.figures.drawing import axes, runs
-from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.landscapes import contour, loss_contours, profile
-from jaxgd.figures.suggestions import MOST_OPTIMIZERS
+from jaxgd.figures.kinds.kind import PlaneChoice, Window
+from jaxgd.figures.kinds.landscapes import contour, loss_contours, loss_curve, places_of
+from jaxgd.figures.kinds.planes import Slice
+from jaxgd.figures.kinds.trajectories import thinned_rows, trajectories_of
+from jaxgd.figures.suggestions import MOST_OPTIMIZERS, Suggestions
 from jaxgd.problems import Problem
-from jaxgd.signatures import check_keywords
+from jaxgd.signatures import public
 
 Optimizers = Mapping[str, Mapping[str, Any]]
-_OPTIONS = ("init", "plane", "window", "figure", "tolerance", "dtype", "backend", *AXES)
 _MOMENTUM_SETTINGS = ("momentum", "b1")
 _SLIDER_DECADES = 3
 _ON_AT_FIRST = 3
 _PANEL_LEFT = 0.66
 
 
+@public
 def explore(
-    problem: Problem | str, optimizers: Optimizers | None = None, *, figure: Figure | None = None, **options: Any
+    problem: Problem | str,
+    optimizers: Optimizers | None = None,
+    *,
+    plane: PlaneChoice | None = None,
+    window: Window | None = None,
+    figure: Figure | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    init: Any = None,
+    tolerance: float | None = None,
+    batch_size: int | None = None,
+    sampling: str = "reshuffle",
+    seed: int = 0,
+    dtype: str = "float64",
+    backend: str = "auto",
 ) -> "Explorer":
     """Open the explorer. In a script this waits until the window is closed.
 
     Args:
         problem: the loss to explore.
         optimizers: names and their settings, as in `compare`; by default gd, momentum, Adagrad and Adam.
+        plane, window: as for `contour`.
         figure: a matplotlib figure to draw on, in place of a new window.
-        options: `plane` and `window` as for `contour`, and `steps`, `epochs`, `init`, `tolerance`, `batch_size`,
-            `sampling`, `seed`, `dtype` and `backend` as for `descend`.
+        steps: how many each optimizer takes; by default 1,000.
+        epochs, init, tolerance, batch_size, sampling, seed, dtype, backend: as for `descend`.
 
     Returns:
         The explorer, which holds the latest runs.
@@ -53,10 +70,20 @@ def explore(
     >>> window.runs["gd"].status
     'converged'
     """
-    check_keywords("explore", options, _OPTIONS)
     problem = Problem(problem) if isinstance(problem, str) else problem
-    if figure is not None:
-        return Explorer(problem, optimizers, options, lambda: figure)
+    view = contour.validated({"plane": plane, "window": window})
+    options = {"steps": 1000 if steps is None and epochs is None else steps, "epochs": epochs, "init": init}
+    options |= {"tolerance": tolerance, "batch_size": batch_size, "sampling": sampling, "seed": seed}
+    options |= {"dtype": dtype, "backend": backend}
+    if figure is None:
+        _check_display()
+    explorer = Explorer(problem, optimizers, options, figure, **view)
+    if figure is None:
+        pyplot.show()
+    return explorer
+
+
+def _check_display() -> None:
     backend = matplotlib.get_backend().lower()
     if "inline" in backend:
         raise InputError("the explorer needs live figures; install ipympl, and run `%matplotlib widget` first")
@@ -65,9 +92,6 @@ def explore(
             "the explorer needs a display and a window toolkit (Tk or Qt), and matplotlib found none; "
             "use a desktop, `ssh -X`, or a notebook with `%matplotlib widget`, or write a page with --html FILE"
         )
-    explorer = Explorer(problem, optimizers, options, _window)
-    pyplot.show()
-    return explorer
 
 
 def _window() -> Figure:
@@ -85,14 +109,13 @@ class Explorer:
         problem: Problem,
         optimizers: Optimizers | None,
         options: dict[str, Any],
-        make_figure: Callable[[], Figure],
+        figure: Figure | None,
+        plane: PlaneChoice | None = None,
+        window: Window | None = None,
     ) -> None:
-        view = contour.validated({key: options.pop(key, None) for key in ("plane", "window")})
-        self.problem = problem
-        self.options: dict[str, Any] = options if "epochs" in options else {"steps": 1000} | options
-        start = suggestions.start_of(problem, options.get("init"))
-        minima = suggestions.local_minima(problem, start)
-        given = suggestions.usual_optimizers(problem, start, minima) if optimizers is None else optimizers
+        self.problem, self.options = problem, options
+        suggested = Suggestions(problem, options["init"])
+        given = suggested.optimizers() if optimizers is None else optimizers
         self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
         rates = [each.get("learning_rate") for each in self.settings.values()]
         if not 0 < len(rates) <= MOST_OPTIMIZERS or not all(isinstance(x, int | float) and x > 0 for x in rates):
@@ -100,25 +123,24 @@ class Explorer:
         momenta = [each[key] for each in self.settings.values() for key in _MOMENTUM_SETTINGS if key in each]
         # All are run now, so that nothing is compiled later.
         self.runs = {label: self._run(label) for label in self.settings}
-        trajectories = [paths.Trajectory(label, run) for label, run in self.runs.items()]
-        point = paths.centre(problem, trajectories, None)
+        trajectories = trajectories_of(self.runs)
         paint: Callable[..., Any]
-        if len(start) == 1:  # the loss is the second axis
-            self.plane = paths.along(problem, point, list(problem.layout.coordinates()))
-            window = view.get("window") or suggestions.usual_window(problem, start, minima).tolist()
-            ends = paths.window_limits(problem, self.plane, [], window)
-            content, paint = profile.compose(problem, window=ends.tolist()), runs.profile
-            names = [content["xlabel"], content["ylabel"]]
-            content = {key: content[key] for key in ("curve", "limits", "minima", "outside") if key in content}
+        if problem.layout.size == 1:  # the loss is the second axis
+            (name,) = problem.layout.coordinates()
+            self.view = Slice(trajectories, [name], window or suggested.window(self.runs.values()).tolist())
+            content, paint, names = (
+                loss_curve(self.view, holds_steps=False),
+                runs.profile,
+                [name or "parameter", "loss"],
+            )
         else:
-            self.plane = paths.choose(problem, trajectories, view.get("plane"), point, seed=0)
-            limits = paths.window_limits(problem, self.plane, trajectories, view.get("window"))
-            content, paint, names = loss_contours(problem, self.plane, limits), runs.contour, self.plane.names
+            self.view = Slice(trajectories, plane, window)
+            content, paint, names = loss_contours(self.view), runs.contour, self.view.plane.names
         self.limits = content["limits"]
 
-        self.figure = make_figure()
+        self.figure = _window() if figure is None else figure
         self.ax = self.figure.add_axes((0.075, 0.1, 0.47, 0.8))
-        note = "" if self.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
+        note = "" if self.view.plane.is_whole_space else "A slice: the loss under a projected path is not its own."
         axes.label_axes(self.ax, "Click to set the start", note, *names)
         paint(self.ax, paths=[], **content)
         if legend := self.ax.get_legend():  # the switches take its place
@@ -127,8 +149,8 @@ class Explorer:
         self.sliders: dict[str, Any] = {}
         self.lines: dict[str, list[Any]] = {}
         self.verdicts: dict[str, Any] = {}
-        for index, label in enumerate(self.settings):
-            self._add_row(index, label, optimizers is not None or index < _ON_AT_FIRST)
+        for index, (label, look) in enumerate(zip(self.settings, style.named_styles(list(self.settings)), strict=True)):
+            self._add_row(index, label, look, optimizers is not None or index < _ON_AT_FIRST)
             self._show(label)
         first = momenta[0] if momenta else 0
         self.momentum = self._slider(0.05, "momentum", 0, 0.999, first, style.FAINT, "{:.3f}".format)
@@ -149,7 +171,7 @@ class Explorer:
         settings = dict(self.settings[label])
         optimizer, options = settings.pop("optimizer"), Options(**self.options).on(self.problem)
         # Keeping only the steps that are drawn takes half the time of keeping them all.
-        options.save_steps = paths.thinned_rows(options.steps + 1, 100)
+        options.save_steps = thinned_rows(options.steps + 1, 100)
         return prepare_run(self.problem, optimizer, settings, options)(None)
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:
@@ -162,8 +184,8 @@ class Explorer:
         slider.valtext.set_fontsize(9)
         return slider
 
-    def _add_row(self, index: int, label: str, is_on: bool) -> None:
-        top, line_style = 0.93 - index * min(0.19, 0.82 / len(self.settings)), style.line_style(index)
+    def _add_row(self, index: int, label: str, line_style: dict[str, Any], is_on: bool) -> None:
+        top = 0.93 - index * min(0.19, 0.82 / len(self.settings))
         ax = self.figure.add_axes((_PANEL_LEFT, top - 0.045, 0.15, 0.045), frame_on=False)
         colour = line_style["color"]
         look: Any = {"frame_props": {"s": 110, "edgecolor": colour}, "check_props": {"color": colour}}
@@ -183,8 +205,7 @@ class Explorer:
 
     def _show(self, label: str) -> None:
         run = self.runs[label]
-        path = paths.Trajectory(label, run)
-        places = paths.drawable(np.column_stack([self.plane.project(path.points), path.losses])[:, :2], self.limits)
+        places = places_of(trajectories_of(run)[0], self.view, self.limits)
         runs.set_path(self.lines[label], places, run.status != "diverged")
         end = f"loss {style.number(run.loss, 5)}" if np.isfinite(run.loss) else f"by step {run.steps:,}"
         self.verdicts[label].set_text(f"{run.status} ({run.reason.replace('_', ' ')}), {end}")
@@ -204,8 +225,8 @@ class Explorer:
     def _clicked(self, event: Any) -> None:
         # While the toolbar zooms or pans, it holds the lock.
         if event.inaxes is self.ax and event.button == 1 and not self.figure.canvas.widgetlock.locked():
-            place = np.array([event.xdata, event.ydata])[: len(self.plane.names)]
-            start, constraints = self.plane.lift(place), self.problem.constraints
+            place = np.array([event.xdata, event.ydata])[: len(self.view.plane.names)]
+            start, constraints = self.view.plane.lift(place), self.problem.constraints
             if constraints.lower is not None:  # a start outside the bounds would be refused
                 start = np.clip(start, constraints.lower, constraints.upper)
             self.options["init"] = self.problem.layout.unflatten(start)

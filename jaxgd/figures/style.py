@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from contourpy import contour_generator
 
+from jaxgd.errors import InputError
 from jaxgd.figures.scenes import Content
 
 INK, FAINT, RULE = "#1a1a1a", "#5f6368", "#e4e6e8"
@@ -90,6 +91,17 @@ def extent(values: np.ndarray, is_log: bool, margin: float = 0.05) -> tuple[floa
         low = min(max(low - room, -250), 249)
         return 10**low, 10 ** max(min(high + room, 250), low + 1e-12)
     return low - room, high + room
+
+
+def axis(
+    values: np.ndarray, scale: str | None, limits: tuple[float, float] | None = None, margin: float = 0.05
+) -> list[Any]:
+    """`[low, high, is_log]` of an axis that shows these values."""
+    is_log = wants_log(values, scale)
+    ends = limits or extent(values, is_log, margin)
+    if is_log and ends[0] <= 0:
+        raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
+    return [*ends, is_log]
 
 
 def above(values: np.ndarray, floor: float, label: str) -> tuple[np.ndarray, str]:

@@ -15,9 +15,10 @@ from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
-from jaxgd.figures import style, suggestions
-from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import LineOrPlaneWindow
+from jaxgd.figures import style
+from jaxgd.figures.kinds.kind import Window
+from jaxgd.figures.kinds.planes import overridden
+from jaxgd.figures.suggestions import MOST_OPTIMIZERS, Suggestions
 from jaxgd.objective import snapshot
 from jaxgd.optimizers.handwritten import Rule
 from jaxgd.optimizers.recipe import is_built
@@ -30,7 +31,7 @@ from jaxgd.web.javascript import Module
 MOST_STEPS = 1_000_000
 USUAL_STEPS = {1: 50, 2: 2000}  # by the number of parameters
 _OFF_AT_FIRST = {1: ["momentum", "adagrad", "adam"], 2: ["adagrad"]}  # more paths would crowd the picture
-_PROBE_STEPS = 20
+_PROBE_STEPS = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,25 +93,25 @@ def explore(
     if size > 2:
         raise InputError(f"a page shows one or two parameters, and this problem has {size:,}; fix the others")
     steps = check_int("steps", USUAL_STEPS[size] if steps is None else steps, 1, MOST_STEPS)
-    start = suggestions.start_of(problem, init)
+    suggested = Suggestions(problem, init)
+    start = suggested.start
     if not np.isfinite(problem(problem.layout.unflatten(start))):
         place = ", ".join(f"{name} = {value:g}" for name, value in zip(names, start, strict=True))
         raise InputError(f"the loss is not finite at the start, {place}; give an init where it is")
-    minima = suggestions.local_minima(problem, start)
-    limits = suggestions.usual_window(problem, start, minima)
-    if window is not None:
-        limits = paths.overridden(limits, names, validate("window", window, LineOrPlaneWindow))
     if optimizers is None:
-        optimizers = suggestions.usual_optimizers(problem, start, minima)
+        optimizers = suggested.optimizers()
         on = on or [name for name in optimizers if name not in _OFF_AT_FIRST[size]]
     runs = _probe(problem, optimizers, init)
     if strays := set(on or ()) - runs.keys():
         raise unknown("optimizer", min(strays), runs)
+    limits = overridden(
+        suggested.window(runs.values()), names, validate("window", {} if window is None else window, Window)
+    )
 
     first = next(iter(runs.values()))
     module = Module(first.objective.context)
     model = {"names": names, "start": start.tolist(), "steps": steps, "mostSteps": MOST_STEPS}
-    model |= {"window": limits.tolist(), "minima": minima.tolist(), "loss": export.loss(module, first)}
+    model |= {"window": limits.tolist(), "minima": suggested.minima.tolist(), "loss": export.loss(module, first)}
     model["hasOneScale"] = size == 2 and problem.data is None and not problem.window and window is None
     model["bounds"] = (
         None if problem.bounds is None else np.transpose(flat_bounds(problem.layout, problem.bounds)).tolist()
@@ -119,8 +120,8 @@ def explore(
     model["optimizers"] = [
         _described(label, run)
         | export.optimizer(module, label, run)
-        | {"colour": colour, "isOn": label in (on or runs)}
-        for (label, run), colour in zip(runs.items(), style.COLOURS, strict=False)
+        | {"colour": look["color"], "isOn": label in (on or runs)}
+        for (label, run), look in zip(runs.items(), style.named_styles(list(runs)), strict=True)
     ]
     if any("jacobian" in each for each in model["optimizers"]):
         model["newton"] = export.newton(module, first)
@@ -134,9 +135,9 @@ def explore(
 
 def _probe(problem: Problem, optimizers: Mapping[str, Any], init: Any) -> dict[str, Run]:
     """A short run of each optimizer, which checks its settings and holds its traced step."""
-    if not isinstance(optimizers, Mapping) or not 0 < len(optimizers) <= suggestions.MOST_OPTIMIZERS:
+    if not isinstance(optimizers, Mapping) or not 0 < len(optimizers) <= MOST_OPTIMIZERS:
         example = '{"adam": {"learning_rate": 0.1}}'
-        raise InputError(f"a page takes 1 to {suggestions.MOST_OPTIMIZERS} optimizers, as in {example}")
+        raise InputError(f"a page takes 1 to {MOST_OPTIMIZERS} optimizers, as in {example}")
     runs = {}
     for label, given in optimizers.items():
         settings = {"optimizer": label, **given} if isinstance(given, Mapping) else {"optimizer": given}

@@ -111,6 +111,5 @@ def _optimizers(runs: list[dict[str, Any]], load: usercode.Load) -> Optimizers:
 
 
 def _with_usual(subject: Problem, own: Optimizers, init: Any) -> Optimizers:
-    start = suggestions.start_of(subject, init)
-    usual = suggestions.usual_optimizers(subject, start, suggestions.local_minima(subject, start))
+    usual = suggestions.Suggestions(subject, init).optimizers()
     return dict(list((usual | own).items())[: suggestions.MOST_OPTIMIZERS])

@@ -136,6 +136,13 @@ def set_scale(ax: Axes, which: str, low: float, high: float, is_log: bool) -> No
     ax.set(**{f"{which}lim": (low, high)})
 
 
+def clipped(values: np.ndarray, y: list[Any]) -> np.ndarray:
+    """What is infinite, or nearly, is drawn as leaving the frame of the axis `y`."""
+    low, high = sorted(y[:2])
+    far = 1e4 * (high - low)
+    return np.clip(values, low / 1e30, high * 1e30) if y[2] else np.clip(values, low - far, high + far)
+
+
 def shade_ticks(axis: Axis, shaded: Content, most: int) -> None:
     """Label an axis that holds the values that `style.shade` gives, which may be logarithms."""
     if shaded["is_log"]:

@@ -50,16 +50,13 @@ def lines_with_bands(ax: Axes, lines: list[Content], x: list[Any], y: list[Any],
         ax.locator_params(integer=True)
     axes.set_scale(ax, "x", *x)
     axes.set_scale(ax, "y", *y)
-    low, high = sorted(y[:2])
-    # What is infinite, or nearly, is drawn as leaving the frame.
-    near = (low / 1e30, high * 1e30) if y[2] else (low - 1e4 * (high - low), high + 1e4 * (high - low))
     entries = []
     for line in lines:
         shown = line["x"] > 0 if x[2] else slice(None)
         across = line["x"][shown]
-        (drawn,) = ax.plot(across, np.clip(line["y"][shown], *near), lw=1.8, **line["style"], **line.get("look", {}))
+        (drawn,) = ax.plot(across, axes.clipped(line["y"][shown], y), lw=1.8, **line["style"], **line.get("look", {}))
         entries.append((drawn, line["label"]))
         if "low" in line:
-            ends = [np.clip(line[end][shown], *near) for end in ("low", "high")]
+            ends = [axes.clipped(line[end][shown], y) for end in ("low", "high")]
             ax.fill_between(across, ends[0], ends[1], color=line["style"]["color"], alpha=0.14, lw=0)
     axes.legend(ax, entries)

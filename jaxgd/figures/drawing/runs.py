@@ -43,7 +43,7 @@ def path_lines(ax: Axes, line_style: dict[str, Any]) -> list[Line2D]:
     look: dict[str, Any] = {"lw": 1.3} | line_style
     return [
         *ax.plot(*nowhere, **look, marker=dot, ms=2.8, markevery=slice(_MARKED_STEPS), zorder=4),
-        *ax.plot(*nowhere, **marker, ms=6.5, mfc="white", mew=1.4, zorder=5),
+        *ax.plot(*nowhere, **marker, ms=6.5, mfc="white", mec=style.INK, mew=1.4, zorder=5),
         *ax.plot(*nowhere, **marker, ms=6, mec="white", mew=0.8, zorder=7),
     ]
 
@@ -84,6 +84,8 @@ def _veil(ax: Axes, outside: np.ndarray | None, limits: np.ndarray) -> list[Entr
 def contour(
     ax: Axes, losses: Content, levels: int, limits: np.ndarray, outside: np.ndarray | None = None, **paths: Any
 ) -> list[list[Line2D]]:
+    if paths.pop("has_one_scale", False):
+        ax.set_aspect("equal")
     cmap, edges = _LOSS_COLOURS.resampled(levels), np.linspace(losses["limits"][0], losses["limits"][1], levels + 1)
     bands = ax.contourf(*_mesh(losses["values"], limits), losses["values"], edges, colors=cmap(np.arange(levels)))
     bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, in_layout=False)
@@ -148,12 +150,13 @@ def curves(ax: Axes, lines: list[Content], rules: list[Content], last: int, x_is
     # Some room, or a run that blows up at once would hide under the axis.
     ax.set_xlim(-0.1 if x_is_log else -0.01 * max(last, 1), max(last, 1))
     axes.set_scale(ax, "y", *y)
-    low, high, is_log = y
-    near = (low / 1e30, high * 1e30) if is_log else (low - 1e4 * (high - low), high + 1e4 * (high - low))
     entries = []
-    for line in lines:
-        dot: dict[str, Any] = {"marker": "o"} if len(line["steps"]) == 1 else {}
-        drawn = ax.plot(line["steps"], np.clip(line["values"], *near), lw=1.5, **line["style"], **dot)
+    for index, line in enumerate(lines):
+        look: Content = {
+            "lw": (1.7 + axes.line_width(index, len(lines))) / 2,
+            "marker": "o" if len(line["steps"]) == 1 else "",
+        }
+        drawn = ax.plot(line["steps"], axes.clipped(line["values"], y), **line["style"], **look)
         entries.append((drawn[0], line["label"]))
     named = {rule["label"]: ax.axhline(rule["value"], color=rule["color"], ls=":", lw=1.2) for rule in rules}
     axes.legend(ax, entries + [(handle, label) for label, handle in named.items()])

@@ -45,14 +45,6 @@ def _band(values: np.ndarray, outer: float = 0) -> Content:
     return {"y": np.median(values, axis=0), "low": low, "high": high}
 
 
-def _axis(values: np.ndarray, scale: str | None, limits: Interval | None = None, margin: float = 0.05) -> list[Any]:
-    is_log = style.wants_log(values, scale)
-    ends = limits or style.extent(values, is_log, margin)
-    if is_log and ends[0] <= 0:
-        raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
-    return [*ends, is_log]
-
-
 def _near(values: np.ndarray, first: float) -> np.ndarray:
     """The values that should set the frame."""
     low, high = abs(first) * np.array(_FRAMED) if 0 < abs(first) < np.inf else (0, np.inf)
@@ -95,7 +87,7 @@ def comparison(result: Any, *, problem: Label | None = None, scale: Scale | None
             rows[one.name] = {"scores": scores, "median": one.mean_rank, "remark": remark}
         content = {"xlabel": f"rank by {first.by}", "marks": ["one problem", "mean"]}
     scores = np.concatenate([row["scores"] for row in rows.values()])
-    low, high, is_log = _axis(scores, scale, margin=0.08)
+    low, high, is_log = style.axis(scores, scale, margin=0.08)
     for name, row in rows.items():
         row |= {"name": style.with_math(str(name)), "colour": colours[name]}
         if is_log:  # a score of exactly 0 stands at the edge rather than vanishing
@@ -192,8 +184,8 @@ def convergence(
     framed = [_near(line["y"], line["y"][0]) for line in lines.values()]
     across = np.concatenate([line["x"] for line in lines.values()])
     spread = f"quartiles over {len(chosen)} problems and" if len(chosen) > 1 else "range over"
-    content = {"lines": _labelled(lines), "x": _axis(across, xscale, margin=0)}
-    content["y"] = _axis(np.concatenate(framed), scale, limits)
+    content = {"lines": _labelled(lines), "x": style.axis(across, xscale, margin=0)}
+    content["y"] = style.axis(np.concatenate(framed), scale, limits)
     return content | {"xlabel": x, "ylabel": ylabel, "note": f"Median and {spread} {chosen.first.seeds}."}
 
 
@@ -223,7 +215,7 @@ def sensitivity(
     tuned = {name: found for name, one in first.results.items() if (found := _trial_values(one, setting))}
     if not tuned:
         raise UnsuitableError(f"no optimizer was tuned over {setting or 'a number'}; give one a range")
-    x = _axis(np.concatenate([values for _, values in tuned.values()]), None, margin=0.02)
+    x = style.axis(np.concatenate([values for _, values in tuned.values()]), None, margin=0.02)
     for name, one in first.results.items():
         if len(chosen) == 1:
             scores, ylabel = _from_minimum(first, one.trial_scores, first.by)
@@ -250,7 +242,7 @@ def sensitivity(
     if first.by == "loss":
         start = _from_minimum(first, first.standings[0].tried["loss_curve"].values[:, 0], "loss")[0]
         framed = _near(framed, float(np.max(start)))
-    low, high, is_log = _axis(framed, scale, limits)
+    low, high, is_log = style.axis(framed, scale, limits)
     note = "Median and range over the seeds of tuning."
     for name, line in lines.items():
         if name not in tuned and not low <= line["y"][0] <= high:

@@ -11,16 +11,12 @@ from jaxgd.analysis.prediction import predict
 from jaxgd.analysis.spectrum import largest_eigenvalue
 from jaxgd.errors import InputError, unknown
 from jaxgd.figures import style
-from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import (
-    Interval,
-    Label,
-    Names,
-    Scale,
-    figure,
-)
-from jaxgd.figures.kinds.paths import Trajectory, trajectories_of
+from jaxgd.figures.kinds import minima
+from jaxgd.figures.kinds.kind import Interval, Label, Names, Scale, figure
+from jaxgd.figures.kinds.trajectories import Trajectory
 from jaxgd.figures.scenes import Content
+from jaxgd.objective import BatchedObjective
+from jaxgd.signatures import passes_to
 from jaxgd.validation import Flag, Whole
 
 _MOST_EVEN_STEPS = 500
@@ -43,22 +39,23 @@ def _over_steps(
     limits: Interval | None = None,
 ) -> Content:
     framed = np.concatenate([line.pop("framed") for line in lines] + [[rule["value"] for rule in rules]])
-    is_log, last = style.wants_log(framed, scale), max(int(line["steps"][-1]) for line in lines)
-    ends = limits or style.extent(framed, is_log)
-    if is_log and ends[0] <= 0:
-        raise InputError(f"limits on a log scale must be positive, not {limits!r}; or set scale to 'linear'")
+    last = max(int(line["steps"][-1]) for line in lines)
     x_is_log = xscale == "log" if xscale else last > _MOST_EVEN_STEPS
-    content = {"lines": lines, "rules": rules, "last": last, "x_is_log": x_is_log, "y": [*ends, is_log]}
+    content = {
+        "lines": lines,
+        "rules": rules,
+        "last": last,
+        "x_is_log": x_is_log,
+        "y": style.axis(framed, scale, limits),
+    }
     return content | {"xlabel": "step", "ylabel": ylabel}
 
 
-_curve_figure = figure(passes_to=[_over_steps])
-
-
-@_curve_figure
-def loss(results: Any, *, value: Label = "loss", **axes: Any) -> Content:
+@figure()
+@passes_to(_over_steps)
+def loss(trajectories: list[Trajectory], *, value: Label = "loss", **axes: Any) -> Content:
     """The loss at each step, or the metric named by `value`."""
-    trajectories, lines = trajectories_of(results), []
+    lines = []
     for each in trajectories:
         if value != "loss" and value not in each.run.metrics:
             raise unknown("value", value, ["loss", *each.run.metrics])
@@ -67,14 +64,15 @@ def loss(results: Any, *, value: Label = "loss", **axes: Any) -> Content:
     return _over_steps(lines, [], value, **axes)
 
 
-@_curve_figure
-def gap(results: Any, *, scale: Scale = "log", theory: Flag = False, **axes: Any) -> Content:
-    """How far the loss is above the optimum's or, where that is unknown, above the lowest that any run reached.
+@figure()
+@passes_to(_over_steps)
+def gap(trajectories: list[Trajectory], *, scale: Scale = "log", theory: Flag = False, **axes: Any) -> Content:
+    """How far the loss is above the optimum's or, where that is unknown, above the lowest that is found.
 
     `theory` adds the predicted noise floor of each run that has one, where the optimum is known.
     """
-    trajectories, lines, rules = trajectories_of(results), [], []
-    lowest = min(float(np.min(each.losses[each.before_blowup])) for each in trajectories)
+    lines, rules = [], []
+    lowest = min(map(_lowest_loss, trajectories))
     for each in trajectories:
         optimum = each.run.problem.optimum
         gaps = style.above(each.losses, optimum.loss, "")[0] if optimum else each.losses - lowest
@@ -83,8 +81,16 @@ def gap(results: Any, *, scale: Scale = "log", theory: Flag = False, **axes: Any
         if noise_floor and np.isfinite(noise_floor):
             label = f"predicted floor {style.number(noise_floor, 2)}"
             rules.append({"value": noise_floor, "color": each.style["color"], "label": label})
-    floor = "optimal loss" if all(each.run.problem.optimum for each in trajectories) else "lowest loss seen"
+    floor = "optimal loss" if all(each.run.problem.optimum for each in trajectories) else "lowest loss found"
     return _over_steps(lines, rules, f"loss − {floor}", scale=scale, **axes)
+
+
+def _lowest_loss(each: Trajectory) -> float:
+    """The run's own or, on a typed function, that of the minimum nearest to its end."""
+    losses, problem = each.losses[each.before_blowup], each.run.problem
+    if minima.is_searched(problem) and len(nearest := minima.of_runs([each])):
+        losses = np.append(losses, BatchedObjective(problem).loss(nearest.T))
+    return float(np.min(losses))
 
 
 def _by_coordinate(
@@ -114,12 +120,14 @@ def _by_coordinate(
     return lines, indices, note
 
 
-@_curve_figure
-def parameters(results: Any, *, coordinates: Names | None = None, scale: Scale = "linear", **axes: Any) -> Content:
+@figure()
+@passes_to(_over_steps)
+def parameters(
+    trajectories: list[Trajectory], *, coordinates: Names | None = None, scale: Scale = "linear", **axes: Any
+) -> Content:
     """Parameters at each step, with their optimal values where there is one optimum."""
-    trajectories = trajectories_of(results)
     lines, indices, note = _by_coordinate(trajectories, [each.points for each in trajectories], coordinates)
-    known = np.unique(np.vstack([paths.minima(each.run.problem) for each in trajectories]), axis=0)
+    known = np.unique(np.vstack([minima.known(each.run.problem) for each in trajectories]), axis=0)
     colours = [line["style"]["color"] if len(trajectories) == 1 else style.FAINT for line in lines]
     rules = [
         {"value": known[0, index], "color": colour, "label": "optimum"}
@@ -129,35 +137,43 @@ def parameters(results: Any, *, coordinates: Names | None = None, scale: Scale =
     return _over_steps(lines, rules, "value", scale=scale, **axes) | {"note": note}
 
 
-@_curve_figure
-def step_sizes(results: Any, *, coordinates: Names | None = None, scale: Scale = "log", **axes: Any) -> Content:
+@figure()
+@passes_to(_over_steps)
+def step_sizes(
+    trajectories: list[Trajectory], *, coordinates: Names | None = None, scale: Scale = "log", **axes: Any
+) -> Content:
     """The size of update / gradient in each coordinate. A run that did not record `step_sizes` is repeated."""
-    trajectories, tables = trajectories_of(results), []
+    tables = []
     for each in trajectories:
         if "step_sizes" not in each.run.history:
-            again = each.run.rerun(record="step_sizes", save_steps=each.run.options.save_steps)
-            each.run = again  # whose path is the same
+            each.run = each.run.rerun(record="step_sizes", save_steps=each.run.options.save_steps)  # the same path
         sizes = np.abs(each.flatten(each.run.history["step_sizes"]))
         tables.append(np.where(np.isfinite(sizes) & (sizes > 0), sizes, np.nan))
     lines, _, note = _by_coordinate(trajectories, tables, coordinates)
     return _over_steps(lines, [], "effective step size, |update / gradient|", scale=scale, **axes) | {"note": note}
 
 
-@_curve_figure
+@figure()
+@passes_to(_over_steps)
 def sharpness(
-    results: Any, *, samples: _Samples = 60, preconditioned: Flag = False, xscale: Scale = "linear", **axes: Any
+    trajectories: list[Trajectory],
+    *,
+    samples: _Samples = 60,
+    preconditioned: Flag = False,
+    xscale: Scale = "linear",
+    **axes: Any,
 ) -> Content:
     """The Hessian's largest eigenvalue at some steps, against the most at which the optimizer is stable.
 
     That is 2/η for plain descent. An optimizer that adapts or follows a schedule has one limit only for the
     `preconditioned` Hessian: 38/η for Adam.
     """
-    trajectories, lines, rules = trajectories_of(results), [], []
+    lines, rules = [], []
     for each in trajectories:
         run, line_style = each.run, each.style
         wanted = np.linspace(0, each.steps[each.before_blowup][-1], samples).round()
         rows = np.unique(np.searchsorted(run.path_steps, wanted))
-        sampled = Trajectory(each.label, run, rows)
+        sampled = each.at(rows)
         limit: float | None
         if preconditioned:
             points, gains, limit = preconditioners(run, rows)

@@ -20,7 +20,7 @@ _OPTIONS = {
     "expand": "a NumPy function that makes the problem's features from the columns of `data`.",
     "features": "the names of the columns of x.",
     "file": "where to save it: a .png, .svg or .pdf, or a .gif for an animation.",
-    "frames": "how many pictures, from 12 to 500.",
+    "frames": "how many pictures, from 3 to 500.",
     "label": "the name of the values that are shown.",
     "levels": 'how many contours. Giving it makes them even, unless `scale` is "log".',
     "limits": "`(low, high)` of the values that are shown.",

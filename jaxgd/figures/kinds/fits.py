@@ -9,17 +9,13 @@ from jaxgd import usercode
 from jaxgd.arrays import as_numbers
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.figures import style
-from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import (
-    Frames,
-    Label,
-    Names,
-    Window,
-    figure,
-)
-from jaxgd.figures.kinds.paths import Trajectory, trajectories_of
+from jaxgd.figures.kinds import minima
+from jaxgd.figures.kinds.kind import Frames, Label, Names, Window, figure
+from jaxgd.figures.kinds.planes import overridden
+from jaxgd.figures.kinds.trajectories import Trajectory, frame_steps, lowest, shared_problem
 from jaxgd.figures.scenes import Content, UnsuitableError
 from jaxgd.problems import Problem
+from jaxgd.signatures import passes_to
 from jaxgd.validation import Flag
 
 _GRID = 200
@@ -94,7 +90,7 @@ class _View:
         classify: Flag | None = None,
         expand: Any = None,
     ) -> None:
-        self.trajectories, self.problem, self.target = trajectories, paths.shared_problem(trajectories), target
+        self.trajectories, self.problem, self.target = trajectories, shared_problem(trajectories), target
         self.model = model = _Model(self.problem, data, predict, classify, expand)
         width = model.x.shape[1]
         features = _names("features", features, ["x"] if width == 1 else [f"x[{index}]" for index in range(width)])
@@ -109,7 +105,7 @@ class _View:
         else:
             self.points, self.names = np.column_stack([model.y, model.y]), [f"observed {target}", f"predicted {target}"]
         limits = np.array([style.extent(column, False, 0.08) for column in self.points.T])
-        self.limits = paths.overridden(limits, self.names, window)
+        self.limits = overridden(limits, self.names, window)
         self.axes = [np.linspace(ends[0], ends[1], _GRID) for ends in self.limits]
 
     def logits(self, point: np.ndarray) -> np.ndarray:
@@ -142,7 +138,7 @@ class _View:
         return {"counts": counts, "classes": self.classes}
 
     def content(self) -> Content:
-        best, note = paths.lowest(self.trajectories), self.model.note
+        best, note = lowest(self.trajectories), self.model.note
         content: Content = {"xlabel": self.names[0], "ylabel": self.names[1], "note": note}
         is_scatter = not (self.has_regions or self.has_curve)
         if is_scatter and self.classes:
@@ -157,7 +153,7 @@ class _View:
             for line, each in zip(content["lines"], self.trajectories, strict=True):
                 line["look"] = each.style
         if self.problem.optimum is not None and not is_scatter:
-            content["optimum"] = self.line(paths.minima(self.problem)[0])
+            content["optimum"] = self.line(minima.known(self.problem)[0])
         if self.has_regions and len(self.trajectories) == 1 and not best.has_diverged:
             logits = self.logits(best.points[-1])
             if np.isfinite(logits).all():
@@ -165,24 +161,26 @@ class _View:
         return content
 
 
-@figure(passes_to=[_View])
-def fit(results: Any, **options: Any) -> Content:
+@figure()
+@passes_to(_View)
+def fit(trajectories: list[Trajectory], **options: Any) -> Content:
     """The rows with each run's curve or decision boundary; with more features, predicted against observed.
 
     `features`, `target` and `classes` are names. `data=(x, y)` and `predict(params, x)` replace the problem's own.
     `expand(x)` makes the problem's features from the columns of `data`, in NumPy, so that the figure is drawn in those.
     """
-    return _View(trajectories_of(results), **options).content()
+    return _View(trajectories, **options).content()
 
 
-@figure(passes_to=[_View])
-def fitting(results: Any, *, frames: Frames = 70, **options: Any) -> Content:
+@figure()
+@passes_to(_View)
+def fitting(trajectories: list[Trajectory], *, frames: Frames = 70, **options: Any) -> Content:
     """An animation of `fit`: the first ten steps one by one, then ever faster."""
-    view = _View(trajectories_of(results), **options)
+    view = _View(trajectories, **options)
     if "table" in (content := view.content()):
         raise UnsuitableError("a moving boundary needs two features and at most eight classes; use the figure `race`")
-    steps, moves = paths.frame_steps(view.trajectories, frames), []
-    for each in view.trajectories:
+    steps, moves = frame_steps(trajectories, frames), []
+    for each in trajectories:
         rows = np.searchsorted(each.run.path_steps, steps, "right") - 1
-        moves.append([view.line(point) for point in Trajectory(each.label, each.run, rows).points])
+        moves.append([view.line(point) for point in each.at(rows).points])
     return content | {"frames": steps, "moves": moves, "regions": None}

@@ -1,9 +1,9 @@
 """A figure as a public function, and the types of the options that figures take."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from jaxgd import figures
 from jaxgd.errors import InputError, unknown
 from jaxgd.figures.kinds.docstrings import docstring
+from jaxgd.figures.kinds.trajectories import trajectories_of
 from jaxgd.figures.scenes import WORDS, Content, File, Scene
 from jaxgd.figures.style import with_math
 from jaxgd.problems import Problem
@@ -39,7 +40,7 @@ Interval = Annotated[Pair, AfterValidator(_increasing), expected("two finite num
 Label = Annotated[str, BeforeValidator(str)]
 Names = Annotated[list[str], Field(min_length=1), BeforeValidator(_as_texts), expected("a name or a list of names")]
 Scale = Annotated[str, one_of("linear", "log")]
-Frames = Annotated[Whole, Field(ge=12, le=500)]
+Frames = Annotated[Whole, Field(ge=3, le=500)]
 _TwoNames = Annotated[Names, Field(min_length=2, max_length=2), expected("two names")]
 _PlaneName = Annotated[str, one_of("path", "hessian", "random")]
 
@@ -49,45 +50,27 @@ def _plane(value: Any) -> str | list[str]:
 
 
 def _ranges(window: Any) -> dict[str, Interval] | list[Interval]:
-    """A window maps some names to their ranges, or lists a range for each axis."""
+    """A window maps some names to their ranges, lists a range for each axis, or is the one range of a line."""
     if isinstance(window, Mapping):
         return {str(name): validate(f"window.{name}", ends, Interval) for name, ends in window.items()}
-    return [validate("window", ends, Interval) for ends in (window if np.iterable(window) else [window])]
-
-
-def _one_range(window: Any) -> dict[str, Interval] | list[Interval]:
-    return _ranges(window if isinstance(window, Mapping) else [window])
-
-
-def _one_or_more_ranges(window: Any) -> dict[str, Interval] | list[Interval]:
-    return _ranges(window) if np.iterable(window) and any(map(np.iterable, window)) else _one_range(window)
+    is_nested = np.iterable(window) and any(map(np.iterable, window))
+    return [validate("window", ends, Interval) for ends in (window if is_nested else [window])]
 
 
 PlaneChoice = Annotated[str | list[str], PlainValidator(_plane)]
 Window = Annotated[dict[str, Interval] | list[Interval], PlainValidator(_ranges)]
-LineWindow = Annotated[Window, PlainValidator(_one_range)]
-LineOrPlaneWindow = Annotated[Window, PlainValidator(_one_or_more_ranges)]
-
-
-class WithoutStatus(NamedTuple):
-    """Runs whose labels should not say how they ended."""
-
-    results: Any
 
 
 class Kind:
     """One figure. `compose(results, **options)` gives its content, and the annotations of its options check them.
 
-    Any `**options` of `compose` are the keyword-only parameters of the functions in `passes_to`.
+    Runs reach `compose` as trajectories. If it `takes_problem`, a problem may come in their place.
     """
 
-    def __init__(self, compose: Callable[..., Content], takes: str, passes_to: Sequence[Callable[..., Any]]) -> None:
-        self.compose, self.takes, self.name, self.__name__ = compose, takes, compose.__name__, compose.__name__
-        declared = (each for source in (compose, *passes_to) for each in signature(source).parameters.values())
-        own: dict[str, Parameter] = {}
-        for each in declared:
-            if each.kind is Parameter.KEYWORD_ONLY:
-                own.setdefault(each.name, each)
+    def __init__(self, compose: Callable[..., Content], takes: str, takes_problem: bool) -> None:
+        self.compose, self.takes, self.takes_problem = compose, takes, takes_problem
+        self.name = self.__name__ = compose.__name__
+        own = {name: each for name, each in signature(compose).parameters.items() if each.kind is each.KEYWORD_ONLY}
         if takes == "runs":
             own["status"] = Parameter("status", Parameter.KEYWORD_ONLY, default=True, annotation=Flag)
         self.types = {name: each.annotation for name, each in own.items()} | dict.fromkeys(WORDS, Label)
@@ -114,8 +97,11 @@ class Kind:
     def scene(self, results: Any, /, **options: Any) -> Scene:
         options = self.validated(options)
         given = {name: with_math(options.pop(name)) for name in WORDS if name in options}
-        if not options.pop("status", True) and not isinstance(results, Problem):
-            results = WithoutStatus(results)
+        shows_status = options.pop("status", True)
+        if self.takes_problem and isinstance(results, Problem | str):
+            results = Problem(results) if isinstance(results, str) else results
+        elif self.takes == "runs":
+            results = trajectories_of(results, shows_status)
         content = self.compose(results, **options)
         words = {name: content.pop(name) for name in WORDS if name in content}
         return Scene(self.name, content, words | given)
@@ -128,6 +114,6 @@ class Kind:
         return f"<figure {self.name}({self.takes}, *, {', '.join(self.options)}, ax, file)>"
 
 
-def figure(takes: str = "runs", passes_to: Sequence[Callable[..., Any]] = ()) -> Callable[..., Kind]:
+def figure(takes: str = "runs", *, takes_problem: bool = False) -> Callable[..., Kind]:
     """Makes a first stage a figure that takes "runs", a "sweep" or a "comparison"."""
-    return partial(Kind, takes=takes, passes_to=passes_to)
+    return partial(Kind, takes=takes, takes_problem=takes_problem)

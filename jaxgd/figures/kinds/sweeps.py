@@ -10,13 +10,8 @@ from jaxgd.analysis.response import NoPrediction
 from jaxgd.errors import InputError, unknown
 from jaxgd.execution.origin import common_problem, has_origin
 from jaxgd.figures import style
-from jaxgd.figures.kinds import paths
-from jaxgd.figures.kinds.kind import (
-    Interval,
-    Label,
-    Scale,
-    figure,
-)
+from jaxgd.figures.kinds import minima
+from jaxgd.figures.kinds.kind import Interval, Label, Scale, figure
 from jaxgd.figures.scenes import Content, UnsuitableError
 from jaxgd.validation import Flag, expected
 
@@ -243,7 +238,7 @@ def basins(table: Any, *, x: Label | None = None, y: Label | None = None, select
     is_measured = len(names) == 2 and all("marks" not in scale for scale in grid.scales)
     if is_measured and problem is not None and all(name.startswith("init.") for name in names):
         spans = [problem.layout.locate(name.removeprefix("init."))[0] for name in names]
-        known = paths.minima(problem)[:, [span.start for span in spans]]
+        known = minima.known(problem)[:, [span.start for span in spans]]
         if len(known) and all(span.stop - span.start == 1 for span in spans):  # an axis may fill several coordinates
             stars.append(["optimum", known])
     return grid.frame | {"codes": codes, "regions": regions, "stars": stars}

@@ -164,12 +164,12 @@ def test_fistas_limit_is_four_thirds_over_the_curvature():
 
 def test_figures_show_the_feasible_region():
     disc = jaxgd.rosenbrock(project=optax.projections.projection_l2_ball)
-    content = jaxgd.figures.contour.compose(disc, window=[[-2, 2], [-1.5, 1.5]], resolution=101)
+    content = jaxgd.figures.contour.scene(disc, window=[[-2, 2], [-1.5, 1.5]], resolution=101).content
     radius = np.hypot(*np.meshgrid(np.linspace(-2, 2, 101), np.linspace(-1.5, 1.5, 101)))
     assert (content["outside"][radius > 1.04] > 0).all() and (content["outside"][radius <= 1] < 0).all()
     runs = [jaxgd.descend(jaxgd.rosenbrock(bounds=(-3, top)), jaxgd.gd(1e-4), steps=2) for top in (3, 4)]
     with pytest.raises(InputError, match="different problems"):
-        jaxgd.figures.contour.compose(runs)
+        jaxgd.figures.contour.scene(runs)
     ax = jaxgd.figures.profile(runs[0], window=[-5, 5], ax=Figure().subplots())
     assert "not feasible" in [text.get_text() for text in ax.get_legend().get_texts()]
 

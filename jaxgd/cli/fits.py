@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -123,12 +124,14 @@ def fit(
         from jaxgd.experiment.output.report import PAGE, RECORD
 
         notes = designs[0].result().notes
+        if report:  # while NumPy and XLA work
+            beside.submit(import_module, "matplotlib.figure")
         if not as_json:
             terminal.say(*map(with_flags, notes), "")
         with terminal.working() as progress:
             advance = progress and partial(progress, "fit")
             result = jaxgd.fitting.fit_design(designs.pop().result(), **descending, progress=advance)
-        home = fitted.save(result, out, {"data": file, **options}, with_report=report, with_rows=rows)
+    home = fitted.save(result, out, {"data": file, **options}, with_report=report, with_rows=rows)
     revealing = fitted.files_with_rows(home)
     if as_json:
         terminal.print_json(fitted.summary(result) | {"folder": str(home.absolute()), "files_with_rows": revealing})

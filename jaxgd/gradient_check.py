@@ -15,7 +15,7 @@ from jaxgd.names import Layout, Tree
 from jaxgd.signatures import public
 from jaxgd.storage.markup import html_prose, text_table
 
-MOST_COORDINATES = 1000
+MAX_COORDINATES = 1000
 _NEARBY_POINTS, _STEP_SIZES, _SHOWN = 3, 8, 8
 _PRECISION = 1e-5  # relative; a smaller fault passes
 _COLUMNS = ["parameter", "your gradient", "the loss's slope"]
@@ -75,7 +75,7 @@ def check_gradient(
     if not layout.size:
         raise InputError("at holds no parameters; give a number, an array or a dictionary of them")
     start, random = as_numbers(layout.flatten(jax.tree.map(np.asarray, at)), "at"), np.random.default_rng(0)
-    chosen = np.sort(random.permutation(layout.size)[:MOST_COORDINATES])
+    chosen = np.sort(random.permutation(layout.size)[:MAX_COORDINATES])
     names = np.array([name or "the parameter" for name in layout.coordinates()])[chosen].tolist()
 
     def call(name: str, function: Callable[..., Any], point: np.ndarray) -> Any:

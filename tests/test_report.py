@@ -21,7 +21,7 @@ from jaxgd import experiment, figures
 from jaxgd.cli import app, cache
 from jaxgd.experiment.work import preparing
 from jaxgd.experiment.work.exploring import explore
-from jaxgd.experiment.work.preparing import MOST_EXPLAINED
+from jaxgd.experiment.work.preparing import MAX_EXPLAINED
 from jaxgd.figures.drawing import axes
 
 BOWL = 'steps = 20\noptimizer = "gd"\nlearning_rate = 0.1\nproblem = { kind = "quadratic", eigenvalues = [1, 4] }\n'
@@ -180,9 +180,9 @@ def test_findings_come_from_the_results_and_text_stays_text():
 
 def test_failed_findings_and_many_runs_leave_notes():
     Path("mine.py").write_text("def find(results): return 1 / 0")
-    runs = "".join(f"[runs.r{number}]\n" for number in range(MOST_EXPLAINED + 1))
+    runs = "".join(f"[runs.r{number}]\n" for number in range(MAX_EXPLAINED + 1))
     found = run(BOWL + runs, "findings=mine.py:find", "figures=false").summary()
-    assert [each["explanation"] is None for each in found["runs"].values()] == [False] * MOST_EXPLAINED + [True]
+    assert [each["explanation"] is None for each in found["runs"].values()] == [False] * MAX_EXPLAINED + [True]
     assert "ZeroDivisionError" in found["notes"][1]
 
 

@@ -145,6 +145,7 @@ def test_names_come_through_as_typed(load, encoding, names):
         ("0,1,2\n" + text(header=()), "set header"),
         ('y,note\n1,"open\n2,b\n3,c\n4,"d"\n5,e', "quote"),
         ("a,y\n1,2\n2,2\n3,2", "same in every row; set target"),
+        ("a,y,id\n1,2,1\n2,5,2\n3,4,3", "row numbers; set target"),
         ("a,y\n1,Ann\n2,Bo\n3,Cy", "free text.*set target"),
         (bytes(range(256)) * 4, "t.csv"),
         ("1," * 20_000 + "1", "limits"),

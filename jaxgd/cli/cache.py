@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-_MOST_BYTES = 64 * 2**20
+_MAX_BYTES = 64 * 2**20
 
 
 def keep_compiled_code() -> None:
@@ -26,7 +26,7 @@ def keep_compiled_code() -> None:
             warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache|Cache value for")
             os.environ.update(
                 JAX_COMPILATION_CACHE_DIR=str(folder),
-                JAX_COMPILATION_CACHE_MAX_SIZE=str(_MOST_BYTES),
+                JAX_COMPILATION_CACHE_MAX_SIZE=str(_MAX_BYTES),
                 JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
                 JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES="none",  # which the limit would not cover
             )

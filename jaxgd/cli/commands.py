@@ -13,11 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(guarded(experiments.run))
-app.command("compare")(guarded(experiments.compare))
-app.command("report")(guarded(experiments.report))
-app.command("fit")(guarded(fits.fit))
-app.command("predict")(guarded(fits.predict))
+for command in (experiments.run, experiments.compare, experiments.report, fits.fit, fits.predict):
+    app.command()(guarded(command))
 # A function may begin with a minus sign.
 app.command("explore", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
     guarded(experiments.explore)

@@ -41,8 +41,8 @@ from jaxgd.fitting import in_units
 {name} = in_units({optimizer!a}, np.load(Path(__file__).with_name("{units}")))
 '''
 _FORMATS = {name: ["png"] for name in ("fit", "gap", "loss", "contour")}
-_MOST_SLICED = 12  # of more coefficients, one slice says little
-_MOST_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
+_MAX_SLICED = 12  # of more coefficients, one slice says little
+_MAX_IN_CONTOUR = 100_000  # numbers that each point of the grid must pass over
 
 
 def summary(fit: Fit) -> dict[str, Any]:
@@ -150,8 +150,8 @@ def _add_figures(fit: Fit, writer: Writer, with_rows: bool) -> None:
     options: dict[str, dict[str, Any]] = {"fit": _view(fit.design)} if with_rows else {}
     options["gap" if fit.optimum else "loss"] = {}
     if (
-        1 < problem.layout.size <= _MOST_SLICED
-        and problem.compressed.data[1].size * problem.layout.size <= _MOST_IN_CONTOUR
+        1 < problem.layout.size <= _MAX_SLICED
+        and problem.compressed.data[1].size * problem.layout.size <= _MAX_IN_CONTOUR
     ):
         options["contour"] = {}
     for name, own in options.items():

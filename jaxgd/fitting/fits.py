@@ -25,7 +25,7 @@ from jaxgd.signatures import passes_to
 from jaxgd.storage.markup import html_prose
 from jaxgd.tables.model import Model, Predictions, as_columns
 
-MOST_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
+MAX_PARAMETERS = 3000  # the exact optimum takes a dense Hessian
 _LARGEST = 1e100  # so that sums of squares neither overflow nor vanish
 # The tightest is tried first. Where rounding holds descent further off, it is judged by the first that it can meet.
 _TOLERANCES = (1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
@@ -191,8 +191,8 @@ def fit(source: Any, y: Any = None, **options: Any) -> Fit:
 
 def _check_limits(design: tables.Design) -> None:
     outputs = len(design.classes) - 1 if design.model == "softmax" else 1
-    if (size := (len(design.features) + design.intercept) * outputs) > MOST_PARAMETERS:
-        raise InputError(f"the model has {size:,} coefficients and the limit is {MOST_PARAMETERS:,}; set features")
+    if (size := (len(design.features) + design.intercept) * outputs) > MAX_PARAMETERS:
+        raise InputError(f"the model has {size:,} coefficients and the limit is {MAX_PARAMETERS:,}; set features")
     for name, column in zip([*design.features, design.target], [*design.x.T, design.y], strict=True):
         if (largest := max(column.max(), -column.min())) and not 1 / _LARGEST <= largest <= _LARGEST:
             raise InputError(f"{name!r} reaches {largest:.3g}, outside 1e-100 to 1e100; give it in other units")

@@ -15,9 +15,9 @@ from jaxgd.optimizers import catalogue
 from jaxgd.problems import Problem, qr
 
 _USUAL_STEPS = 10_000
-_MOST_STEPS = 200_000
+_MAX_STEPS = 200_000
 _STEPS_WITH_NO_OPTIMUM = 1000
-_MOST_WORK = 4e9  # multiplications in all the steps of one descent
+_MAX_WORK = 4e9  # multiplications in all the steps of one descent
 _E_FOLDS = 46  # of the error: those down to the tolerance, and more for a slow beginning
 _ILL_CONDITIONED = 10
 _SAMPLE_ROWS = 20_000
@@ -65,7 +65,7 @@ class Tuner:
         if problem.solution.degeneracy:
             self.flat = np.linalg.qr(qr.whitening(self.hessian.upper_bound)[1])[0]
         self.is_quadratic = problem.structure.is_quadratic
-        self.affordable = max(100, int(_MOST_WORK / (size * (size if self.is_quadratic else problem.rows))))
+        self.affordable = max(100, int(_MAX_WORK / (size * (size if self.is_quadratic else problem.rows))))
 
     def scaling(self, units: np.ndarray | None, description: str) -> Scaling:
         _, steepest, there = self.hessian
@@ -120,7 +120,7 @@ class Tuner:
             optimizer, settings, gain = "gd", {"learning_rate": 1 / (high + low)}, low / (high + low)
         else:
             optimizer, settings, gain = "optax.sgd", tuned_momentum(high, low, self.is_quadratic), math.sqrt(low / high)
-        steps = min(_E_FOLDS / max(gain, 1e-9), self.affordable, _MOST_STEPS)
+        steps = min(_E_FOLDS / max(gain, 1e-9), self.affordable, _MAX_STEPS)
         return Tuning(scaling, optimizer, settings, math.ceil(steps))
 
     def warm_starts(self) -> Iterator[Tuning]:

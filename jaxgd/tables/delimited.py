@@ -18,6 +18,7 @@ from jaxgd.tables.cells import MISSING, Cells, decimal_mark, floats, looks_numer
 from jaxgd.tables.layout import TextLayout, find_layout, single_spaced, uneven_row
 from jaxgd.tables.table import Column, Reading, Table, check_size, counted, unique_names
 
+Content = Path | bytes  # in UTF-8; a file can be streamed
 HEAD_BYTES = 2**20
 _TRUSTED_ROWS = 200
 _FOOTER_ROWS = 10
@@ -26,28 +27,26 @@ _TOTAL = re.compile(
 )
 
 
-def _whole(content: Path | bytes) -> str:
+def text_of(content: Content) -> str:
     return (content.read_bytes() if isinstance(content, Path) else content).decode("utf-8-sig")
 
 
-def _encoded(text: str) -> bytes:
+def as_content(text: str) -> bytes:
     return text.lstrip("\ufeff").encode() + b"\n"  # Arrow cannot skip a line that has no end
 
 
-def _head(content: Path | bytes) -> bytes:
+def head_of(content: Content) -> bytes:
     """The first whole lines."""
     with _open(content) as stream:
         head = stream.read(HEAD_BYTES)
     return head if len(head) < HEAD_BYTES else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
 
 
-def _open(content: Path | bytes) -> pa.NativeFile:
+def _open(content: Content) -> pa.NativeFile:
     return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(os.fsencode(content))
 
 
-def _parse(
-    content: Path | bytes, layout: TextLayout, numeric: set[str], decimal: str = "."
-) -> tuple[pa.Table, np.ndarray]:
+def _parse(content: Content, layout: TextLayout, numeric: set[str], decimal: str = ".") -> tuple[pa.Table, np.ndarray]:
     """The cells, as text but for the `numeric` columns, and the number of each row."""
     names = unique_names(layout.names)
     odd: list[pyarrow.csv.InvalidRow] = []
@@ -82,9 +81,9 @@ def _parse(
     return cells, np.delete(rows, [row.number - layout.start - 1 for row in odd])
 
 
-def _parse_numbers(content: Path | bytes, layout: TextLayout, reading: Reading) -> tuple[pa.Table, np.ndarray, str]:
+def _parse_numbers(content: Content, layout: TextLayout, reading: Reading) -> tuple[pa.Table, np.ndarray, str]:
     """The fast way: trust the first rows to show the decimal mark and which columns are plain numbers."""
-    head = _parse(_head(content), layout, set())[0].slice(0, _TRUSTED_ROWS)
+    head = _parse(head_of(content), layout, set())[0].slice(0, _TRUSTED_ROWS)
     sample = {name: set(cells).difference(MISSING) for name, cells in head.to_pydict().items()}
     decimal, fitted = reading.decimal, reading.fitted
     usual = None if layout.delimiter == ";" or fitted.get("decimal") == "," else "."
@@ -103,7 +102,7 @@ def _parse_numbers(content: Path | bytes, layout: TextLayout, reading: Reading) 
     return *_parse(content, layout, numeric, decimal), decimal
 
 
-def _check_quotes(content: Path | bytes, layout: TextLayout) -> None:
+def _check_quotes(content: Content, layout: TextLayout) -> None:
     """Arrow lets a quote that never closes swallow the rows below it; the csv module does not."""
     with io.TextIOWrapper(_open(content), "utf-8", newline="") as lines:
         reader = csv.reader(lines, delimiter=layout.delimiter, strict=True)
@@ -150,20 +149,19 @@ def _skipped(
     return is_skipped, notes
 
 
-def parse_table(source: str, text: Path | str, reading: Reading) -> Table:
-    """The table in `text`, which may be a file in UTF-8. A long file of plain numbers is streamed."""
-    content = text if isinstance(text, Path) else _encoded(text)
-    head = _head(content)
+def parse_table(source: str, content: Content, reading: Reading) -> Table:
+    """A long file of plain numbers is streamed. Any other is read as text first."""
+    head = head_of(content)
     layout = find_layout(head.decode("utf-8-sig"), reading)
     if layout.delimiter == " " or f'{layout.delimiter} "'.encode() in head:
-        text = single_spaced(_whole(content)) if layout.delimiter == " " else _whole(content)
-        content = _encoded(re.sub(f'(?<={re.escape(layout.delimiter)}) +"(?=[^"]*\\w)', '"', text))
+        text = single_spaced(text_of(content)) if layout.delimiter == " " else text_of(content)
+        content = as_content(re.sub(f'(?<={re.escape(layout.delimiter)}) +"(?=[^"]*\\w)', '"', text))
     cells, decimal = None, reading.decimal
     if len(head) > HEAD_BYTES // 2:
         with suppress(pa.ArrowInvalid, InputError):
             cells, rows, decimal = _parse_numbers(content, layout, reading)
     if cells is None:
-        content = _encoded(_whole(content)) if isinstance(content, Path) else content
+        content = as_content(text_of(content)) if isinstance(content, Path) else content
         cells, rows = _parse(content, layout, set())
     check_size("it", len(cells), cells.num_columns)
 

@@ -200,6 +200,8 @@ def _check_target(table: Table, outcome: list[str], guessed: bool) -> None:
         empty = np.isnan(table.columns[name].values).mean()
         if empty == 1 or (guessed and empty > 0.5):
             raise table.error("the target is mostly empty; set target to the column to predict", column=name)
+        if guessed and len(table.columns) > 2 and table.numbers_the_rows(name):
+            raise table.error("the last column holds row numbers; set target to the column to predict", column=name)
         if kind := _unlike_categories(table, name):
             fix = "set target to the column to predict, or list this one in categories"
             raise table.error(f"the target holds {kind}, not numbers or a few classes; {fix}", column=name)

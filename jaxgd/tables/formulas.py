@@ -36,7 +36,7 @@ _KNOWN = re.compile(
 )
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop, ast.List, ast.Tuple, ast.Load)
 _CORRECTED = {"exp10": lambda x: 10.0**x}  # formulaic's is x¹⁰
-_MOST_PROBES = 20
+_MAX_PROBES = 20
 
 
 def _is_plain(node: ast.AST) -> bool:
@@ -206,7 +206,7 @@ def learn(
 def _is_rowwise(saved: dict[str, Any], table: Table, columns: dict[str, Column], x: np.ndarray) -> bool:
     """Whether the rows at the features' extremes give the same alone. I(x / np.max(x)) remembers nothing, so fails."""
     extremes = np.column_stack([x.argmin(axis=0), x.argmax(axis=0)]).ravel()
-    for row in list(dict.fromkeys([0, len(x) - 1, *extremes]))[:_MOST_PROBES]:
+    for row in list(dict.fromkeys([0, len(x) - 1, *extremes]))[:_MAX_PROBES]:
         one = slice(row, row + 1)
         try:
             alone = _evaluate(saved, replace(table, rows=table.rows[one]), {k: c.take(one) for k, c in columns.items()})

@@ -16,10 +16,10 @@ from zipfile import BadZipFile, ZipFile, is_zipfile
 import numpy as np
 import pyarrow as pa
 
-from jaxgd.errors import InputError, unknown
+from jaxgd.errors import InputError, located, unknown
 from jaxgd.signatures import public
 from jaxgd.tables.cells import Cells, decimal_mark
-from jaxgd.tables.delimited import HEAD_BYTES, parse_table
+from jaxgd.tables.delimited import HEAD_BYTES, Content, as_content, head_of, parse_table, text_of
 from jaxgd.tables.libsvm import is_libsvm, parse_libsvm
 from jaxgd.tables.recipes import matching_columns
 from jaxgd.tables.table import Column, Key, Keys, Reading, Recipe, Table, check_bytes, check_size, listed, unique_names
@@ -83,7 +83,7 @@ def read(
     reading = Reading(header, delimiter, decimal, skip_rows, na, like, _labelled_by_name(categories, like))
     is_path = isinstance(source, str | os.PathLike)
     name = str(source) if is_path else "the table"
-    with _naming(name):
+    with _explaining_errors(name):
         if is_path:
             parse, notes = _file_parser(Path(source).expanduser(), sheet, encoding, reading)
         else:
@@ -99,7 +99,7 @@ def read(
     # Columns that go by position are known only now. If that would change how they are read, read them again.
     late = [table.columns[key].labels for key in labelled if key not in reading.labelled]
     if any(labels is None or "NA" in labels for labels in late):
-        with _naming(name):
+        with _explaining_errors(name):
             table = parse(replace(reading, labelled=labelled))
     if not len(table):
         raise table.error(_NO_ROWS)
@@ -138,17 +138,16 @@ def _labelled_by_name(categories: Keys, like: Recipe) -> dict[str, list[str] | N
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{name}: cannot read it ({error.strerror or error}); check the path") from None
-    except UnicodeError as error:
-        raise InputError(f"{name}: cannot read its text ({error}); set encoding, such as cp1252") from None
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{name}: cannot read it as a table ({error}); save it as CSV or xlsx") from None
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+def _explaining_errors(name: str) -> Iterator[None]:
+    with located(name):
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot read it ({error.strerror or error}); check the path") from None
+        except UnicodeError as error:
+            raise InputError(f"cannot read its text ({error}); set encoding, such as cp1252") from None
+        except pa.ArrowInvalid as error:
+            raise InputError(f"cannot read it as a table ({error}); save it as CSV or xlsx") from None
 
 
 def _file_parser(
@@ -157,20 +156,19 @@ def _file_parser(
     check_bytes(path.stat().st_size)
     if path.is_file() and is_zipfile(path):
         cells, notes = _sheet_text(path, sheet, reading.decimal or ".")
-        return lambda options: parse_table(str(path), cells, replace(options, delimiter="\t")), notes
+        return lambda options: parse_table(str(path), as_content(cells), replace(options, delimiter="\t")), notes
     if sheet is not None:
         raise InputError("it is not an xlsx workbook, so it has no sheets; leave sheet out")
-    text, head, notes = _text(path, encoding)
-    if reading.delimiter is None and is_libsvm(head):
+    content, notes = _as_utf8(path, encoding)
+    if reading.delimiter is None and is_libsvm(head_of(content).decode("utf-8-sig", "ignore")):
         if not reading.like.get("header", True):
             raise InputError("it is in LIBSVM's format, and the fit's table was not; write it as the fit's was")
-        whole = text.read_text("utf-8-sig") if isinstance(text, Path) else text
-        return lambda options: parse_libsvm(str(path), whole, options.like.get("columns", ())), notes
-    return partial(parse_table, str(path), text), notes
+        return lambda options: parse_libsvm(str(path), text_of(content), options.like.get("columns", ())), notes
+    return partial(parse_table, str(path), content), notes
 
 
-def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]:
-    """The file's text, or its path if Arrow can stream it as it is; its beginning; and any note."""
+def _as_utf8(path: Path, encoding: str | None) -> tuple[Content, list[str]]:
+    """The file's content, and a note if its encoding is a guess."""
     import chardet
 
     with path.open("rb") as file:
@@ -180,13 +178,13 @@ def _text(path: Path, encoding: str | None) -> tuple[Path | str, str, list[str]]
         if used is None:
             raise InputError("it is neither text nor xlsx; save it as CSV or xlsx, or set encoding")
         if used.lower() in _UTF8 and path.is_file():
-            return path, head.decode("utf-8-sig", "ignore"), []
+            return path, []
         try:
-            text = (head + file.read()).decode("utf-8-sig" if used.lower() in _UTF8 else used)
+            content = as_content((head + file.read()).decode("utf-8" if used.lower() in _UTF8 else used))
         except LookupError:
             raise unknown("encoding", used, _ENCODINGS) from None
     is_guess = not encoding and used.lower() not in _UNICODE
-    return text, text[:HEAD_BYTES], [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
+    return content, [f"Read the text as {used}; set encoding if names look wrong."] if is_guess else []
 
 
 def _from_memory(name: str, source: Any, reading: Reading) -> Table:

@@ -16,7 +16,7 @@ from jaxgd.names import join, under, within
 from jaxgd.signatures import public
 from jaxgd.validation import Flag, validate
 
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 _INTEGERS = range(-(2**63), 2**63)
 _DEEPEST = 32
 PRESENTATION = ("figures", "formats", "dpi", "findings", "explorer")
@@ -95,7 +95,7 @@ def load(name_or_file: str | Path, overrides: Iterable[str] = ()) -> Config:
     try:
         file = _locate(name_or_file)
         with file.open("rb") as stream:
-            content = stream.read(MOST_BYTES + 1)
+            content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{name_or_file}: cannot read it ({error.strerror}); check the path") from None
     with located(name_or_file):
@@ -113,8 +113,8 @@ def overridden(config: Config, overrides: Iterable[str]) -> Config:
 
 
 def _parsed(content: bytes) -> dict[str, Any]:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"a config may hold {MOST_BYTES // 2**20} MB; put the data in a file of its own")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"a config may hold {MAX_BYTES // 2**20} MB; put the data in a file of its own")
     try:
         tables = tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError:

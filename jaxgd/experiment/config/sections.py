@@ -28,6 +28,19 @@ class Section:
     keys: list[str]  # all that it could take
 
     @property
+    def axes(self) -> list[str]:
+        """The settings that a sweep varies: ranges and lists, except a default `init`, where a list is a vector."""
+        return [
+            key
+            for key, value in self.settings.items()
+            if self.kind == "sweeps" and isinstance(value, list | dict) and key not in self.vector_starts
+        ]
+
+    @property
+    def vector_starts(self) -> list[str]:
+        return [key for key in sorted(self.inherited) if head(key) == "init" and isinstance(self.settings[key], list)]
+
+    @property
     def optimizer_names(self) -> list[str]:
         return list(dict.fromkeys(map(head, within("optimizers", self.settings))))
 
@@ -43,17 +56,17 @@ class Section:
 
 def resolve(config: Config, load: Load) -> list[Section]:
     """Every section with its defaults. A key that nothing takes is refused."""
-    parts, failure = [], None
+    found, failure = [], None
     for kind, named in config.sections.items():
         for name in named:
             try:
                 with located(f"{kind}.{name}"):
-                    parts.append(_resolved(config, kind, name, load))
+                    found.append(_resolved(config, kind, name, load))
             except InputError as error:
                 failure = failure or error
-    valid = dict.fromkeys([*(key for part in parts for key in part.keys), *_TOP_LEVEL])
+    valid = dict.fromkeys([*(key for section in found for key in section.keys), *_TOP_LEVEL])
     for key in config.defaults:
-        if head(key) not in valid and not any(key in part.settings for part in parts):
+        if head(key) not in valid and not any(key in section.settings for section in found):
             # A misspelt default comes first, as it may be why a section lacks something.
             if nearest(head(key), valid):
                 raise unknown("key", head(key), valid)
@@ -64,11 +77,11 @@ def resolve(config: Config, load: Load) -> list[Section]:
         raise InputError('there is nothing to do; add a table such as [runs.first] with optimizer = "gd"')
     if failure:
         raise failure
-    if unused := (config.overridden & config.defaults.keys()).difference(*(part.inherited for part in parts)):
+    if unused := (config.overridden & config.defaults.keys()).difference(*(section.inherited for section in found)):
         key = min(unused)
-        fix = f"set it for one, as in --set {parts[0].kind}.{parts[0].name}.{key}=…"
+        fix = f"set it for one, as in --set {found[0].kind}.{found[0].name}.{key}=…"
         raise InputError(f"--set {key} would change nothing, as each run sets its own or has no use for it; {fix}")
-    return parts
+    return found
 
 
 def _resolved(config: Config, kind: str, name: str, load: Load) -> Section:

@@ -20,7 +20,6 @@ import tomli_w
 from jaxgd import __version__, storage
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
-from jaxgd.experiment.config.dotted import head
 from jaxgd.experiment.config.loading import PRESENTATION, Config
 from jaxgd.experiment.config.sections import Section
 from jaxgd.experiment.output.report import RECORD, writing
@@ -53,8 +52,7 @@ def record(
     for section in sections:
         own = dict(section.settings)
         if section.kind == "sweeps":  # in a sweep's own table, a start that is a vector would be read as an axis
-            vectors = [key for key in sorted(section.inherited) if head(key) == "init" and type(own[key]) is list]
-            tables |= {key: own.pop(key) for key in vectors}
+            tables |= {key: own.pop(key) for key in section.vector_starts}
         tables.setdefault(section.kind, {})[section.name] = own
     hashes = {file: _file_hash(file) for file in sorted({*config.files, *imported})}
     leaves = jax.tree.leaves(problem.data)
@@ -113,16 +111,13 @@ def _provenance(folder: Path, key: str) -> str | None:
 def _obstacle(folder: Path, record: dict[str, Any], files: Collection[Path]) -> str | None:
     if os.path.lexists(folder) and not folder.is_dir():
         return "is not a folder"
-    if not os.path.lexists(folder / RECORD) or _is_empty(folder / RECORD):
+    is_cut_short = (folder / RECORD).is_file() and not (folder / RECORD).stat().st_size
+    if is_cut_short or not os.path.lexists(folder / RECORD):
         return next((f"already holds a file {file}" for file in files if os.path.lexists(folder / file)), None)
     if (earlier := _provenance(folder, "fingerprint")) is None:
         return f"already holds a file {RECORD}"
     is_same = earlier == record["provenance"]["fingerprint"]
     return None if is_same else "holds the results of other settings, data, code or library versions"
-
-
-def _is_empty(file: Path) -> bool:
-    return file.is_file() and not file.stat().st_size
 
 
 def claim(name: str, out: str | Path | None, record: dict[str, Any], files: Collection[Path]) -> Path:
@@ -137,7 +132,7 @@ def claim(name: str, out: str | Path | None, record: dict[str, Any], files: Coll
             return folder
 
 
-def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
+def copy_finished_sweeps(name: str, folder: Path, record: dict[str, Any], files: Collection[Path]) -> None:
     """Copy any of `files` that it lacks from an earlier folder whose experiment differs only in how it is shown.
 
     One that is a folder stands for the sweeps in it.
@@ -152,7 +147,7 @@ def inherit(name: str, folder: Path, record: dict[str, Any], files: Collection[P
                     shutil.copyfile(earlier / file, temporary)
 
 
-def store(run: Run, name: str, file: Path) -> None:
+def write_run(run: Run, name: str, file: Path) -> None:
     """Write a run under the names of a sweep's cell, with `path` and whatever it recorded along `step`."""
     ends = {key: getattr(run, key) for key in ("loss", "status", "reason", "steps", "evaluations")} | dict(run.metrics)
     variables: dict[str, Any] = {key: ((), value) for key, value in ends.items()} | {"step": (["step"], run.path_steps)}

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from jaxgd.tables import Design
 
-_MOST_COORDINATES = 4
+_MAX_COORDINATES = 4
 _CELLS_AT_ONCE = 2**20
 
 
@@ -110,7 +110,7 @@ class Results:
 
 def _runs_part(results: Results) -> Part:
     problem, runs, layout = results.problem, results.runs, results.problem.layout
-    coordinates = list(layout.coordinates()) if layout.size <= _MOST_COORDINATES else []
+    coordinates = list(layout.coordinates()) if layout.size <= _MAX_COORDINATES else []
     metrics = list(dict.fromkeys(name for run in runs.values() for name in run.metrics))
 
     def numbers(params: Tree) -> list[float]:

@@ -26,7 +26,7 @@ def prepare(
     """`problems` are a comparison's own, if it has any. `store` is a sweep's file, or a comparison's folder."""
     kind, settings, problem = section.kind, dict(section.settings), setup.problem
     schema = SECTIONS[kind]
-    axes = [key for key in AXES if kind == "sweeps" and isinstance(settings.get(key), list | dict)]
+    axes = [key for key in section.axes if key in AXES]
     given = {key: settings.pop(key) for key in schema.model_fields if key in settings and key not in axes}
     for key in settings:
         if head(key) in schema.model_fields and key not in axes:
@@ -39,7 +39,12 @@ def prepare(
         start = settings.pop("init")
         several = {name: each.started_by(start) for name, each in problems.items()}
         problem = problem if problems else setup.started_by(start)
-    starts = _fixed_starts(section, settings)
+    # The whole start comes before its parts. A part of an axis is left to the sweep, so that it wins over the axis.
+    starts = {
+        key: settings[key]
+        for key in sorted(settings, key=len)
+        if head(key) == "init" and all(under(axis, key) is None for axis in section.axes)
+    }
     options["init"] = within("init", starts) or None
     settings = {
         key: loaded(value, setup.load)
@@ -58,17 +63,6 @@ def prepare(
         return prepare_sweep(problem, settings.pop("optimizer", None), settings, store=store, client=client, **options)
     options = {key: value for key, value in options.items() if key not in ("suite", "explain")}
     return prepare_comparison(several or problem, _optimizers(section, settings), store=store, client=client, **options)
-
-
-def _fixed_starts(section: Section, settings: DottedTable) -> DottedTable:
-    """The settings of `init` that are no axes, the whole before its parts."""
-    starts = {key: settings[key] for key in sorted(settings, key=len) if head(key) == "init"}
-    if section.kind != "sweeps":
-        return starts
-    # In a sweep's own table a list is an axis; as a default it is a vector to start from.
-    axes = [key for key, value in starts.items() if key not in section.inherited or isinstance(value, dict)]
-    # A part of an axis is left to the sweep too, so that it wins over the axis.
-    return {key: value for key, value in starts.items() if all(under(axis, key) is None for axis in axes)}
 
 
 def _optimizers(section: Section, settings: DottedTable) -> dict[str, DottedTable]:

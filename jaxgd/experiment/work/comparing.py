@@ -13,7 +13,7 @@ from jaxgd.problems.suites import suite
 from jaxgd.usercode import Load
 from jaxgd.validation import validate
 
-_MOST_EXPLAINED = 6
+_MAX_EXPLAINED = 6
 
 
 def problems_of(section: Section, load: Load) -> dict[str, problem.Setup]:
@@ -47,7 +47,7 @@ def explanations(
         for each in reversed(failures)
         if each.optimizer in optimizers and each.status != "converged"  # at another minimum, there is no more to say
     }
-    for (name, optimizer), failure in sorted(commonest.items(), key=lambda item: -len(item[1].seeds))[:_MOST_EXPLAINED]:
+    for (name, optimizer), failure in sorted(commonest.items(), key=lambda item: -len(item[1].seeds))[:_MAX_EXPLAINED]:
         with noting_failure(notes, f"There is no explanation of {optimizer} on {name}"):
             found[name, optimizer] = explain(benchmark[name].results[optimizer].replay(failure.seeds[0]))
     return found

@@ -67,7 +67,9 @@ def _read(config: Config) -> tuple[Problem, Optimizers, dict[str, Any]]:
         parts = sections.resolve(config, load) if any(config.sections.values()) else []
         with located("problem"):
             setup = problem.build(config.problem, load)
-        fixed = _fixed(parts[0]) if parts else dict(config.defaults)
+        fixed = dict(config.defaults)
+        if parts:  # what a sweep varies has no one value to take
+            fixed = {key: value for key, value in parts[0].settings.items() if key not in parts[0].axes}
         start = setup.started_by(fixed.pop("init")) if usercode.is_reference(fixed.get("init")) else setup.problem
         options = {key: fixed[key] for key in _SHARED if key in fixed} | {"init": within("init", fixed) or None}
         if not parts:
@@ -76,15 +78,6 @@ def _read(config: Config) -> tuple[Problem, Optimizers, dict[str, Any]]:
         contours = [each.options for each in figure_plan.plan(config, parts, setup).values() if each.kind == "contour"]
         options |= {key: view[key] for view in contours[:1] for key in ("plane", "window") if key in view}
         return start, _optimizers([part.settings for part in parts if part.kind == "runs"], load), options
-
-
-def _fixed(section: sections.Section) -> dict[str, Any]:
-    """What a sweep varies has no one value to take."""
-    return {
-        key: value
-        for key, value in section.settings.items()
-        if section.kind != "sweeps" or not isinstance(value, dict if key in section.inherited else list | dict)
-    }
 
 
 def _names_a_run(defaults: dict[str, Any]) -> bool:

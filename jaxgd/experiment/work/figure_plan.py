@@ -27,7 +27,7 @@ from jaxgd.validation import Flag, Whole, validate
 if TYPE_CHECKING:
     import xarray as xr
 
-_MOST_FIGURES = 200
+_MAX_FIGURES = 200
 _Dpi = Annotated[Whole, Field(ge=30, le=1200)] | None
 _AnimatedDpi = Annotated[Whole, Field(ge=30, le=200)] | None
 _USUAL_RUNS, _USUAL_SECTIONS, _USUAL_PROBLEMS, _USUAL_CELLS = 8, 12, 24, 2**21
@@ -66,8 +66,8 @@ def plan(
             for name, figure in _asked(title, settings, sections, setup, formats, dpi).items():
                 if planned.setdefault(name, figure) is not figure:
                     raise InputError(f"two figures would be named {name}; rename one")
-            if len(planned) > _MOST_FIGURES:
-                raise InputError(f"an experiment may have {_MOST_FIGURES} figures; ask for fewer")
+            if len(planned) > _MAX_FIGURES:
+                raise InputError(f"an experiment may have {_MAX_FIGURES} figures; ask for fewer")
     return planned
 
 
@@ -148,8 +148,7 @@ def _check_names(kind: str, options: DottedTable, layout: Layout, section: Secti
         layout.index(coordinate)
     layout.assign(np.zeros(layout.size), "", options.get("at", 0))
 
-    axes = [key for key, setting in section.settings.items() if isinstance(setting, list | dict)]
-    axes += [key for point in section.settings.get("points", []) for key in flatten(point)]
+    axes = [*section.axes, *(key for point in section.settings.get("points", []) for key in flatten(point))]
     along = [options[key] for key in ("x", "y") if key in options and section.kind != "comparisons"]
     for axis in [*along, *options.get("select", ())]:
         if axis not in axes:

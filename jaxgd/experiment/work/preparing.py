@@ -20,7 +20,7 @@ from jaxgd.signatures import public
 
 # Hears the name of what is running, and the share of it that is done.
 NamedProgress = Callable[[str, float], None]
-MOST_EXPLAINED = 12
+MAX_EXPLAINED = 12
 
 
 @public
@@ -104,7 +104,7 @@ class _Experiment:
         results = Results(self.config, self.setup.problem, self.setup.design, home)
         stores = [folder.files_of(section, self.config)[""] for section in self.sections if section.kind != "runs"]
         with report.writing(home):
-            folder.inherit(self.config.name, home, self.record, stores)
+            folder.copy_finished_sweeps(self.config.name, home, self.record, stores)
             for section, call in zip(self.sections, self.calls_in(home), strict=True):
                 _keep(results, section, call(progress and partial(progress, section.name)))
             self._report(results)
@@ -132,7 +132,7 @@ def _keep(results: Results, section: sections.Section, result: Any) -> None:
     files = {ending: results.folder / file for ending, file in folder.files_of(section, results.config).items()}
     getattr(results, section.kind)[name], results.files[section.kind, name] = result, files
     if section.kind == "runs":
-        folder.store(result, name, files[""])
+        folder.write_run(result, name, files[""])
         if count := section.settings.get("first_steps"):
             results.blackboards[name] = first_steps(result, count)
     if section.kind == "comparisons":
@@ -141,11 +141,11 @@ def _keep(results: Results, section: sections.Section, result: Any) -> None:
 
 
 def _explain(results: Results) -> None:
-    for name, run in list(results.runs.items())[:MOST_EXPLAINED]:
+    for name, run in list(results.runs.items())[:MAX_EXPLAINED]:
         with report.noting_failure(results.notes, f"There is no explanation of {name}"):
             results.explanations[name] = advising.with_flags(explain(run), run, results.config, name)
-    if len(results.runs) > MOST_EXPLAINED:
-        results.notes.append(f"Only the first {MOST_EXPLAINED} runs are explained; jaxgd.explain takes any other.")
+    if len(results.runs) > MAX_EXPLAINED:
+        results.notes.append(f"Only the first {MAX_EXPLAINED} runs are explained; jaxgd.explain takes any other.")
 
 
 def _findings(function: Callable[[Results], Any], results: Results) -> list[tuple[str, str]]:

@@ -27,7 +27,7 @@ def close(actual, expected, rtol=1e-9):
 
 
 def test_lesson_one():
-    found = as_json("run", "linear_regression")
+    found = as_json("run", "linear_regression", "--set", "figures=false")  # test_report draws it
     runs = list(found["runs"].values())
     assert [run["status"] for run in runs] == ["slow", "slow", "diverged", "converged"]
     assert (runs[2]["steps"], runs[2]["loss"], runs[2]["params"]) == (249, None, {"b": None, "w": None})
@@ -99,7 +99,7 @@ def test_the_shootout_is_won_by_lbfgs_which_pays_for_its_line_search():
 def test_list_shows_everything():
     text, found = jaxgd("list").stdout, as_json("list")
     assert all(name in text for name in [*loading.bundled(), *catalogue.optimizers(), "rosenbrock", "b1=0.9"])
-    assert found["optimizers"]["optax.adam"]["b2"] == 0.999
+    assert (found["optimizers"]["optax.adam"]["b2"], found["problems"]["rosenbrock"]["b"]) == (0.999, 100)
 
 
 def test_a_table_lines_up_wide_letters_and_wraps_its_text():

@@ -79,7 +79,7 @@ def test_schedules_chains_and_groups_equal_an_optax_loop():
 
 def test_a_users_loss_start_optimizer_and_metric_are_found_beside_the_config():
     Path("lab/rows.csv").write_text("x,y\n1,-1\n2,1\n")
-    text = f"""{GD}init = "mine.py:start"\nmetrics = ["mine.py:twice"]
+    text = f"""{GD}figures = false\ninit = "mine.py:start"\nmetrics = ["mine.py:twice"]
         [problem]\nkind = "mine.py:loss"\ndata = "rows.csv"\ndecay = 0.5
         [runs.one]\noptimizer = "mine.py:halved"\ninit = 1\nsteps = 1
         [sweeps.seeds]\nseed = [0, 1]\nsteps = 0"""
@@ -121,13 +121,16 @@ def test_what_a_metrics_file_imports_is_recorded():
 def test_rows_with_a_missing_value_are_dropped_on_request():
     Path("lab/gaps.csv").write_text("x,y\n0,1\n1,\n2,5\n,4\n3,8\n")
     found = results(
-        f'{GD}figures = false\n[runs.one]\n[problem]\nkind = "least_squares"\ndata = "gaps.csv"', "problem.missing=drop"
+        f'{GD}figures = false\n[runs.one]\n[problem]\nkind = "least_squares"\ndata = "gaps.csv"',
+        "problem.missing=drop",
+        "metrics.again.data=lab/gaps.csv",
     )
     close(
         found.runs["one"].params,
         jaxgd.descend(jaxgd.least_squares([0, 2, 3], [1, 5, 8]), jaxgd.gd(0.1), steps=5).params,
     )
     assert "Dropped 2 rows of 5" in " ".join(found.summary()["notes"])
+    close(found.runs["one"].metrics["again"], found.runs["one"].loss)
 
 
 def test_a_random_start_keeps_a_built_in_problems_optimum():
@@ -186,7 +189,7 @@ def test_values_as_python_writes_them_are_shown_in_a_file_and_taken_from_set():
 
 
 def test_the_blackboard_shows_the_first_adagrad_step_of_lesson_one():
-    config = experiment.load("linear_regression", ["steps=10", "runs.adagrad.first_steps=1"])
+    config = experiment.load("linear_regression", ["steps=10", "runs.adagrad.first_steps=1", "figures=false"])
     board = experiment.prepare(config)().blackboards["adagrad"]
     x, y = np.array(config.problem["x"]), np.array(config.problem["y"])
     gradient = 2 * np.sum(-120 - 4 * x - y)

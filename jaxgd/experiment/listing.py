@@ -1,25 +1,30 @@
 """Everything that a config can name."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from jaxgd.experiment.config.loading import bundled, load
 from jaxgd.experiment.output.strict_json import json_ready
 from jaxgd.optimizers import catalogue
-from jaxgd.problems import KINDS
+from jaxgd.problems import KINDS, Problem
 
 REQUIRED = "required"
 
 
 def inventory() -> dict[str, dict[str, Any]]:
     """Experiments with their descriptions, and problems and optimizers with their keys and defaults, as JSON."""
-    kinds = sorted(KINDS.items())
     return {
         "experiments": {name: load(name).description for name in bundled()},
-        # A test function takes nothing itself, but its loss may have numbers.
-        "problems": {name: _defaults(make) or _defaults(make().loss, skip=1) for name, make in kinds},
+        "problems": {name: _problem_keys(KINDS[name]) for name in sorted(KINDS)},
         "optimizers": {name: _defaults(make) for name, make in catalogue.optimizers().items()},
     }
+
+
+def _problem_keys(make: Callable[..., Problem]) -> dict[str, Any]:
+    """With the numbers of a test function's loss, such as Rosenbrock's `a`."""
+    keys = _defaults(make)
+    return keys if REQUIRED in keys.values() else _defaults(make().loss, skip=1) | keys
 
 
 def _defaults(function: Any, skip: int = 0) -> dict[str, Any]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxgd.core.problem import Problem
 from jaxgd.objective import BatchedObjective
-from jaxgd.status import network, trend
+from jaxgd.status import kink, network, trend
 from jaxgd.status.fixed_point import Feasible
 from jaxgd.status.minimum import is_small, nearest_minimum
 from jaxgd.status.path import END, START, Path
-from jaxgd.status.rule import Reason
+from jaxgd.status.rule import FEWEST_NOISY_STEPS, Reason
 
 OPEN = -1  # in place of a reason
 _BLOW_UP = 10
@@ -61,7 +61,9 @@ def judge(
             decide((reasons == OPEN) & path.drifts, trend.judge_drifting)
             decide(reasons == OPEN, trend.judge_noisy)
         elif problem.structure.solve is None:  # the losses that can be solved are smooth
-            decide((reasons == OPEN) & path.bounces, trend.judge_bouncing)
+            decide((reasons == OPEN) & path.bounces, kink.judge)
+        if is_noisy and path.steps < FEWEST_NOISY_STEPS:
+            reasons[_is_any(reasons, Reason.noise_floor, Reason.levelled_off)] = Reason.crawling
         reasons[(reasons == OPEN) & path.bounces] = Reason.bouncing
         reasons[reasons == OPEN] = Reason.crawling
         is_slow = _is_any(reasons, Reason.crawling, Reason.stalled, Reason.improving, Reason.too_cold)

@@ -12,7 +12,9 @@ import jax
 from jaxgd._compiler import Block, Interpreter, Op, Var, reached
 
 PRODUCTS = ("dot_general", "conv_general_dilated")
-_NONLINEAR = ("tanh", "logistic", "max", "erf", "erfc", "expm1", "sin", "select_n")
+_ACTIVATIONS = ("tanh", "logistic", "max", "erf", "erfc", "expm1", "sin", "select_n")
+# Fitted curves and likelihoods are full of these too, so they are activations only on the result of a linear layer.
+_OTHER_NONLINEAR = ("exp", "integer_pow", "square", "pow", "abs", "cos", "atan", "cond")
 
 
 class Units(NamedTuple):
@@ -41,10 +43,20 @@ def readouts(block: Block) -> list[Readout]:
     sums = [(scaled[op.inputs[0]], op) for op in ops if op.name == "reduce_sum" and op.inputs[0] in scaled]
     if not products and not sums:
         return []
-    nonlinear = [op.outputs[0] for op in ops if op.name in _NONLINEAR and op.outputs[0] in varying]
-    hidden = reached(block, (var for var in nonlinear if len(var.shape) > 1))
+    hidden = reached(block, (var for var in _activations(ops, products) if var in varying and len(var.shape) > 1))
     found = [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
     return found + [each for product, total in sums for each in _written_out(product, total, hidden)]
+
+
+def _activations(ops: Sequence[Op], products: Sequence[Op]) -> Iterator[Var]:
+    units = {op.outputs[0] for op in products}  # and what is made from them entry by entry
+    for op in ops:
+        read = [var for var in op.inputs if var in units and op.outputs and var.shape == op.outputs[0].shape]
+        if read:
+            units.add(op.outputs[0])
+        is_gate = op.name == "mul" and len(read) == 2
+        if op.name in _ACTIVATIONS or is_gate or (read and op.name in _OTHER_NONLINEAR):
+            yield op.outputs[0]
 
 
 def _written_out(product: Op, total: Op, hidden: Collection[Var]) -> Iterator[Readout]:

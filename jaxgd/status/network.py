@@ -13,9 +13,9 @@ from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import layers
 from jaxgd.status.evidence import FEWEST_PARAMETERS
-from jaxgd.status.path import END, START, Path
-from jaxgd.status.rule import Reason
-from jaxgd.status.trend import COLD, FITTED, LITTLE_LEFT, MOST_NOISE, Trend, at_each
+from jaxgd.status.path import END, FITTED, START, Path
+from jaxgd.status.rule import Reason, first_that_holds
+from jaxgd.status.trend import COLD, LITTLE_LEFT, MOST_NOISE, Trend, at_each
 
 POINTS = 2 + len(FITTED)  # at which `judge` looks
 _CHANCE, _FAIR = 0.02, 0.5  # values of the skill
@@ -142,24 +142,23 @@ def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray
     # Fitting the targets' mean can be most of the fall, and is no training. A trained start keeps what it had learnt.
     was_trained = (start.skill > 5 * _CHANCE) & (np.abs(start.slope_left) < 0.1)
     gain = np.fmin(np.maximum(end.gain, 0), fall + np.where(was_trained, start.gain, 0))
-    is_falling = late_fall > LITTLE_LEFT * gain + noise
     further = end.loss - (objective.loss(twice_as_far) if objective.problem.is_constrained else beyond.loss)
-
-    # In rising order of precedence.
-    reasons = np.full(fall.shape, Reason.levelled_off)
-    if is_noisy:
-        reasons[late_fall <= noise] = Reason.noise_floor
-    else:
-        reasons[(path.last_headway < 0.5) & ~path.is_still] = Reason.edge_of_stability
-    reasons[is_half_trained] = Reason.crawling
-    reasons[is_at_chance] = Reason.collapsed
-    reasons[(further > LITTLE_LEFT * gain + noise) & ~is_at_chance] = Reason.too_cold  # its schedule has run out
-    reasons[is_falling] = Reason.improving
-    reasons[is_at_chance & (is_falling | is_half_trained & ~path.bounces)] = Reason.too_cold
-    reasons[path.bounces & (noise > MOST_NOISE * gain) | (fall < -_SLIGHT_RISE * gain)] = Reason.too_hot
-    reasons[(further > COLD * fall) & (MOST_NOISE * fall > noise) & ~was_trained] = Reason.too_cold
-    has_lost_units = (end.idle >= _NEARLY_ALL_IDLE) & (start.idle < _NEARLY_ALL_IDLE)
-    reasons[has_lost_units & (end.skill < _FAIR)] = Reason.too_hot
+    is_falling, has_more_ahead = (each > LITTLE_LEFT * gain + noise for each in (late_fall, further))
+    is_falling_fast = (fall > 0) & (late_fall > LITTLE_LEFT * fall + noise)  # if only toward the targets' mean
+    has_lost_units = (end.idle >= _NEARLY_ALL_IDLE) & (start.idle < _NEARLY_ALL_IDLE) & (end.skill < _FAIR)
     # Minibatches that have put the units out of use are still shaking the rest.
-    reasons[is_at_chance & (end.idle >= _MANY_IDLE) & ~(is_noisy & (end.idle > start.idle + 0.25))] = Reason.collapsed
-    return reasons
+    is_shaken = is_noisy & (end.idle > start.idle + 0.25)
+    return first_that_holds(
+        (is_at_chance & (end.idle >= _MANY_IDLE) & ~is_shaken, Reason.collapsed),
+        (has_lost_units & ~is_falling_fast, Reason.too_hot),
+        ((further > COLD * fall) & (MOST_NOISE * fall > noise) & ~was_trained, Reason.too_cold),
+        (path.bounces & (noise > MOST_NOISE * gain) | (fall < -_SLIGHT_RISE * gain), Reason.too_hot),
+        (is_at_chance & (is_falling | is_half_trained & ~path.bounces), Reason.too_cold),
+        (is_at_chance, Reason.collapsed),
+        (is_falling | has_more_ahead & ~path.has_slowed(), Reason.improving),
+        (has_more_ahead, Reason.too_cold),
+        (is_half_trained, Reason.crawling),
+        (is_noisy & (late_fall <= noise), Reason.noise_floor),
+        ((not is_noisy) & (path.last_headway < 0.5) & ~path.is_still, Reason.edge_of_stability),
+        otherwise=Reason.levelled_off,
+    )

@@ -12,6 +12,7 @@ _EARLY_STEP = 8
 START, EARLY, QUARTER, HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS = range(8)
 PREVIOUS, END = -2, -1
 LATE = [HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, END]
+FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]  # by the loss's trend
 
 
 def sample_steps(steps: int) -> np.ndarray:
@@ -70,6 +71,11 @@ class Path:
         """Whether it is still going somewhere, and further than its last steps scatter."""
         away = _length(self.moves[[HALF, *range(-5, -1)]] - self.moves[END])
         return (self.late_headway > 0.7) & (away[0] > 2 * away[1:].max(axis=0))
+
+    def has_slowed(self) -> np.ndarray:
+        """Whether its last eighth covered far less ground than its fifth, as when a schedule has run out."""
+        legs = _length(np.diff(self.samples[LATE], axis=0))
+        return legs[-1] <= 0.25 * legs[0]
 
     def is_at_rest(self, errors: np.ndarray, tolerance: float) -> np.ndarray:
         """Whether a run with these errors at its samples has come within the tolerance, and is not passing through.

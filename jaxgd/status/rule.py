@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 STATUSES = ("converged", "settled", "slow", "oscillating", "diverged")
 DEFAULT_TOLERANCE = 1e-3
+FEWEST_NOISY_STEPS = 64  # to settle; in fewer, a loss that is still falling cannot be told from its noise
 _ROUNDING = 1e-12  # of a minimum found in float64, relative to its largest coordinate
 _MOST_FLOOR = 1e-3  # so that a tight tolerance is not met by rounding's allowance alone
 
@@ -46,6 +47,12 @@ _REASONS = {
     "oscillating": (Reason.bouncing, Reason.too_hot),
     "diverged": (Reason.growing, Reason.loss_not_finite, Reason.overflow),
 }
+
+
+def first_that_holds(*cases: tuple[np.ndarray, Reason], otherwise: Reason) -> np.ndarray:
+    """For each run, the reason of the first case whose condition is true."""
+    conditions, reasons = zip(*cases, strict=True)
+    return np.select(conditions, reasons, otherwise)
 
 
 class Nearest(NamedTuple):

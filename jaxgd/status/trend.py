@@ -10,20 +10,8 @@ from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import evidence
 from jaxgd.status.minimum import constrained_minimum, distinct, known_minimum
-from jaxgd.status.path import (
-    END,
-    FIVE_EIGHTHS,
-    HALF,
-    LAST_STEPS,
-    LATE,
-    PREVIOUS,
-    SEVEN_EIGHTHS,
-    START,
-    THREE_QUARTERS,
-    Path,
-    sample_steps,
-)
-from jaxgd.status.rule import DEFAULT_TOLERANCE, Reason
+from jaxgd.status.path import END, FITTED, HALF, LATE, START, THREE_QUARTERS, Path, sample_steps
+from jaxgd.status.rule import DEFAULT_TOLERANCE, Reason, first_that_holds
 
 # Shares of the loss's fall.
 LITTLE_LEFT = 0.1  # in the last quarter of the steps
@@ -31,9 +19,7 @@ MOST_NOISE = 0.2
 COLD = 0.7  # that as many steps again, or as long a way again, would bring
 _CRAWL = 0.05  # likewise
 _STEADY = 0.2  # in the last quarter, of a loss that falls about as fast as it began
-_NOTHING = 1e-4
 _WORTH_HAVING = 0.01
-FITTED = [FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS, PREVIOUS, END]
 
 
 class Trend(NamedTuple):
@@ -75,10 +61,11 @@ def judge_drifting(objective: BatchedObjective, path: Path) -> np.ndarray:
     half, late, last = losses_at(objective, path.samples[[HALF, THREE_QUARTERS, END]])
     pace = np.where(half < first, (half - last) / (first - half), np.nan)
     goes_on = late - last > _CRAWL * (half - last)  # a recovery from a spike may be long over
-    return np.select(
-        [np.isnan(pace) & path.bounces, goes_on & (pace > COLD), goes_on & (pace > _CRAWL)],
-        [Reason.bouncing, Reason.too_cold, Reason.improving],
-        Reason.crawling,
+    return first_that_holds(
+        (np.isnan(pace) & path.bounces, Reason.bouncing),
+        (goes_on & (pace > COLD), Reason.too_cold),
+        (goes_on & (pace > _CRAWL), Reason.improving),
+        otherwise=Reason.crawling,
     )
 
 
@@ -89,10 +76,12 @@ def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
     find = constrained_minimum if objective.problem.is_constrained else known_minimum
     late, minimum = path.samples[LATE], find(objective, path.samples[START], DEFAULT_TOLERANCE)
     is_far = np.abs(late.mean(axis=0) - minimum.point) > 4 * np.ptp(late, axis=0) + DEFAULT_TOLERANCE * minimum.scale
-    reasons = np.select(
-        [noise >= MOST_NOISE * fall, is_falling & (late_fall > _STEADY * fall), is_falling, is_far.any(axis=0)],
-        [Reason.bouncing, Reason.too_cold, Reason.improving, Reason.crawling],
-        Reason.noise_floor,
+    reasons = first_that_holds(
+        (noise >= MOST_NOISE * fall, Reason.bouncing),
+        (is_falling & (late_fall > _STEADY * fall), Reason.too_cold),
+        (is_falling, Reason.improving),
+        (is_far.any(axis=0), Reason.crawling),
+        otherwise=Reason.noise_floor,
     )
     if (runs := reasons == Reason.noise_floor).any():
         objective, path, least = objective.select(runs), path.select(runs), noise[runs] / MOST_NOISE
@@ -100,35 +89,3 @@ def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
         is_done &= ~evidence.is_mostly_frozen(objective, path) & evidence.has_learnt(objective, path, least)
         reasons[runs] = np.where(is_done, Reason.noise_floor, Reason.crawling)
     return reasons
-
-
-def judge_bouncing(objective: BatchedObjective, path: Path) -> np.ndarray:
-    """A run that bounces with exact gradients has settled only if it stays close about a kink."""
-    end, reasons = path.samples[END], np.full(path.samples.shape[-1], Reason.bouncing)
-    across = path.samples[PREVIOUS] - end + (path.samples[LAST_STEPS] - end) / 3
-    across += (path.samples[SEVEN_EIGHTHS] - end) / 9  # the last steps of a schedule may be too short to cross it
-    sides = np.array([objective.derivatives(end + side * across, across) for side in (-2, 0, 2)])
-    # At a kink, the slope changes across the last steps by far more than the curvature there accounts for.
-    slopes, curvatures = np.sum(sides * across, axis=2).swapaxes(0, 1)
-    if not (runs := ~path.drifts & (slopes[-1] - slopes[0] > 10 * np.abs(curvatures).max(axis=0))).any():
-        return reasons
-    objective, path, gradients = objective.select(runs), path.select(runs), sides[::2, 0][..., runs]
-    centre, along = path.samples[LAST_STEPS:].mean(axis=0), _along_kink(path, *gradients)
-    probes = [centre + share * along for share in (0, 1 / 64, 1 / 8, 1)]
-    nearby, sampled = np.split(losses_at(objective, [*probes, *path.samples[[START, *FITTED]]]), [len(probes)])
-    fall, late_fall, noise = Trend.of(sampled, path.steps)
-    # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
-    cost = np.maximum(noise, sampled[-1] - nearby[0])
-    is_level = (cost < MOST_NOISE * fall) & (late_fall <= LITTLE_LEFT * fall + noise)
-    is_lowest = nearby[0] - np.fmin.reduce(nearby) <= sampled[-3:].max(axis=0) - nearby[0] + _NOTHING * fall
-    is_settled = is_level & is_lowest & ~evidence.is_mostly_frozen(objective, path)
-    reasons[runs] = np.where(is_settled, Reason.kink, Reason.bouncing)
-    return reasons
-
-
-def _along_kink(path: Path, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """A move as long as the run's that is downhill on both sides: against the shortest mix of their gradients."""
-    units = np.ptp(path.samples, axis=0)
-    one, jump = one * units, (other - one) * units
-    mixed = one + jump * np.clip(-np.sum(one * jump, axis=0) / np.sum(jump**2, axis=0), 0, 1)
-    return np.nan_to_num(-units * mixed / np.abs(mixed).max(axis=0))

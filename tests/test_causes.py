@@ -18,6 +18,7 @@ from sklearn.datasets import load_digits
 import jaxgd
 from jaxgd import Problem, descend, experiment, explain, gd, least_squares, network
 from jaxgd.analysis import follow, trials
+from jaxgd.analysis.wording import number
 
 LINE = np.linspace(-3, 3, 60)
 
@@ -144,6 +145,21 @@ def test_units_saturated_by_unscaled_years(is_own):
     run = descend(problem, "adam", {"learning_rate": 0.01}, steps=300)
     advice = says(run, "saturated", "x is unscaled", never=["no finite optimum"]).advice[0]
     assert advice.action == "standardise" and follow(run, advice).loss < 0.05 * run.loss
+
+
+@pytest.mark.parametrize("targets", [1000 + 20 * np.sin(LINE), 1e-4 * np.sin(LINE)])
+def test_unscaled_targets(targets):
+    run = descend(network(LINE, targets), "adam", {"learning_rate": 0.01}, steps=3000)
+    found = says(run, "The targets are unscaled", f"typical size is {number(np.mean(targets**2) ** 0.5, 2)}")
+    assert not ("too hot" in str(found) and found.advice[0].action == "raise_step")
+
+
+def test_a_factorisation_from_zero_and_from_random_values():
+    matrix, zeros = normal(4, 1) * normal(3, seed=1), {"u": np.zeros((4, 1)), "v": np.zeros(3)}
+    problem = Problem(lambda p: jnp.mean((p["u"] * p["v"] - matrix) ** 2), zeros)
+    says(descend(problem, gd(0.1), steps=50), "saddle", "random values")
+    run = descend(problem, gd(0.1), steps=50, init={"u": normal(4, 1, seed=2), "v": normal(3, seed=3)})
+    says(run, "equally good", never=["the minimum has"])
 
 
 def test_adam_leaves_a_minimum_when_its_second_moment_has_decayed():

@@ -9,6 +9,7 @@ from sklearn import datasets, metrics
 
 import jaxgd
 from jaxgd import Problem, descend, gd
+from jaxgd.objective import BatchedObjective
 from jaxgd.status import network
 
 NORMAL = np.random.default_rng(0).normal(size=(2000, 51))
@@ -115,6 +116,8 @@ def test_sgd_on_least_squares(wrap):
     assert found == ["too_cold", "improving", "noise_floor", "bouncing", "growing", "growing"]
     at_minimum = {"b": 0.0, "w": np.ones(5)}
     assert descend(problem, gd(0.005), steps=2000, batch_size=1, init=at_minimum).status == "oscillating"
+    assert descend(problem, gd(0.05), steps=40, batch_size=1).status == "slow"
+    assert descend(problem, gd(0.05), steps=400, batch_size=1).status == "settled"
 
 
 @pytest.mark.parametrize("wrap", [lambda problem: problem, users])
@@ -133,8 +136,8 @@ def digits(wrap=lambda problem: problem):
 
 @pytest.mark.parametrize(("wrap", "dtype"), [(lambda problem: problem, "float64"), (users, "float32")])
 def test_a_classifier_from_too_cold_to_too_hot(wrap, dtype):
-    cold, good, hot = reasons(digits(wrap), "adam", [1e-6, 1e-2, 1], steps=1000, batch_size=64, dtype=dtype)
-    assert (cold, hot) == ("too_cold", "too_hot") and good in ("noise_floor", "levelled_off")
+    cold, mild, good, hot = reasons(digits(wrap), "adam", [1e-6, 4e-4, 1e-2, 1], steps=1000, batch_size=64, dtype=dtype)
+    assert (cold, mild, hot) == ("too_cold", "improving", "too_hot") and good in ("noise_floor", "levelled_off")
 
 
 @pytest.mark.parametrize("tolerance", [None, 1e-3])
@@ -326,6 +329,22 @@ def test_no_way_of_writing_a_network_lets_it_settle_at_chance(predict, at_chance
     for bias in (16.0, 40.0):  # a faint gradient, and none
         saturated = with_minibatches(predict, bias=np.full(8, bias))
         assert saturated.loss > 0.99 * Y.var() and saturated.reason == at_chance
+
+
+@pytest.mark.parametrize(
+    ("units", "is_network"),
+    [
+        (lambda p: 1 / (1 + jnp.exp(-(X @ p["in"] + p["bias"]))), True),
+        (lambda p: (X @ p["in"]) ** 2, True),
+        (lambda p: (z := X @ p["in"]) / (1 + z * z), True),
+        (lambda p: jax.lax.cond(p["mean"] > 0, jnp.tanh, jnp.sin, X @ p["in"]), True),
+        (lambda p: X @ p["in"] * p["bias"], False),  # a linear model in two factors
+        (lambda p: jnp.exp(-((X[:, :1] - p["bias"]) ** 2)), False),  # a sum of peaks, which is held to its minimum
+    ],
+)
+def test_any_activation_of_a_linear_layer_makes_a_network(units, is_network):
+    problem = Problem(lambda p: jnp.mean((units(p) @ p["out"] - Y) ** 2), WEIGHTS)
+    assert network.is_network(BatchedObjective(problem)) == is_network
 
 
 def test_identical_units_are_named():

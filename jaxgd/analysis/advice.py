@@ -49,9 +49,8 @@ def follow(run: Run, advice: Advice) -> Run:
     ('diverged', 'converged')
     """
     settings, options = changes(run, advice)
-    return run.rerun(
-        settings, problem=run.problem.standardised() if advice.action == "standardise" else None, **options
-    )
+    problem = run.problem.standardised() if advice.action == "standardise" else None
+    return run.rerun(settings, problem=problem, **options)
 
 
 def changes(run: Run, advice: Advice) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -83,9 +82,8 @@ def penalty_advice(run: Run) -> Advice:
     each_row = 2 if problem.structure.is_quadratic else 1 / 4
     l2 = rounded(1e-4 * each_row * variance * problem.rows * qr.row_weight(problem))
     text = f"Add a penalty, such as l2 = {number(l2)}, to make one answer best."
-    return Advice(
-        "penalty", text, "single_minimum", run.options.steps, None, {"problem.l2": l2}, run.options.batch_size
-    )
+    steps, batch_size = run.options.steps, run.options.batch_size
+    return Advice("penalty", text, "single_minimum", steps, None, {"problem.l2": l2}, batch_size)
 
 
 def tuned_momentum(

@@ -29,6 +29,11 @@ class Overfit(NamedTuple):
     best_step: int | None  # if it has got clearly worse since
 
 
+def path_points(run: Run, rows: int | list[int] | slice) -> np.ndarray:
+    """Some rows of the path, flat and in float64."""
+    return run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], run.path)).astype(float)
+
+
 def spike_of(run: Run) -> Spike | None:
     """The sharpest rise of the loss above a level that it had stayed under for a hundredth of the path."""
     losses, width = run.losses.astype(float), max(8, len(run.losses) // 100)
@@ -78,7 +83,6 @@ def _on_training_rows(run: Run, metric: Problem) -> np.ndarray | None:
     try:
         rows = np.resize(np.random.default_rng(0).permutation(run.problem.rows), metric.rows)
         sample = metric.replace(data=jax.tree.unflatten(jax.tree.structure(metric.data), [leaf[rows] for leaf in own]))
-        ends = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[[0, -1]], run.path))
-        return BatchedObjective(sample, run.options.context).loss(ends.T).astype(float)
+        return BatchedObjective(sample, run.options.context).loss(path_points(run, [0, -1]).T).astype(float)
     except InputError:  # its data is not rows
         return None

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxgd.analysis.advice import Advice
-from jaxgd.analysis.constrained import ConstrainedMessages, ConstrainedRemedies, ConstrainedSymptoms
 from jaxgd.analysis.messages import Messages
 from jaxgd.analysis.prediction import Prediction
 from jaxgd.analysis.remedies import Remedies
@@ -64,16 +63,15 @@ def explain(run: Run) -> Explanation:
     if not isinstance(run, Run):
         raise InputError(f"explain needs a run, from descend or replay, not {run!r:.60}")
     with np.errstate(all="ignore"):
-        is_constrained = run.problem.is_constrained
-        symptoms = (ConstrainedSymptoms if is_constrained else Symptoms).of(run)
-        model, found = symptoms.model, symptoms.model.curvature
+        symptoms = Symptoms.of(run)
+        model, found, remedies = symptoms.model, symptoms.model.curvature, Remedies(symptoms)
         distance = math.nan if model.minimum is None else model.distance(symptoms.end)
         numbers = known_numbers(found.largest, found.smallest, found.condition, distance)
-        remedies = (ConstrainedRemedies if is_constrained else Remedies)(symptoms)
-        messages = (ConstrainedMessages if is_constrained else Messages)(symptoms)
-        sentences, advice = list(messages), remedies.ranked()
+        sentences, advice = list(Messages(symptoms)), remedies.ranked()
         if symptoms.overshoots and run.status != "diverged" and remedies.is_worse_at_ten_times():
             sentences.append("In a trial, ten times the step size was worse.")
+        if run.reason == "saddle" and symptoms.is_at_rest and not advice:
+            sentences.append("Start from small random values, or add some to the start.")
     return Explanation(
         run.status, run.reason, tuple(sentences), advice, symptoms.degeneracy, numbers, symptoms.prediction
     )

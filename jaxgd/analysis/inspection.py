@@ -50,10 +50,6 @@ class TracedLoss:
         self.rows = {leaf.shape[0] for leaf in jax.tree.leaves(objective.data) if leaf.shape}
         self.readouts = layers.readouts(self.block)
 
-    @property
-    def has_hidden_layer(self) -> bool:
-        return bool(self.readouts)
-
     @cached_property
     def broadcast_rows(self) -> int | None:
         """n, if n predictions meet n targets to give n × n values."""
@@ -134,20 +130,33 @@ class TracedLoss:
 
     def input_size(self, point: np.ndarray) -> float:
         """The largest root mean square of a column that is multiplied by weights and does not depend on them."""
-        summed = {}
+        rows = {}
         for op in self.block.ops:
             if op.name == "dot_general" and len(self.varying.intersection(op.inputs)) == 1:
                 side = int(op.inputs[0] in self.varying)
-                summed[op.inputs[side]] = op.params["dimension_numbers"][0][side]
+                columns, var = op.params["dimension_numbers"][0][side], op.inputs[side]
+                rows[var] = [axis for axis in range(len(var.shape)) if axis not in columns]
+        return max(self._sizes(rows, "input size", point), default=0.0)
 
-        def largest(block: Block, inputs: Sequence[jax.Array]) -> jax.Array:
-            values, squares = layers.read(block, inputs, summed), []
-            for var, columns in summed.items():
-                rows = [axis for axis in range(len(var.shape)) if axis not in columns]
-                squares.append(jnp.mean(jnp.square(values.get(var, var.constant)), rows).max())
-            return jnp.sqrt(jnp.array(squares).max())
+    def output_and_target_sizes(self, point: np.ndarray) -> list[float]:
+        """The root mean squares of a network's predictions and of what is subtracted from them, if anything is."""
+        predictions = reached(self.block, [each.var for each in layers.outputs(self.block, self.readouts)])
+        for difference in (op for op in self.block.ops if op.name == "sub"):
+            output, target = sorted(difference.inputs, key=lambda var: var not in predictions)
+            if output in predictions and target not in self.varying and target.size == output.size > 1:
+                return self._sizes({output: None, target: None}, "target size", point)
+        return []
 
-        return float(self.objective.measure(largest, "input size", point[:, None])[0]) if summed else 0.0
+    def _sizes(self, rows: dict[Var, list[int] | None], name: str, point: np.ndarray) -> list[float]:
+        """Each variable's largest root mean square over these axes, or over all."""
+
+        def sizes(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+            values = layers.read(block, inputs, rows)
+            return [
+                jnp.mean(jnp.square(values.get(var, var.constant)), axes).max() ** 0.5 for var, axes in rows.items()
+            ]
+
+        return [float(size[0]) for size in self.objective.measure(sizes, name, point[:, None])] if rows else []
 
     def first_not_finite(self, point: np.ndarray) -> NotFinite | None:
         """Among the operations that are undefined somewhere, or overflow early."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxgd.analysis.curves import path_points
 from jaxgd.analysis.inspection import TracedLoss
 from jaxgd.analysis.spectrum import SMALL_BUDGET, Curvature, affordable_products, hessian_at, is_dense, spectrum
 from jaxgd.execution.run import Run
@@ -44,8 +45,7 @@ class LocalModel:
         # A run that blew up says most about the place where it did best.
         losses = np.where(np.isfinite(run.losses), run.losses, np.inf)
         rows = [0, int(np.argmin(losses)) if run.status == "diverged" else -1]
-        start, here = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], run.path)).astype(float)
-        return cls(Feasible.of(run.objective), start, here)
+        return cls(Feasible.of(run.objective), *path_points(run, rows))
 
     def with_budget(self, budget: float) -> "LocalModel":
         """About the same minimum."""
@@ -79,7 +79,7 @@ class LocalModel:
     @cached_property
     def is_network(self) -> bool:
         """A network's minima, which are many and far apart, say nothing about a run."""
-        return not self.problem.structure.solve and self.traced.has_hidden_layer
+        return not self.problem.structure.solve and bool(self.traced.readouts)
 
     @cached_property
     def is_unbounded(self) -> bool:
@@ -219,7 +219,7 @@ class LocalModel:
     @property
     def is_convex(self) -> bool:
         """Only on a convex loss does the minimum's neighbourhood speak for the whole way there."""
-        return self.problem.structure.is_linear_model or self.is_quadratic
+        return self.problem.structure.is_linear_model or (self.is_quadratic and not self.curves_down)
 
     @cached_property
     def scale(self) -> np.ndarray:

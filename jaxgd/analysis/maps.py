@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.noise import WEAK_FEEDBACK, Noise
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, radius
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable
 from jaxgd.analysis.spectrum import LARGE_BUDGET, SMALL_BUDGET, Curvature
 from jaxgd.execution.options import Options
 from jaxgd.execution.origin import Cells, cells_of
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _CHUNK_NUMBERS = 2**17
-_MOST_MODES = 16
 _MOST_WORK = 2e9
 _SIMULATIONS = 5 * SMALL_BUDGET  # the work of simulating minibatches, in all the cells together
 
@@ -37,7 +36,7 @@ def radius_map(results: "xr.Dataset") -> "xr.DataArray":
                     budget = _SIMULATIONS / results["loss"].size * len(some)
                     radii[some], floors[some] = _with_noise(model, cells.options, response, copies, budget)
                 else:
-                    radii[some] = worst_radius(response, _preconditioned(model, response.gains, copies))
+                    radii[some] = response.worst_radius(_preconditioned(model, response.gains, copies))
                     floors[some] = np.where(radii[some] > 1, np.inf, 0)
         except NoPrediction as refusal:
             refusals.append(refusal)
@@ -57,13 +56,6 @@ def modes(curvature: Curvature) -> np.ndarray:
     if curvature.largest <= 0:
         raise NoPrediction("the loss does not curve upward here")
     return curvature.eigenvalues[curvature.eigenvalues > 0]
-
-
-def worst_radius(response: Response, eigenvalues: np.ndarray) -> np.ndarray:
-    # With two slots, the eigenvalues whose radius is below any bound form an interval, so the ends decide.
-    count = min(len(eigenvalues), 2 if len(response.forcing) <= 2 else _MOST_MODES)
-    some = eigenvalues[np.linspace(0, len(eigenvalues) - 1, count).astype(int)]
-    return np.max([radius(response.change(eigenvalue)) for eigenvalue in some], axis=0)
 
 
 def _responses(group: Cells) -> Iterator[tuple[np.ndarray, LocalModel, Response, list[int] | int]]:

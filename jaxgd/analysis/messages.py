@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
 from jaxgd.analysis.curves import Overfit, Spike
-from jaxgd.analysis.inspection import Layer, NotFinite
+from jaxgd.analysis.faults import NO_GRADIENT
+from jaxgd.analysis.inspection import Layer
 from jaxgd.analysis.stability import Stability
 from jaxgd.analysis.symptoms import Symptoms
-from jaxgd.analysis.wording import coordinate, count, number, parameter, vector
+from jaxgd.analysis.wording import coordinate, count, digits_apart, number, parameter, vector
+from jaxgd.objective import FlatProblem
+from jaxgd.status.rule import FEWEST_NOISY_STEPS
 
 _NO_SINGLE_ANSWER = {
     "separable": "The classes are separable, so there is no finite optimum: larger weights always lower the loss.",
@@ -25,7 +29,7 @@ _TRENDS = {
     "kink": "It has settled at a kink: the loss went {change} in {steps}.",
     "edge_of_stability": "It has settled at the edge of stability: the loss went {change} in {steps}, in swings.",
     "improving": "It is still improving{gap}: the loss went {change} in {steps}, and goes on falling.",
-    "too_cold": "It is too cold{gap}: its steps are so small that the loss only went {change} in {steps}.",
+    "too_cold": "It is too cold{gap}: its steps are too small to finish, and the loss went {change} in {steps}.",
     "too_hot": "It is too hot{gap}: its steps are too large to settle, and the loss went {change} in {steps}.",
     "collapsed": "It collapsed to a constant, and learns no more: the loss went {change} in {steps}.",
 }
@@ -33,19 +37,7 @@ _KINK = (
     "Its slope jumps between steps: the loss has a kink there, as from abs, max or relu, or a valley far narrower "
     "than a step. Only a step size that decays to 0 comes to rest on one."
 )
-_NO_GRADIENT = (
-    "The gradient there is not finite, though the loss is. The usual causes are sqrt or a norm at 0, "
-    "and jnp.where over a branch that is not finite."
-)
 _ROUNDED = "Its loss equals the minimum's to the last digit, so rounding hides the rest of the way."
-_UPHILL = "The update goes uphill: it points along the gradient, not against it. optax adds updates, so check the sign."
-_IGNORES_GRADIENT = (
-    "The update disagrees with the gradient: it has died away where the gradient has not. Check its formula."
-)
-_IDENTICAL = (
-    "The hidden units began with equal weights, so they get equal gradients and are still identical: the layer acts "
-    "as one unit. Start from random weights."
-)
 _PLATEAU = "It is on a plateau: the loss is level there to the last digit. Start nearer to where it changes."
 _MOST_NAMES = 4
 
@@ -69,47 +61,41 @@ class Messages:
         if (degeneracy := symptoms.degeneracy) and not symptoms.spike:
             yield _NO_SINGLE_ANSWER[degeneracy]
         if not symptoms.is_at_rest and degeneracy != "unbounded":
-            fault = next(self.faults(), None)
-            yield from [fault] if fault else self.dynamics()
+            cause = self.sole_cause()
+            yield from [cause] if cause else self.dynamics()
         if symptoms.overfit:
             yield _overfitting(symptoms.overfit)
+        if self.run.problem.is_constrained and self.run.status != "diverged":
+            yield self.active_constraints()
 
-    def faults(self) -> Iterator[str]:
-        """Causes that leave nothing more to say, of which the first is told."""
-        symptoms, run = self.symptoms, self.run
-        if symptoms.not_finite and not np.isfinite(run.loss):
-            yield _undefined(symptoms.not_finite)
-        if not np.isfinite(run.losses[0]):
-            yield "Choose an init where it is finite."
-        if symptoms.has_no_gradient:
-            yield _NO_GRADIENT
-        if slopes := symptoms.wrong_slope:
-            yield (
-                f"The gradient disagrees with the loss: near the start it gives a slope of {number(slopes[0])} where "
-                f"finite differences give {number(slopes[1])}. Check any custom derivative or stop_gradient."
-            )
-        if symptoms.goes_uphill:
-            yield _UPHILL
-        if symptoms.ignores_gradient:
-            yield _IGNORES_GRADIENT
-        if symptoms.has_identical_units:
-            yield _IDENTICAL
+    def sole_cause(self) -> str | None:
+        """One that leaves nothing more to say."""
+        symptoms = self.symptoms
+        if symptoms.fault:
+            return symptoms.fault.text
         if symptoms.is_rounded:
-            yield _ROUNDED
+            return _ROUNDED
         if symptoms.has_kink:
-            yield _KINK
-        if symptoms.idle_layer is None and run.reason in ("stalled", "no_gradient") and self.model.is_on_plateau:
-            yield _PLATEAU
+            return _KINK
+        is_still = self.run.reason in ("stalled", "no_gradient") and symptoms.idle_layer is None
+        return _PLATEAU if is_still and self.model.is_on_plateau else None
 
     def dynamics(self) -> Iterator[str]:
         symptoms, run, model = self.symptoms, self.run, self.model
-        if symptoms.not_finite:
-            step = run.path_steps[np.argmin(np.isfinite(run.losses))]
+        if symptoms.is_too_short:
+            yield f"It takes at least {FEWEST_NOISY_STEPS} random steps to tell a trend in the loss from its noise."
+        if np.isnan(run.losses).any() and np.isfinite(run.loss):
+            step = run.path_steps[np.argmax(np.isnan(run.losses))]
             yield f"Step {step:,} threw it to where the loss is not defined, and it went on from there."
         if run.status != "diverged" and run.reason not in ("too_hot", "collapsed") and symptoms.has_risen:
             yield f"The loss rose from {number(run.losses[0])} to {number(run.loss)}."
         if symptoms.idle_layer:
             yield self.idle_units(symptoms.idle_layer)
+        if sizes := symptoms.unscaled_targets:
+            yield (
+                f"The targets are unscaled: their typical size is {number(sizes[1], 2)}, where the outputs start at "
+                f"{number(sizes[0], 2)}. Give them a mean of 0 and a spread of 1."
+            )
         if run.reason == "too_cold" and symptoms.batch_size and (step := symptoms.last_move):
             yield f"Its parameters have not changed since step {step:,}, as when a schedule has decayed to 0."
         if symptoms.spike:
@@ -123,19 +109,19 @@ class Messages:
         run, model, steps = self.run, self.model, count(self.run.steps)
         if not np.isfinite(run.losses[0]):
             return f"The loss is {run.losses[0]} at the start."
-        change = f"from {number(run.losses[0])} to {number(run.loss)}"
+        digits = digits_apart(run.losses[0], run.loss)
+        change = f"from {number(run.losses[0], digits)} to {number(run.loss, digits)}"
         match run.reason:
             case "stalled" if not run.steps:
                 return f"It took no steps{self.gap()}."
             case "at_minimum" | "flat_minimum":
-                local = "" if model.is_solved or model.is_quadratic else " (it may be a local one)"
-                bound = number(run.options.bound)
-                return f"It converged: after {steps} it is within {bound}, relative, of a minimum{local}."
-            case "saddle":
-                smallest = (
-                    f", with curvature {number(model.curvature.smallest)}" if model.curvature.smallest < 0 else ""
+                return (
+                    f"It converged: after {steps} it is within {number(run.options.bound)}, relative, of {self.goal()}."
                 )
-                return f"It is at a saddle or a peak, not a minimum: the loss falls away along one direction{smallest}."
+            case "saddle":
+                smallest = model.curvature.smallest
+                shown = f", with curvature {number(smallest)}" if smallest < 0 else ""
+                return f"It is at a saddle or a peak, not a minimum: the loss falls away along one direction{shown}."
             case "no_gradient":
                 names = self.symptoms.without_gradient
                 if names == list(run.problem.layout.shapes) and len(names) > _MOST_NAMES:
@@ -157,20 +143,27 @@ class Messages:
                 return f"It diverged: the loss is {run.loss} after {steps}."
         if run.status != "diverged":
             return f"It has not converged after {steps}{self.gap()}."
-        if self.symptoms.has_no_gradient:
+        if self.symptoms.fault is NO_GRADIENT:
             place = f"the point that it reached in {count(run.steps - 1)}" if run.steps > 1 else "its start"
             return f"It diverged: it could not step from {place}."
         if len(run.losses) > 2 and np.isnan(run.losses[-2]) and run.losses[-3] <= run.losses[0]:
             return f"It diverged at step {run.steps:,}: it stepped to where the loss is not defined."
         return f"It diverged: the parameters stopped being finite at step {run.steps:,}."
 
+    def goal(self) -> str:
+        model, problem = self.model, self.run.problem
+        is_global = model.is_solved or (model.is_convex and problem.project is None)
+        minimum = "a minimum" if is_global else "a minimum (it may be a local one)"
+        step = "projected" if problem.l1 is None else "proximal"
+        return f"a fixed point of the {step} step, which is {minimum}" if problem.is_constrained else minimum
+
     def gap(self) -> str:
-        if (minimum := self.model.minimum) is None or self.model.degeneracy:
+        if self.run.problem.is_constrained and self.run.problem.optimum and self.run.loss > self.symptoms.floor:
+            return f", with a loss {number(self.run.loss - self.symptoms.floor)} above the optimum's"
+        if (minimum := self.model.minimum) is None or self.symptoms.degeneracy:
             return ""
         index = self.model.farthest(self.end)
-        # Enough to show the gap, however far from 0 it lies.
-        needed = 2 + np.log10(abs(minimum[index]) / abs(self.end[index] - minimum[index]))
-        digits = int(np.clip(np.nan_to_num(np.ceil(needed)), 5 if self.model.distance(self.end) > 1e-3 else 10, 17))
+        digits = digits_apart(self.end[index], minimum[index], fewest=5)
         # A short array is shown whole.
         name, span = next((name, span) for name, span in self.run.problem.layout.spans.items() if index < span.stop)
         if not 1 < span.stop - span.start <= 3:
@@ -210,18 +203,26 @@ class Messages:
                 "until the step became unstable."
             )
 
+    def active_constraints(self) -> str:
+        constraints, end, found = self.run.problem.constraints, self.end, []
+        if constraints.project is not None:
+            gradient = self.model.gradient(self.model.here)
+            forward = self.model.here - 1e-3 * (np.abs(end).max() or 1) / (np.abs(gradient).max() or 1) * gradient
+            is_held = self.model.objective.apply(_is_outside, forward[:, None])[0]
+            return "It is at the edge of the feasible set." if is_held else "The projection does not hold it back."
+        if constraints.l1 is not None:
+            found.append((np.sum(end == 0), "exactly 0"))
+        if constraints.lower is not None:
+            sides = np.array([constraints.lower, constraints.upper], self.run.options.dtype)
+            found.append((np.sum((end == sides).any(axis=0)), "on a bound"))
+        if len(end) == 1:
+            return f"Its parameter is {' and '.join(words if held else f'not {words}' for held, words in found)}."
+        parts = (f"{held:,} are {words}" if held > 1 else f"{held or 'none'} is {words}" for held, words in found)
+        return f"Of its {len(end):,} parameters, {' and '.join(parts)}."
 
-def _undefined(found: NotFinite) -> str:
-    if found.is_probability and found.operation in ("log", "log1p"):
-        return (
-            "A probability (σ or softmax) has rounded to 1 or 0, so the loss takes log 0, and 0·log 0 is NaN. "
-            "Use jax.nn.log_sigmoid or log_softmax on the logits."
-        )
-    if found.operation == "div":
-        return "It divides by 0 there."
-    if found.operation == "exp":
-        return f"exp({number(found.operand)}) overflows there; use jnp.logaddexp or logsumexp, or smaller inputs."
-    return f"It takes {found.operation} of {number(found.operand)} there."
+
+def _is_outside(problem: FlatProblem, point: jax.Array) -> jax.Array:
+    return abs(problem.prox(point, None) - point).max() > 1e-9 * abs(point).max()
 
 
 def _overfitting(found: Overfit) -> str:

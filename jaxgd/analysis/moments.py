@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgd.analysis.batches import RowTerms
-from jaxgd.analysis.response import Response, radius
+from jaxgd.analysis.response import Response
 from jaxgd.solvers.eigenvalues import decompose
 
 _MOST_ITERATIONS = 500
@@ -110,7 +110,7 @@ class Moments:
         The last solves a Lyapunov equation for each pair, and has the shape (settings, modes, modes, slots, slots).
         """
         changes = np.array([response.change(eigenvalue) for eigenvalue in self.eigenvalues])
-        is_stable = np.max([radius(change) for change in changes], axis=0) < 1 + 1e-15
+        is_stable = np.max([response.radius(eigenvalue) for eigenvalue in self.eigenvalues], axis=0) < 1 + 1e-15
         one = np.eye(slots := len(response.forcing))
         change = np.where(is_stable[:, None, None, None], np.moveaxis(changes, -1, 0), -one)
         # (I + A)⊗(I + B) − I, expanded so that a tiny step does not round away.

@@ -11,7 +11,7 @@ from jaxgd import blas
 from jaxgd.analysis.batches import Batches
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.moments import Moments
-from jaxgd.analysis.response import NoPrediction, Response, last_stable, radius
+from jaxgd.analysis.response import NoPrediction, Response, last_stable
 from jaxgd.analysis.simulation import Simulation
 from jaxgd.analysis.spectrum import Curvature, affordable_products
 from jaxgd.execution.options import Options
@@ -23,7 +23,7 @@ _MOST_PARAMETERS, _MOST_NUMBERS, _MOST_PRODUCTS = 64, 1e7, 1e10
 _SHORT_EPOCH = 32  # batches
 # Second moments take each batch's Hessian as a fresh draw. Up to this feedback, that hardly changes a reshuffled floor.
 WEAK_FEEDBACK = 0.3
-_LANES = 16
+_GRID_POINTS = 16
 _FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_SAMPLED_NUMBERS = 32, 2**14, 2**22
 _NEGLIGIBLE = 1e-6  # of the loss: a floor so low is well within its quadratic part
 
@@ -79,7 +79,7 @@ class Noise:
     def margins(self, at_size: AtSize, curvature: Curvature) -> Margins:
         """`curvature` is the whole loss's, through the gains."""
         steepest = self._steepest(curvature)
-        widest = last_stable(lambda factors: radius(at_size(factors).change(steepest)))
+        widest = last_stable(lambda factors: at_size(factors).radius(steepest))
         if widest is None:
             raise NoPrediction("no step size of this sign is stable with these settings")
         if (moments := self.exact_moments) and moments.has_one_hessian:
@@ -98,7 +98,7 @@ class Noise:
         typical = crossing(widest)
         if self.sampling == "in_order":
             # Momentum resonates with the cycle of batches, in bands of step sizes that may be too narrow for the grid.
-            if typical and typical > 1 and growth(np.ones(_LANES), 1)[0] > 1:
+            if typical and typical > 1 and growth(np.ones(_GRID_POINTS), 1)[0] > 1:
                 typical = 1.0
             return Margins(widest, typical, typical)
         mean_square = None
@@ -112,10 +112,9 @@ class Noise:
 
     def has_floor(self, response: Response) -> bool:
         """Whether the batches alone keep the run from the minimum."""
-        model = self.model
-        return model.minimum is not None and not (response.decays or response.drifts)
+        return self.model.minimum is not None and not (response.decays or response.drifts)
 
-    def is_bounded(self, response: Response, margins: Margins) -> bool:
+    def _is_bounded(self, response: Response, margins: Margins) -> bool:
         """Whether the error's mean square stays finite at the run's own step size."""
         if (margins.mean_square or margins.typical or 0) > 1:
             return True
@@ -124,13 +123,17 @@ class Noise:
         # Where no row comes twice in an epoch, a run may be stable again past a band of unstable step sizes.
         return bool(self.simulation.growth(response, 1, self.epoch if self.has_short_epoch else None)[0] < 1)
 
-    def floor(self, response: Response) -> float | None:
-        """At a step size that `is_bounded`."""
-        moments, is_quadratic = self.exact_moments, self.model.is_quadratic
+    def floor(self, response: Response, margins: Margins) -> float | None:
+        """The expected loss above the minimum's in the long run, or None if that is not known."""
+        if not self.has_floor(response):
+            return None
+        if not self._is_bounded(response, margins):
+            return math.inf if self.model.is_quadratic else None  # another loss may hold the run further out
+        moments = self.exact_moments
         if moments and self.sampling == "reshuffle" and moments.feedback(response)[0] > WEAK_FEEDBACK:
             moments = None
         local = float(moments.floor(response)[0]) if moments else _settled_mean(self._gaps(response, is_linear=True))
-        if not local or is_quadratic or local < _NEGLIGIBLE * abs(self.model.loss(self.model.centre)):
+        if not local or self.model.is_quadratic or local < _NEGLIGIBLE * abs(self.model.loss(self.model.centre)):
             return local
         # Noise may carry the run beyond where the loss is quadratic. Two runs on the same batches show by how much.
         linear, true = self._gaps(response, is_linear=True), self._gaps(response, is_linear=False)
@@ -202,7 +205,7 @@ def _mean_square_margin(moments: Moments, at_size: AtSize, widest: float) -> flo
 def _first_unstable(growth: Callable[[np.ndarray, float], np.ndarray], low: float, high: float) -> float | None:
     """By ever finer grids and longer simulations. Each grid reaches a cell beyond the last one's crossing."""
     for share in (1 / 16, 1 / 8, 1 / 4, 1):
-        factors = np.geomspace(low, high, _LANES)
+        factors = np.geomspace(low, high, _GRID_POINTS)
         is_unstable, ratio = growth(factors, share) > 1, factors[1] / factors[0]
         if ratio > 1.3 and (is_unstable[0] or not is_unstable.any()):
             return None

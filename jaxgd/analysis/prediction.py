@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from jaxgd.analysis.local_model import LocalModel
-from jaxgd.analysis.maps import modes, radius_map, worst_radius
+from jaxgd.analysis.maps import modes, radius_map
 from jaxgd.analysis.noise import AtSize, Noise
-from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, last_stable, radius
+from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable, last_stable
 from jaxgd.analysis.spectrum import LARGE_BUDGET, Curvature
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
+from jaxgd.names import Tree
 from jaxgd.signatures import public
 
 if TYPE_CHECKING:
@@ -116,22 +117,7 @@ def _predict(model: LocalModel, run: Run) -> Prediction:
     is_flat = preconditioned.smallest == 0 and model.hessian is not None and not model.only_looks_flat
     eigenvalues, knows_slowest = modes(preconditioned), bool(preconditioned.smallest > 0 or is_flat)
 
-    # The step is affine in its size, so two sizes give every other.
-    rate = float(values["learning_rate"]) if "learning_rate" in values else None
-    half = step.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
-    if rate and half and not _is_affine(step.linear({**values, "learning_rate": np.float64(rate / 4)}), half, response):
-        rate = half = None  # so its `learning_rate` is not a step size, and only the excess is known
-    half = half or response._replace(forcing=response.forcing / 2)
-
-    def at_size(factors: np.ndarray) -> Response:
-        transition, forcing = (
-            2 * small - full + 2 * factors * (full - small) for small, full in zip(half[:2], response[:2], strict=True)
-        )
-        return Response(transition, forcing, response.gains)
-
-    def radius_at(factors: np.ndarray) -> np.ndarray:
-        return worst_radius(at_size(factors), eigenvalues)
-
+    rate, at_size = _at_other_sizes(step, values, response)
     found = Prediction(
         kind,
         at_minimum=model.minimum is not None,
@@ -141,25 +127,49 @@ def _predict(model: LocalModel, run: Run) -> Prediction:
     )
     if run.options.batch_size:
         noise = Noise(model, run.options, gains, min(model.budget / 4, _LONGEST_SIMULATION))
-        return _with_noise(found, noise, response, at_size, preconditioned, rate)
+        margins = noise.margins(at_size, preconditioned)
+        if margins.mean_square is None and margins.typical is None:
+            raise NoPrediction("a simulation of the minibatches found no limit within its budget")
+        return replace(
+            _with_limits(found, rate, margins.mean_square, margins.typical),
+            noise_floor=noise.floor(response, margins),
+            critical_batch_size=noise.critical_batch_size(at_size, margins),
+        )
+
+    def radius_at(factors: np.ndarray) -> np.ndarray:
+        return at_size(factors).worst_radius(eigenvalues)
+
     margin = last_stable(radius_at)
     best = _lowest(radius_at, margin) if margin and knows_slowest else None
-    now = float(worst_radius(response, eigenvalues)[0])
+    now = float(response.worst_radius(eigenvalues)[0])
     arrives = found.at_minimum and knows_slowest and now < 1 and not found.decays and not found.clipped_to
-    excess, limit = margin and 1 / margin, rate and margin and rate * margin
     return replace(
-        found,
+        _with_limits(found, rate, margin, margin),
         radius=now if knows_slowest or now > 1 else None,
-        excess=excess,
-        limit=limit,
-        divergence_excess=excess,
-        divergence_limit=limit,
         noise_floor=0.0 if arrives else None,
         best_learning_rate=rate and best and rate * best,
         best_radius=best and float(radius_at(np.array([best]))[0]),
         steps_needed=_steps_needed(model, response, preconditioned, run.options.bound) if arrives else None,
         rings=bool(np.linalg.eigvals(np.moveaxis(response.change(eigenvalues), -1, 0)).imag.any()),
     )
+
+
+def _at_other_sizes(step: StepJacobian, values: Tree, response: Response) -> tuple[float | None, AtSize]:
+    """The learning rate, if that is the step size; and the response at any multiple of the step size."""
+    # The step is affine in its size, so two sizes give every other.
+    rate = float(values["learning_rate"]) if "learning_rate" in values else None
+    half = step.linear({**values, "learning_rate": np.float64(rate / 2)}) if rate else None
+    if rate and half and not _is_affine(step.linear({**values, "learning_rate": np.float64(rate / 4)}), half, response):
+        rate = half = None
+    half = half or response._replace(forcing=response.forcing / 2)
+
+    def at_size(factors: np.ndarray) -> Response:
+        transition, forcing = (
+            2 * small - full + 2 * factors * (full - small) for small, full in zip(half[:2], response[:2], strict=True)
+        )
+        return Response(transition, forcing, response.gains)
+
+    return rate, at_size
 
 
 def _is_affine(quarter: Response | None, half: Response, full: Response) -> bool:
@@ -171,27 +181,14 @@ def _is_affine(quarter: Response | None, half: Response, full: Response) -> bool
     )
 
 
-def _with_noise(
-    found: Prediction, noise: Noise, response: Response, at_size: AtSize, curvature: Curvature, rate: float | None
-) -> Prediction:
-    _, mean_square, typical = margins = noise.margins(at_size, curvature)
-    if mean_square is None and typical is None:
-        raise NoPrediction("a simulation of the minibatches found no limit within its budget")
-    floor = None
-    if noise.has_floor(response):
-        if noise.is_bounded(response, margins):
-            floor = noise.floor(response)
-        elif noise.model.is_quadratic:  # another loss may hold the run further out
-            floor = math.inf
-    critical = noise.critical_batch_size(at_size, margins)
+def _with_limits(found: Prediction, rate: float | None, mean_square: float | None, typical: float | None) -> Prediction:
+    """From the factors on the step size at which the mean square and a typical run become unstable."""
     return replace(
         found,
         excess=mean_square and 1 / mean_square,
         limit=rate and mean_square and rate * mean_square,
         divergence_excess=typical and 1 / typical,
         divergence_limit=rate and typical and rate * typical,
-        noise_floor=floor,
-        critical_batch_size=critical,
     )
 
 
@@ -206,7 +203,7 @@ def _lowest(radius_at: Callable[[np.ndarray], np.ndarray], margin: float) -> flo
 def _steps_needed(model: LocalModel, response: Response, preconditioned: Curvature, bound: float) -> int | None:
     """From where the run stands, with each mode's share of the error shrinking by its own radius."""
     moving = preconditioned.eigenvalues > 0
-    radii = radius(response.change(preconditioned.eigenvalues[moving]))
+    radii = response.radius(preconditioned.eigenvalues[moving])
     if model.hessian is None or preconditioned.eigenvectors is None:
         distances = model.distance(model.here) * radii.max() ** _TIMES
     else:

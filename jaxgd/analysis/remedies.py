@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from jaxgd.analysis.advice import Advice, as_python, penalty_advice
+from jaxgd.analysis.faults import UPHILL
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.theory import Theory
 from jaxgd.analysis.trials import Trial, Trials
-from jaxgd.analysis.wording import coordinate, count, number, rounded
+from jaxgd.analysis.wording import coordinate, count, digits_apart, number, rounded
 from jaxgd.execution.options import MOST_STEPS
 from jaxgd.names import join
 from jaxgd.validation import is_number
@@ -86,12 +87,15 @@ class Remedies:
         move = np.zeros_like(model.here)
         move[index] = 0.01 * (abs(model.start[index]) or np.abs(model.start).max() or 1)
         move = min(move, -move, key=lambda each: model.loss(model.here + each))
-        if model.loss(model.here + move) < model.loss(model.here):
-            name = join("init", coordinate(self.run.problem.layout, index))
-            value = float(f"{model.start[index] + move[index]:.4g}")
-            yield self._changed(
-                "nudge", f"Start a little to one side, with {name} = {number(value, 4)}.", **{name: value}
-            )
+        name = join("init", coordinate(self.run.problem.layout, index))
+        value = float(f"{model.start[index] + move[index]:.4g}")
+        advice = self._changed(
+            "nudge", f"Start a little to one side, with {name} = {number(value, 4)}.", **{name: value}
+        )
+        # A trial is refused where that start is out of bounds.
+        is_allowed = not self.run.problem.is_constrained or self.trials.attempt(advice)
+        if model.loss(model.here + move) < model.loss(model.here) and is_allowed:
+            yield advice
 
     def float64(self) -> Iterator[Advice]:
         if self.symptoms.is_lost_in_rounding and self.run.options.dtype != np.float64:
@@ -129,10 +133,11 @@ class Remedies:
 
     def step_size(self, advice: Advice) -> Iterator[Tried]:
         """With the best step size that a search finds or, if none is affordable, ten times more or less."""
-        size, start = self.size or 1e-3, self.own
-        is_changed = advice.action == "standardise" or self.symptoms.goes_uphill or not self.size
-        if self.symptoms.goes_uphill:
-            size = -size
+        if self.size_name == "step_scale" and self.run.problem.is_constrained and self.run.recipe.takes_prox:
+            return  # a factor on an update that holds the proximal step would undo that step
+        goes_uphill, start = self.symptoms.fault is UPHILL, self.own
+        size = (self.size or 1e-3) * (-1 if goes_uphill else 1)
+        is_changed = advice.action == "standardise" or goes_uphill or not self.size
         first = self.trials.attempt(replace(advice, settings={self.size_name: size})) if is_changed else start
         trial: Trial | None = None
         if first and self.trials.is_affordable:
@@ -157,10 +162,10 @@ class Remedies:
 
     def others(self) -> Iterator[Advice]:
         run, symptoms = self.run, self.symptoms
-        if symptoms.is_falling and not symptoms.prediction.step_is_zero and 4 * run.steps <= MOST_STEPS:
-            yield replace(
-                self._changed("carry_on", f"Carry on, for {count(4 * run.steps)} in all."), steps=4 * run.steps
-            )
+        may_gain = symptoms.is_falling or symptoms.is_too_short
+        if may_gain and not symptoms.prediction.step_is_zero and 4 * run.steps <= MOST_STEPS:
+            steps = 4 * run.steps
+            yield replace(self._changed("carry_on", f"Carry on, for {count(steps)} in all."), steps=steps)
         is_restless = run.status == "oscillating" or run.reason in ("noise_floor", "kink", "edge_of_stability")
         if (is_restless or symptoms.spike) and self.size_name == "learning_rate" and self.size > 0:
             steps = min(2 * run.steps, MOST_STEPS)  # since the schedule halves the average step
@@ -168,6 +173,12 @@ class Remedies:
             text = f"Let the step size decay to 0 over {count(steps)}."
             settings = {f"learning_rate.{key}": value for key, value in schedule.items()}
             yield replace(self._changed("decay", text), steps=steps, settings=settings)
+        is_accelerated = run.recipe.takes_prox and run.settings.get("restart")
+        suits_fista = run.problem.is_constrained and self.model.is_convex and not run.options.is_noisy_on(run.problem)
+        if suits_fista and not is_accelerated and 0 < self.theory.steepest < math.inf:
+            rate = rounded(0.95 / self.theory.steepest)
+            text = f"Use fista with restarts, at a step size of {number(rate)}."
+            yield replace(self._changed("fista", text, learning_rate=rate, restart=True), optimizer="fista")
 
     def _helpful(self, tried: list[Tried]) -> tuple[list[Advice], list[Advice]]:
         """What gains much, and what gains only a little. What gains nearly as much as the best keeps its order."""
@@ -195,4 +206,5 @@ class Remedies:
             return replace(advice, text=f"{advice.text} That did best in trials of {count(self.trials.steps)}.")
         if trial.has_converged and self.run.options.dtype == np.float64:
             return replace(advice, text=f"{advice.text} In a trial it converged.", expects="converged")
-        return replace(advice, text=f"{advice.text} In a trial the loss reached {number(trial.loss)}.")
+        reached = number(trial.loss, digits_apart(trial.loss, self.run.loss))
+        return replace(advice, text=f"{advice.text} In a trial the loss reached {reached}.")

@@ -29,6 +29,7 @@ Iterate = tuple[Tree, Tree]
 LATE_STEP = 1_000_002
 # A schedule may end where it began, so it is sampled on the way too.
 _EARLIER_STEPS = [3**power for power in range(13)]
+_MOST_MODES = 16
 
 
 class NoPrediction(InputError):
@@ -61,10 +62,18 @@ class Response(NamedTuple):
     def change(self, eigenvalue: np.ndarray | float) -> np.ndarray:
         """The Jacobian less the identity, along an eigenvector of the Hessian as the gains scale it."""
         first_column = self.transition[:, 0] + eigenvalue * self.forcing
-        others = np.broadcast_to(
-            self.transition[:, 1:], (len(self.forcing), len(self.forcing) - 1, first_column.shape[-1])
-        )
+        others = np.broadcast_to(self.transition[:, 1:], (*self.transition[:, 1:].shape[:2], first_column.shape[-1]))
         return np.concatenate([first_column[:, None], others], axis=1)
+
+    def radius(self, eigenvalue: np.ndarray | float) -> np.ndarray:
+        """The factor on the error along that eigenvector in each step."""
+        return spectral_radius(self.change(eigenvalue))
+
+    def worst_radius(self, eigenvalues: np.ndarray) -> np.ndarray:
+        # With two slots, the eigenvalues whose radius is below any bound form an interval, so the ends decide.
+        count = min(len(eigenvalues), 2 if len(self.forcing) <= 2 else _MOST_MODES)
+        some = eigenvalues[np.linspace(0, len(eigenvalues) - 1, count).astype(int)]
+        return np.max([self.radius(eigenvalue) for eigenvalue in some], axis=0)
 
     @property
     def decays(self) -> bool:
@@ -73,11 +82,11 @@ class Response(NamedTuple):
 
     def steepest_stable(self) -> float | None:
         """The eigenvalue above which it is unstable."""
-        return last_stable(lambda eigenvalues: radius(self.change(eigenvalues)))
+        return last_stable(self.radius)
 
 
-def radius(change: np.ndarray) -> np.ndarray:
-    """The spectral radius of the identity plus each matrix."""
+def spectral_radius(change: np.ndarray) -> np.ndarray:
+    """Of the identity plus each matrix."""
     if len(change) == 1:
         return np.abs(1 + change[0, 0])
     if len(change) == 2:  # written out, since LAPACK takes microseconds for each
@@ -208,9 +217,8 @@ class StepJacobian:
         slope = np.abs(jacobian[0, -1, :, 0])
         perturbation = gradient * 1e-7 * (np.abs(resting[0, :, 0]) + 1e-20) / np.where(slope > 0, slope, np.inf)
         perturbation *= np.random.default_rng(0).uniform(1, 2, self.layout.size)
-        if not _agrees(
-            jacobian[:1], perturbation, (self._call(rows + perturbation, 0, rest, values)[0] - resting)[:1], 1e-2
-        ):
+        perturbed = self._call(rows + perturbation, 0, rest, values)[0] - resting
+        if not _agrees(jacobian[:1], perturbation, perturbed[:1], 1e-2):
             raise NoPrediction("the optimizer's step is not smooth where the gradient is zero")
         taken = (self._call(rows + gradient * present_gradient, 0, rest, values)[0] - resting)[0]
         kept = float(np.linalg.norm(taken) / np.linalg.norm(slope * present_gradient))
@@ -231,12 +239,9 @@ def _places(iterate: Iterate, layout: Layout) -> dict[int, tuple[int, str]]:
 
 def _packed(leaves: list[jax.Array], places: dict[int, tuple[int, str]], layout: Layout, xp: ModuleType) -> Tree:
     held = {place: xp.ravel(leaves[index]) for index, place in places.items()}
-    return xp.stack(
-        [
-            xp.concatenate([held.get((slot, name), xp.zeros(shape).ravel()) for name, shape in layout.shapes.items()])
-            for slot in range(1 + max(held)[0])
-        ]
-    )
+    blanks = {name: xp.zeros(shape).ravel() for name, shape in layout.shapes.items()}
+    slots = range(1 + max(held)[0])
+    return xp.stack([xp.concatenate([held.get((slot, name), blanks[name]) for name in blanks]) for slot in slots])
 
 
 def _agrees(jacobian: np.ndarray, rows: np.ndarray, moved: np.ndarray, tolerance: float) -> bool:

@@ -19,11 +19,12 @@ from jaxgd.validation import Flag, check_int, validate
 
 # Budgets of work: a count of a program's operations, weighted to be about nanoseconds. No clock is read.
 SMALL_BUDGET, LARGE_BUDGET = 2e9, 1e11
+ILL_CONDITIONED = 30
 _LANCZOS_VECTORS = 24
 _CHEAPER_WHOLE = 20  # parameters, up to which the whole spectrum costs less than its top
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Curvature:
     """Eigenvalues in descending order; exactly 0 along a flat direction, and NaN where the solver did not settle.
 
@@ -48,6 +49,10 @@ class Curvature:
         """The largest over the smallest; infinite unless every direction curves upward."""
         with np.errstate(all="ignore"):
             return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
+
+    def __repr__(self) -> str:
+        largest, smallest = (np.array2string(np.asarray(x), threshold=6) for x in (self.largest, self.smallest))
+        return f"<Curvature: largest {largest}, smallest {smallest}>"
 
     def _repr_html_(self) -> str:
         text = "A curvature is an eigenvalue of the Hessian. The condition number is the largest over the smallest."
@@ -101,19 +106,15 @@ def curvature(
 
 def _along(run: Run, samples: int | None, count: int, preconditioned: bool) -> Curvature:
     """At the end, if there are no `samples`."""
-    wanted = (
-        np.linspace(0, run.steps, min(check_int("samples", samples, 2), run.steps + 1))
-        if samples is not None
-        else [run.steps]
-    )
+    wanted = np.array([run.steps])
+    if samples is not None:
+        wanted = np.linspace(0, run.steps, min(check_int("samples", samples, 2), run.steps + 1))
     rows = np.unique(np.searchsorted(run.path_steps, wanted))
     if preconditioned:
         points, gains, limit = preconditioners(run, rows)
     else:
         points, gains, limit = run.problem.layout.flatten(run.path)[rows], np.ones(len(rows)), None
-    found = [
-        spectrum(run.objective, point, LARGE_BUDGET, each, count) for point, each in zip(points, gains, strict=True)
-    ]
+    found = [spectrum(run.objective, at, LARGE_BUDGET, each, count) for at, each in zip(points, gains, strict=True)]
     if samples is None:
         return replace(found[0], limit=limit)
     return Curvature(np.array([each.eigenvalues for each in found]), None, run.path_steps[rows], limit)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxgd.analysis.curves import path_points
+from jaxgd.analysis.spectrum import ILL_CONDITIONED
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.wording import coordinate, count, number, parameter
 
@@ -12,8 +14,9 @@ _TOO_NARROW = (
     "rescale the parameters, or decorrelate the columns as jaxgd.fit does."
 )
 _IN_DOUBT = "That is within the tolerance, but the status rule could not confirm the minimum."
+# The step sizes, times the steepest curvature, up to which these are sure to converge under any convex constraint.
+_SAFE_STEPS = {"gd": 2, "fista": 1}
 _MOST_PATH_NUMBERS = 2**20
-_ILL_CONDITIONED = 30
 _ROUNDING = 1e-20  # of the first loss: the floor that rounding leaves where every row can be fitted
 
 
@@ -25,7 +28,9 @@ class Stability:
         self.model, self.prediction = symptoms.model, symptoms.prediction
 
     def __iter__(self) -> Iterator[str]:
-        if self.symptoms.leaves_peak:
+        if safe := self.safe_step_under_constraints():
+            yield safe
+        elif self.symptoms.leaves_peak:
             here = self.model.curvature_here
             place, smallest = "maximum" if here.largest < 0 else "saddle", number(here.smallest)
             yield f"It is leaving a {place}, where the curvature is {smallest}, so its steps are small but growing."
@@ -41,6 +46,20 @@ class Stability:
             if self.run.status != "diverged":
                 yield from self.zig_zag()
                 yield from self.progress()
+
+    def safe_step_under_constraints(self) -> str | None:
+        run, model, name = self.run, self.model, self.run.recipe.name
+        is_plain = run.settings.keys() - {"restart"} == {"optimizer", "learning_rate"} and name in _SAFE_STEPS
+        if not run.problem.is_constrained or not is_plain or run.options.batch_size or run.problem.asks:
+            return None
+        rate, steepest = float(run.recipe.values.get("learning_rate", 0)), model.curvature.largest
+        if not (model.is_quadratic and model.is_convex and rate > 0 and steepest > 0):
+            return None
+        safe = _SAFE_STEPS[name] / steepest
+        return (
+            f"The step size {number(rate, 4)} is {number(rate / safe)} times the {number(safe, 4)} up to which "
+            f"{name} is sure to be stable, given the steepest curvature, {number(steepest)}."
+        )
 
     def near_minimum(self) -> Iterator[str]:
         model = self.model
@@ -80,7 +99,7 @@ class Stability:
             if self.symptoms.is_falling:
                 yield f"The loss falls steadily, so the noise of a {batch} is not yet what holds it back."
                 yield from self.noise_floor()
-            if _ILL_CONDITIONED < (condition := self.model.curvature.condition) < np.inf:
+            if ILL_CONDITIONED < (condition := self.model.curvature.condition) < np.inf:
                 yield f"It crawls because {_narrow_valley(condition)}."
 
     def minibatch_limits(self) -> Iterator[str]:
@@ -88,6 +107,8 @@ class Stability:
         found, where = self.prediction, "" if self.model.is_quadratic else " near the minimum"
         if not found.at_minimum or not found.excess or not found.divergence_excess or found.excess < 1:
             return
+        if found.kind == "frozen" and self.run.status == "settled":
+            return  # an adaptive optimizer shrinks its steps as the error grows, and so stays near its limits
         if found.divergence_excess >= 1 and (found.noise_floor or np.inf) < np.inf and self.model.is_quadratic:
             return  # it is past a band of unstable step sizes, and stable again
         typical = _times_the_limit(found.divergence_excess, found.divergence_limit)
@@ -114,9 +135,8 @@ class Stability:
         elif found.step_is_zero:
             yield "The step size is now 0, so more steps would change nothing."
         elif self.symptoms.overshoots and (found.excess or 0) < 1:
-            lasting = (
-                ", and the swings never die down" if found.kind == "linear" and (found.radius or 0) > 1 - 1e-12 else ""
-            )
+            never_ends = found.kind == "linear" and (found.radius or 0) > 1 - 1e-12
+            lasting = ", and the swings never die down" if never_ends else ""
             yield f"It overshoots and rings: momentum carries it past the minimum and back{lasting}."
         elif found.kind == "none":
             yield f"There is no prediction, because {found.reason}."
@@ -129,7 +149,7 @@ class Stability:
             cause = cause if found.kind == "linear" else "given the optimizer's present state"
             where = "" if self.model.is_quadratic else " at the minimum" if found.at_minimum else " where it stands"
             yield f"{size} is {_times_the_limit(found.excess, found.limit, 4)}{where}, {cause}."
-            if found.excess < 1 and status != "slow":
+            if found.excess < 1 and status not in ("slow", "settled"):
                 yield from self.why_not_at_rest()
         if found.decays:
             yield "The optimizer also shrinks the parameters, so it settles away from the loss's own minimum."
@@ -143,10 +163,8 @@ class Stability:
             yield "That limit is local: the run met other curvatures on its way."
 
     def zig_zag(self) -> Iterator[str]:
-        rows = min(
-            np.sum(self.run.path_steps == np.arange(len(self.run.path_steps))), _MOST_PATH_NUMBERS // len(self.end)
-        )
-        path = self.symptoms.points(slice(max(rows, 1)))
+        unbroken = np.sum(self.run.path_steps == np.arange(len(self.run.path_steps)))  # rows, one for each step
+        path = path_points(self.run, slice(np.clip(_MOST_PATH_NUMBERS // len(self.end), 1, unbroken)))
         moves = np.diff(path, axis=0)
         turns = int(np.logical_and.accumulate(np.sum(moves[1:] * moves[:-1], axis=1) < 0).sum())
         if turns >= 3:
@@ -157,23 +175,17 @@ class Stability:
             yield f"It zig-zags across the valley {span}: {jump}."
 
     def progress(self) -> Iterator[str]:
-        found, model, is_slow = self.prediction, self.model, self.run.status == "slow"
+        found, model, symptoms, is_slow = self.prediction, self.model, self.symptoms, self.run.status == "slow"
         if found.clipped_to and is_slow:
             yield f"Where it stands, the optimizer clips its step to {number(found.clipped_to, 2)} of the full size."
             return
-        if (
-            not found.at_minimum
-            or not found.excess
-            or found.excess >= 1
-            or self.symptoms.is_stuck
-            or self.symptoms.curvature_vanishes
-            or self.symptoms.overshoots
-            or self.symptoms.has_risen
-        ):
+        if not found.at_minimum or not found.excess or found.excess >= 1:
             return
+        if symptoms.is_stuck or symptoms.curvature_vanishes or symptoms.overshoots or symptoms.has_risen:
+            return  # the predicted rate is not what decides
         # Where the loss curves down, the rate near the minimum says nothing.
         is_outside = not model.is_convex and model.curvature_here.smallest < -0.05 * model.curvature_here.largest
-        condition = found.condition if found.condition and found.condition > _ILL_CONDITIONED and not is_outside else 1
+        condition = found.condition if found.condition and found.condition > ILL_CONDITIONED and not is_outside else 1
         if is_slow and is_outside:
             smallest = number(model.curvature_here.smallest)
             yield f"It is not yet in the minimum's bowl: where it stands, the curvature is {smallest} in one direction."

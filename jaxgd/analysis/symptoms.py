@@ -1,7 +1,6 @@
 """What a run's own path shows, beside what theory predicts for it."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -9,17 +8,18 @@ from itertools import compress
 import jax
 import numpy as np
 
-from jaxgd.analysis.curves import Overfit, Spike, overfit_of, spike_of
-from jaxgd.analysis.inspection import Layer, NotFinite, TracedLoss
+from jaxgd.analysis.curves import Overfit, Spike, overfit_of, path_points, spike_of
+from jaxgd.analysis.faults import Fault, first_fault
+from jaxgd.analysis.inspection import Layer
 from jaxgd.analysis.local_model import LocalModel
 from jaxgd.analysis.prediction import Prediction, predict_in
-from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
 from jaxgd.names import named_leaves
-from jaxgd.objective import BatchedObjective
+from jaxgd.status.rule import FEWEST_NOISY_STEPS
 
 _LAST_ROWS, _SHARPEST_TURNS = 200, 3
 _LARGE_INPUT = 8
+_FAR_TARGETS = 30  # times both 1 and the size of a network's first outputs, above them or below
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Symptoms:
         """The least loss: the minimum's, or else 0 for a loss that has stayed above it."""
         if self.model.minimum is not None:
             return self.model.loss(self.model.minimum)
+        if self.run.problem.is_constrained and (optimum := self.run.problem.optimum):
+            return optimum.loss
         return min(0.0, 2 * float(np.nanmin(self.run.losses)))
 
     @property
@@ -69,25 +71,27 @@ class Symptoms:
         is_low = self.run.loss - self.floor < 0.01 * (self.run.losses[0] - self.floor)
         return bool(is_low and self.model.minimum is None and not self.spike)
 
+    @cached_property
+    def fault(self) -> Fault | None:
+        return None if self.is_at_rest else first_fault(self.run, self.model)
+
     @property
     def is_beyond_settings(self) -> bool:
-        """Whether the fault is in the loss, the start or the update rule, where no step size can mend it."""
-        model = self.model
-        if not np.isfinite(self.run.losses[0]) or self.has_no_gradient or self.ignores_gradient:
+        """Whether the trouble is in the loss, the start or the update rule, where no step size can fix it."""
+        if self.broadcast_rows or (self.fault and not self.fault.step_size_may_help) or self.model.is_unbounded:
             return True
-        is_still = self.run.reason == "no_gradient" or (self.run.reason == "stalled" and model.is_on_plateau)
-        if self.has_identical_units:
-            return True
-        is_slip = self.broadcast_rows or self.wrong_slope or (self.not_finite and self.not_finite.is_probability)
-        return bool(is_slip or model.is_unbounded or (is_still and not self.unscaled))
+        is_still = self.run.reason == "no_gradient" or (self.run.reason == "stalled" and self.model.is_on_plateau)
+        return is_still and not self.unscaled
 
     @property
     def batch_size(self) -> int | None:
         return self.run.options.batch_size
 
-    def points(self, rows: list[int] | slice) -> np.ndarray:
-        """Some rows of the path, flat."""
-        return self.run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[rows], self.run.path)).astype(float)
+    @property
+    def is_too_short(self) -> bool:
+        """Whether it has had too few random steps to settle."""
+        run = self.run
+        return run.reason == "crawling" and run.options.is_noisy_on(run.problem) and run.steps < FEWEST_NOISY_STEPS
 
     @cached_property
     def is_falling(self) -> bool:
@@ -110,7 +114,7 @@ class Symptoms:
         """Whether rounding holds the worst coordinate still, though the optimizer would move it."""
         if not self.prediction.excess or self.run.status != "slow" or not self.run.steps or self.model.minimum is None:
             return False
-        earlier, end = self.points([len(self.run.path_steps) // 2 - 1, -1])
+        earlier, end = path_points(self.run, [len(self.run.path_steps) // 2 - 1, -1])
         index = self.model.farthest(end)
         return bool((earlier[index] == end[index] or self.run.reason == "stalled") and self.model.gradient(end)[index])
 
@@ -138,17 +142,9 @@ class Symptoms:
             ).T
             return bool(slopes[-1] - slopes[0] > 1.2 * np.abs(curvatures).max() + 3 * np.ptp(curvatures))
 
-        path = self.points(slice(-min(_LAST_ROWS, len(self.run.path_steps) // 2 + 1), None))
+        path = path_points(self.run, slice(-min(_LAST_ROWS, len(self.run.path_steps) // 2 + 1), None))
         turns = np.argsort(np.abs(np.diff(path, 2, axis=0)).max(axis=1))[-_SHARPEST_TURNS:]
         return any(jumps(path[row], path[row + 1]) for row in turns)
-
-    @cached_property
-    def has_no_gradient(self) -> bool:
-        """Whether it overflowed from an ordinary point, at which the gradient is not finite."""
-        run = self.run
-        if run.reason != "overflow" or len(run.losses) < 2 or not -np.inf < run.losses[-2] <= run.losses[0]:
-            return False
-        return not np.isfinite(self.model.gradient(self.points([-2])[0])).all()
 
     @cached_property
     def is_rounded(self) -> bool:
@@ -162,7 +158,7 @@ class Symptoms:
 
     @property
     def is_lost_in_rounding(self) -> bool:
-        return self.is_rounded or (self.is_stuck and not self.ignores_gradient)
+        return self.is_rounded or (self.is_stuck and not self.fault)
 
     @cached_property
     def without_gradient(self) -> list[str]:
@@ -195,18 +191,11 @@ class Symptoms:
         return worst if worst and worst.idle[1] >= (0.9 if has_learnt else 0.5) else None
 
     @cached_property
-    def has_identical_units(self) -> bool:
-        """Whether each of a network's arrays began as one number, and some matrix still has equal rows or columns."""
-        leaves = jax.tree.leaves(self.run.path)
-        if not self.model.is_network or self.run.status == "diverged" or any(np.ptp(leaf[0]) for leaf in leaves):
-            return False
-        matrices = [leaf[-1] for leaf in leaves if leaf.ndim == 3]
-        return any(len(each) > 1 and np.allclose(each, each[0], atol=0) for w in matrices for each in (w, w.T))
-
-    @cached_property
     def unscaled(self) -> float | None:
         """The typical size of x's largest column, if it is far from 1; or of one that is far smaller than that."""
         problem = self.run.problem
+        if problem.is_constrained:  # standardising would change what the constraints mean
+            return None
         if problem.scaling is not None or not problem.structure.has_rows or (x := problem.features) is None:
             return None
         if not isinstance(problem.data, tuple | list) and not (self.model.is_network and self.idle_layer):
@@ -225,16 +214,14 @@ class Symptoms:
         size = self.model.traced.input_size(self.model.start)
         return size if size > _LARGE_INPUT else None
 
-    @cached_property
-    def not_finite(self) -> NotFinite | None:
-        """Why the loss was first undefined, in the run's own precision. A run that had blown up needs no such cause."""
-        losses = self.run.losses
-        row = int(np.argmin(np.isfinite(losses)))
-        if np.isfinite(losses[row]) or self.run.problem.is_built_in or not np.isfinite(self.points([row])).all():
-            return None
-        traced = TracedLoss(BatchedObjective(self.run.problem, self.run.options.context))
-        found = traced.first_not_finite(self.points([row])[0])
-        return found if row == 0 or losses[row - 1] <= losses[0] else None
+    @property
+    def unscaled_targets(self) -> list[float]:
+        """The sizes of a network's first outputs and of its targets, if those are far apart and it has not settled."""
+        if not self.model.is_network or self.run.status == "settled":
+            return []
+        outputs, targets = sizes = self.model.traced.output_and_target_sizes(self.model.start) or [1, 1]
+        is_far = targets > _FAR_TARGETS * max(outputs, 1) or 0 < targets < min(outputs, 1) / _FAR_TARGETS
+        return sizes if is_far else []
 
     @cached_property
     def spike(self) -> Spike | None:
@@ -253,56 +240,12 @@ class Symptoms:
         return overfit_of(self.run)
 
     @cached_property
-    def goes_uphill(self) -> bool:
-        """Whether its first move, on all the rows, has a positive slope."""
-        run = self.run
-        if not run.steps or run.loss <= run.losses[0] or run.status == "converged":
-            return False
-        is_in_doubt = run.recipe.identity is None or min(run.recipe.values.values(), default=0) < 0
-        if self.batch_size and is_in_doubt:
-            with suppress(InputError):
-                run = run.rerun(steps=2, batch_size=None, metrics=())
-        moves = np.diff(run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[:3], run.path)), axis=0)
-        first = moves[np.argmax(moves.any(axis=1))]  # a warm-up begins with a step of 0
-        return bool(is_in_doubt and first @ self.model.gradient(self.model.start) > 0)
-
-    @cached_property
-    def ignores_gradient(self) -> bool:
-        """Whether a user's stateless update has died away though the gradient has not, and not by rounding."""
-        run, path_steps = self.run, self.run.path_steps
-        is_own = run.recipe.identity is None and not jax.tree.leaves(run.state.optimizer_state.inner)
-        if not is_own or self.batch_size or run.status not in ("slow", "settled") or run.steps < 2:
-            return False
-        start, second, previous, end = self.points([0, 1, -2, -1])
-        first_size = np.linalg.norm(second - start) / path_steps[1] / np.linalg.norm(self.model.gradient(start))
-        expected = first_size * np.linalg.norm(self.model.gradient(end))
-        taken = np.linalg.norm(end - previous) / (path_steps[-1] - path_steps[-2])
-        return bool(taken + np.finfo(run.options.dtype).eps * np.linalg.norm(end) < 0.01 * expected < np.inf)
-
-    @cached_property
-    def wrong_slope(self) -> tuple[float, float] | None:
-        """The slope by the gradient and by finite differences, if a custom rule or `stop_gradient` parts them."""
-        model = self.model
-        is_plain = model.objective.identity and "stop_gradient" not in model.objective.values.program.primitives
-        if self.run.problem.is_built_in or is_plain or self.run.status == "converged":
-            return None
-        # A little off the start, which may be at a kink.
-        offset, direction = np.random.default_rng(0).normal(size=(2, len(model.start))) * np.abs(model.start).clip(0.1)
-        point, lengths = model.start + 0.01 * offset, 10.0 ** np.arange(-7, -2)
-        ahead, behind = (model.objective.loss(point[:, None] + np.outer(way * direction, lengths)) for way in (1, -1))
-        slope, measured = model.gradient(point) @ direction, (ahead - behind) / (2 * lengths)
-        is_measured = abs(measured[2] - measured[3]) < 1e-3 * abs(measured[3])
-        if is_measured and np.all(np.abs(measured - slope) > 0.02 * abs(measured[3])):
-            return float(slope), float(measured[3])
-        return None
-
-    @cached_property
     def overshoots(self) -> bool:
         """Whether momentum has carried some parameter past the minimum and back, and still does in the second half."""
         if not self.prediction.rings or self.model.minimum is None:
             return False
         rows = np.unique(np.searchsorted(self.run.path_steps, np.linspace(0, self.run.steps, _LAST_ROWS)))
-        errors = self.points(rows.tolist()) - self.model.minimum
+        errors = path_points(self.run, rows.tolist()) - self.model.minimum
         crosses = (errors[1:] * errors[:-1] < 0)[:, self.model.farthest(self.end)]
         return bool(crosses.sum() >= 2 and crosses[len(crosses) // 2 :].any())
 

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from jaxgd.analysis.advice import Advice, tuned_momentum
-from jaxgd.analysis.spectrum import Curvature, hessian_at
+from jaxgd.analysis.faults import UPHILL
+from jaxgd.analysis.spectrum import ILL_CONDITIONED, Curvature, hessian_at
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.wording import count, number, rounded
 from jaxgd.execution.options import MOST_STEPS
 from jaxgd.problems.likelihood import outputs
 from jaxgd.solvers.eigenvalues import decompose
 
-_ILL_CONDITIONED = 30
 _SIMULATED_ADAGRAD_STEPS = 200
 
 
@@ -25,7 +25,7 @@ class Theory:
         self.run, self.model, self.prediction = symptoms.run, symptoms.model, symptoms.prediction
         is_gd = self.run.settings.keys() == {"optimizer", "learning_rate"} and self.run.settings["optimizer"] == "gd"
         # Of plain descent on all the rows, whose best step size theory knows.
-        is_steady = is_gd and not symptoms.batch_size and not symptoms.goes_uphill
+        is_steady = is_gd and not symptoms.batch_size and symptoms.fault is not UPHILL
         self.rate = self.run.recipe.values.get("learning_rate") if is_steady else None
 
     def __iter__(self) -> Iterator[Advice]:
@@ -90,7 +90,7 @@ class Theory:
         rate = rounded(0.95 / self.steepest)
         steps = self._steps(rate * self.shallowest)
         if self.rate is None:
-            if self.steepest < _ILL_CONDITIONED * self.shallowest:
+            if self.steepest < ILL_CONDITIONED * self.shallowest:
                 text = f"Use gd with a step size of {number(rate)}: at most {count(steps)}."
                 yield Advice("gd", text, "converged", steps, "gd", {"learning_rate": rate})
             return
@@ -101,7 +101,7 @@ class Theory:
             yield Advice(action, text, "converged", max(steps, self.run.options.steps), None, {"learning_rate": rate})
 
     def momentum(self) -> Iterator[Advice]:
-        if self.steepest < _ILL_CONDITIONED * self.shallowest:
+        if self.steepest < ILL_CONDITIONED * self.shallowest:
             return
         settings = tuned_momentum(self.steepest, self.shallowest, self.model.is_quadratic, rounded)
         rate, momentum = settings["learning_rate"], settings["momentum"]
@@ -119,7 +119,7 @@ class Theory:
         if hessian is None or not model.is_quadratic or self.run.settings["optimizer"] == "adagrad":
             return
         error, squares = model.start - model.centre, np.zeros(len(hessian))
-        if model.curvature.condition < 10 * _ILL_CONDITIONED or not error.any():
+        if model.curvature.condition < 10 * ILL_CONDITIONED or not error.any():
             return
         rate = rounded(np.abs(error).max())
         for _ in range(_SIMULATED_ADAGRAD_STEPS):

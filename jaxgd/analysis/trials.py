@@ -7,10 +7,10 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxgd.analysis.advice import Advice, changes
+from jaxgd.analysis.curves import path_points
 from jaxgd.analysis.wording import rounded
 from jaxgd.errors import InputError
 from jaxgd.execution.run import Run
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
         first, late = float(run.losses[0]), run.losses[run.path_steps >= 0.9 * run.steps]
         if run.status == "diverged" or not np.isfinite(late).all():
             return cls(first, math.inf, math.inf, is_hot=True)
-        start, end = run.problem.layout.flatten(jax.tree.map(lambda leaf: leaf[[0, -1]], run.path))
+        start, end = path_points(run, [0, -1])
         has_gone_far = bool(np.linalg.norm(end - start) > np.linalg.norm(start))
         # A network may also be at chance because it has not yet left the plateau on which it starts.
         is_hot = run.status == "oscillating" or (run.reason == "collapsed" and has_gone_far) or late.min() > first
@@ -54,13 +54,9 @@ class Trials:
         rows_seen = batch_size / run.problem.rows if batch_size else 1
         self.step_cost = 4 * one_pass * rows_seen * evaluations + 2 * run.problem.layout.size
         self.fixed_cost = _PASSES * one_pass
-        if (
-            batch_size
-            and self.fixed_cost > share / 2
-            and (rows := max(_SAMPLE_ROWS, 2 * batch_size)) < run.problem.rows
-        ):
-            kept = np.random.default_rng(0).choice(run.problem.rows, rows, replace=False)
-            self.problem = run.problem.replace(data=jax.tree.map(lambda leaf: leaf[kept], run.problem.data))
+        rows = max(_SAMPLE_ROWS, 2 * batch_size) if batch_size else run.problem.rows
+        if self.fixed_cost > share / 2 and rows < run.problem.rows:
+            self.problem = run.objective.on_sample(rows).problem
             self.fixed_cost *= rows / run.problem.rows
         self.steps = min(run.options.steps, int(max(share - self.fixed_cost, share / 2) / self.step_cost))
         self.is_whole = self.steps == run.options.steps and self.problem is run.problem

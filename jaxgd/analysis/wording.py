@@ -16,6 +16,15 @@ def number(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
+def digits_apart(one: float, other: float, fewest: int = 3) -> int:
+    """How many digits show that two numbers differ.
+
+    >>> digits_apart(3.2121, 3.2118), digits_apart(3, 1), digits_apart(1, 1)
+    (5, 3, 3)
+    """
+    return next((digits for digits in range(fewest, 18) if number(one, digits) != number(other, digits)), fewest)
+
+
 def vector(values: Iterable[float], digits: int) -> str:
     """
     >>> vector([1.26], 2), vector([1, 2.5], 2)

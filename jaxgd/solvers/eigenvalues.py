@@ -58,9 +58,7 @@ def lanczos(
         return np.zeros(count), np.eye(size, count)
     # ARPACK never looks into a null space, and its tolerance has a floor, so shift and scale.
     shift, restarts = 1e-8, max(3, 2 * products // width)
-    operator = linalg.LinearOperator(
-        (size, size), lambda v: product(v.ravel()) / typical + shift * v.ravel(), dtype=float
-    )
+    operator = linalg.LinearOperator((size, size), lambda v: product(v) / typical + shift * v, dtype=float)
     try:
         with blas.one_thread():
             values, vectors = linalg.eigsh(

@@ -46,7 +46,7 @@ def followed(run, most_steps=2e6):
 @pytest.mark.parametrize(
     ("rate", "phrases"),
     [
-        (1e-7, ["condition number is 3.1e5", "about 1.2e7 more steps", "b at -123.69"]),
+        (1e-7, ["condition number is 3.1e5", "about 12,000,000 more steps", "b at -123.69"]),
         (1e-6, ["zig-zags across the valley", "w goes from -4 to 7.31"]),
         (1e-5, ["1e-5 is 8.7 times the limit of 1.145e-6"]),
     ],

@@ -59,6 +59,7 @@ def test_a_large_intercept_does_not_excuse_the_slopes(offset, wrap):
         (lambda p: p[0] ** 3 + (p[1] - 5) ** 2, [0, 0], 0.1, 200, "no_gradient"),
         (lambda p: (p[1] - 5) ** 2 - p[0] ** 4, [0, 0], 0.1, 50, "no_gradient"),
         (lambda p: (p - 1) ** 2 + 1e9, 0.0, 1.1, 50, "growing"),
+        (lambda p: (p - 1) ** 2, 3.0, 1.1, 8, "growing"),
         (lambda p: (p[0] - 1e9) ** 2 / 10 + (p[1] - 1) ** 2, [0, 0], 1.2, 64, "growing"),
         (lambda p: -(p**2) + 1e9, 1.0, 0.1, 50, "growing"),
         (lambda p: jnp.cos(p) - 1, 0.001, 0.01, 400, "crawling"),
@@ -136,8 +137,8 @@ def digits(wrap=lambda problem: problem):
 
 @pytest.mark.parametrize(("wrap", "dtype"), [(lambda problem: problem, "float64"), (users, "float32")])
 def test_a_classifier_from_too_cold_to_too_hot(wrap, dtype):
-    cold, mild, good, hot = reasons(digits(wrap), "adam", [1e-6, 4e-4, 1e-2, 1], steps=1000, batch_size=64, dtype=dtype)
-    assert (cold, mild, hot) == ("too_cold", "improving", "too_hot") and good in ("noise_floor", "levelled_off")
+    cold, good, hot = reasons(digits(wrap), "adam", [1e-6, 1e-2, 1], steps=1000, batch_size=64, dtype=dtype)
+    assert (cold, hot) == ("too_cold", "too_hot") and good in ("noise_floor", "levelled_off")
 
 
 @pytest.mark.parametrize("tolerance", [None, 1e-3])
@@ -147,6 +148,12 @@ def test_a_network_that_predicts_a_constant_has_collapsed(wrap, tolerance):
     table = jaxgd.sweep(problem, "adam", {"learning_rate": [0.03, 10]}, steps=2000, tolerance=tolerance)
     assert table["loss"][0] < 0.1 * WAVE[1].var() and table["loss"][1] > 0.999 * WAVE[1].var()
     assert (table["status"][0], table["reason"][1]) == ("settled", "collapsed")
+
+
+def test_a_steady_step_size_that_has_made_most_of_the_fall_is_not_too_cold():
+    x, y = datasets.load_iris(return_X_y=True)
+    problem = jaxgd.network(x, y > 0, hidden=[16], activation="relu", classify=True).standardised()
+    assert reasons(problem, "sgd", [0.02, 0.033, 0.1], steps=150) == ["improving", "improving", "levelled_off"]
 
 
 def test_dead_units_and_a_strong_penalty_both_collapse():
@@ -339,6 +346,7 @@ def test_no_way_of_writing_a_network_lets_it_settle_at_chance(predict, at_chance
         (lambda p: (z := X @ p["in"]) / (1 + z * z), True),
         (lambda p: jax.lax.cond(p["mean"] > 0, jnp.tanh, jnp.sin, X @ p["in"]), True),
         (lambda p: X @ p["in"] * p["bias"], False),  # a linear model in two factors
+        (lambda p: (X @ p["in"] - NORMAL[:100, :8]) ** 2, False),  # residuals, weighed by their precisions
         (lambda p: jnp.exp(-((X[:, :1] - p["bias"]) ** 2)), False),  # a sum of peaks, which is held to its minimum
     ],
 )

@@ -4,7 +4,7 @@ They are read from the traced program, so a user's own network is treated like t
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -147,7 +147,7 @@ class TracedLoss:
                 return self._sizes({output: None, target: None}, "target size", point)
         return []
 
-    def _sizes(self, rows: dict[Var, list[int] | None], name: str, point: np.ndarray) -> list[float]:
+    def _sizes(self, rows: Mapping[Var, list[int] | None], name: str, point: np.ndarray) -> list[float]:
         """Each variable's largest root mean square over these axes, or over all."""
 
         def sizes(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:

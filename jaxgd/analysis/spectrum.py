@@ -51,7 +51,9 @@ class Curvature:
             return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
 
     def __repr__(self) -> str:
-        largest, smallest = (np.array2string(np.asarray(x), threshold=6) for x in (self.largest, self.smallest))
+        largest, smallest = (
+            np.array2string(np.asarray(x), precision=3, threshold=4, edgeitems=2) for x in (self.largest, self.smallest)
+        )
         return f"<Curvature: largest {largest}, smallest {smallest}>"
 
     def _repr_html_(self) -> str:

@@ -54,8 +54,8 @@ class Trials:
         rows_seen = batch_size / run.problem.rows if batch_size else 1
         self.step_cost = 4 * one_pass * rows_seen * evaluations + 2 * run.problem.layout.size
         self.fixed_cost = _PASSES * one_pass
-        rows = max(_SAMPLE_ROWS, 2 * batch_size) if batch_size else run.problem.rows
-        if self.fixed_cost > share / 2 and rows < run.problem.rows:
+        rows = max(_SAMPLE_ROWS, 2 * (batch_size or 0))
+        if batch_size and self.fixed_cost > share / 2 and rows < run.problem.rows:
             self.problem = run.objective.on_sample(rows).problem
             self.fixed_cost *= rows / run.problem.rows
         self.steps = min(run.options.steps, int(max(share - self.fixed_cost, share / 2) / self.step_cost))

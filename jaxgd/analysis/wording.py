@@ -36,12 +36,12 @@ def vector(values: Iterable[float], digits: int) -> str:
 
 def count(steps: float) -> str:
     """
-    >>> count(1), count(1234), count(10_513_697)
-    ('1 step', '1,234 steps', '1.1e7 steps')
+    >>> count(1), count(1234), count(1.051e10)
+    ('1 step', '1,234 steps', '1.1e10 steps')
     """
     if steps == 1:
         return "1 step"
-    return f"{int(steps):,} steps" if steps < 1e7 else f"{number(steps, 2)} steps"
+    return f"{int(steps):,} steps" if steps < 1e9 else f"{number(steps, 2)} steps"
 
 
 def rounded(value: float, up: bool = False) -> float:

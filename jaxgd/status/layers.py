@@ -43,16 +43,18 @@ def readouts(block: Block) -> list[Readout]:
     sums = [(scaled[op.inputs[0]], op) for op in ops if op.name == "reduce_sum" and op.inputs[0] in scaled]
     if not products and not sums:
         return []
-    hidden = reached(block, (var for var in _activations(ops, products) if var in varying and len(var.shape) > 1))
+    hidden = reached(block, (var for var in _activations(ops, varying) if var in varying and len(var.shape) > 1))
     found = [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
     return found + [each for product, total in sums for each in _written_out(product, total, hidden)]
 
 
-def _activations(ops: Sequence[Op], products: Sequence[Op]) -> Iterator[Var]:
-    units = {op.outputs[0] for op in products}  # and what is made from them entry by entry
+def _activations(ops: Sequence[Op], varying: set[Var]) -> Iterator[Var]:
+    # The results of linear layers, and then what is made from them entry by entry.
+    units = {op.outputs[0] for op in ops if op.name in PRODUCTS and op.outputs[0] in varying}
     for op in ops:
         read = [var for var in op.inputs if var in units and op.outputs and var.shape == op.outputs[0].shape]
-        if read:
+        is_residual = op.name == "sub" and not varying.issuperset(op.inputs) and len({x.shape for x in op.inputs}) == 1
+        if read and not is_residual:
             units.add(op.outputs[0])
         is_gate = op.name == "mul" and len(read) == 2
         if op.name in _ACTIVATIONS or is_gate or (read and op.name in _OTHER_NONLINEAR):

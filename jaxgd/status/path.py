@@ -8,6 +8,7 @@ import numpy as np
 _EIGHTHS = (2, 4, 5, 6, 7)
 _STEPS_BACK = (16, 8, 4, 3, 2, 1, 0)
 _EARLY_STEP = 8
+_SHORT_RUN = 64  # steps
 # Positions among the samples.
 START, EARLY, QUARTER, HALF, FIVE_EIGHTHS, THREE_QUARTERS, SEVEN_EIGHTHS, LAST_STEPS = range(8)
 PREVIOUS, END = -2, -1
@@ -110,6 +111,10 @@ class Path:
         grows = (three_quarters > half) & (late > 0) & (late >= 0.6 * early) & (end > 2.5 * half)
         if grows.any():
             grows[grows] = self.select(grows)._is_no_beat()
+        if self.steps <= _SHORT_RUN:  # the start still hides the growth, but the last steps may lengthen by one factor
+            legs = _largest(np.diff(self.samples[-4:], axis=0))
+            before, last = legs[1:] / legs[:-1]
+            grows |= np.abs(last - before) < 1e-3 * (last - 1)
         # In its own units, one coordinate may grow unseen beside a larger one that has arrived.
         return grows | np.any((moves[3] > 10 * moves[2]) & (moves[2] > 10 * (moves[0] + moves[1])), axis=0)
 

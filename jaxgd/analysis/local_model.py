@@ -146,6 +146,8 @@ class LocalModel:
         if remaining.any():
             near, far, farther = (self.loss(point - times * remaining) for times in (0, 1e3, 1e4))
             return _Search(is_endless=farther <= near + 1e-13 * abs(near) and abs(far - farther) <= 1e-9 * abs(far))
+        if dense:  # only within rounding of a curved valley of minima does its Hessian show the flat direction
+            point, _ = newton.minimise(self.loss, step_at, is_negligible, point, 1)
         # The status rule knows a flat minimum from a slope that has rounded to nothing.
         column = point[:, None]
         if dense and not np.isfinite(newton_step(self.objective, column, self.objective.gradient(column)).step).all():

@@ -51,10 +51,9 @@ class Curvature:
             return np.where(self.smallest <= 0, np.inf, self.largest / self.smallest)[()]
 
     def __repr__(self) -> str:
-        largest, smallest = (
-            np.array2string(np.asarray(x), precision=3, threshold=4, edgeitems=2) for x in (self.largest, self.smallest)
-        )
-        return f"<Curvature: largest {largest}, smallest {smallest}>"
+        if self.steps is not None:
+            return f"<Curvature at {len(self.steps):,} steps: largest from {self.largest[0]:.4g} to {self.largest[-1]:.4g}>"
+        return f"<Curvature: largest {self.largest:.4g}, smallest {self.smallest:.4g}>"
 
     def _repr_html_(self) -> str:
         text = "A curvature is an eigenvalue of the Hessian. The condition number is the largest over the smallest."
@@ -83,6 +82,8 @@ def curvature(
     >>> from jaxgd import curvature, quadratic
     >>> print(curvature(quadratic([1, 25])).condition)
     25.0
+    >>> curvature(quadratic([1, 25]))
+    <Curvature: largest 25, smallest 1>
     """
     if not isinstance(of, Problem | Run):
         raise InputError(f"curvature needs a problem or a run, not {of!r:.60}")

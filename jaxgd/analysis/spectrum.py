@@ -52,7 +52,7 @@ class Curvature:
 
     def __repr__(self) -> str:
         if self.steps is not None:
-            return f"<Curvature at {len(self.steps):,} steps: largest from {self.largest[0]:.4g} to {self.largest[-1]:.4g}>"
+            return f"<Curvature along a run: largest from {self.largest[0]:.4g} to {self.largest[-1]:.4g}>"
         return f"<Curvature: largest {self.largest:.4g}, smallest {self.smallest:.4g}>"
 
     def _repr_html_(self) -> str:

@@ -91,6 +91,9 @@ FORMS = {
     "row names from R": numbered('"a" "b" "y"', " "),
     "total": numbered("No.,a,b,y") + "\nTotal,4.7,7102,14",
     "totals and a remark": numbered("No.,a,b,y") + "\nTotal,4.7,7102,14\nAverage,1,1420,3\nSource: survey,,,",
+    "statistics": numbered("S.No,a,b,y") + "\nClass average,1,1420,3\nStd Dev,1.4,420,1.8\nMax,1.8,2100.5,5",
+    "sums with no label": numbered("Student No,a,b,y") + "\n,4.714,7102.125,14",
+    "an id is missing": numbered("id,a,b,y").replace("\n2,", "\n,"),
     "remark below a gap": text() + ",,\nSource: survey,,\nMay 2024,,",
 }
 

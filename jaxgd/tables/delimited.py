@@ -6,6 +6,7 @@ import os
 import re
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,9 @@ HEAD_BYTES = 2**20
 _TRUSTED_ROWS = 200
 _FOOTER_ROWS = 10
 _TOTAL = re.compile(
-    r"((grand )?totals?|sum|summe|gesamt|mean|average|median|mittelwert|moyenne|合计|总计|合計|總計|平均):?", re.I
+    r"(\w+ )?(totals?|sum|summe|gesamt|mean|average|median|mittelwert|moyenne|合计|总计|合計|總計|平均):?", re.I
 )
+_STATISTIC = re.compile(r"(min|max)(imum)?:?|count:?|variance:?|sd:?|st(d|andard|\.? ?dev).*", re.I)
 
 
 def text_of(content: Content) -> str:
@@ -114,7 +116,7 @@ def _check_quotes(content: Content, layout: TextLayout) -> None:
 
 
 def _footer(cells: pa.Table, filled: list[int], rows: np.ndarray, reading: Reading) -> list[int]:
-    """Those of the last `filled` rows that are no data: totals, and remarks that stand below a total or a gap."""
+    """The last of the `filled` rows that are no data: totals, statistics below them, and remarks that stand apart."""
     labels = {label for known in reading.like.get("inputs", {}).values() for label in known or ()}
     footer: list[int] = []
     for position in range(len(filled) - 1, 1, -1):
@@ -122,11 +124,11 @@ def _footer(cells: pa.Table, filled: list[int], rows: np.ndarray, reading: Readi
         column, *others = (column for column in cells.columns if column[row].as_py() not in (None, "", " "))
         cell = str(column[row]).strip()
         is_total = bool(_TOTAL.fullmatch(cell))
-        is_remark = not others and cells.num_columns > 1 and not looks_numeric(cell)
+        is_remark = _STATISTIC.fullmatch(cell) if others else cells.num_columns > 1 and not looks_numeric(cell)
         # A firm may be called Total: then the fit knows that label, or it recurs.
         if not (is_total or is_remark) or cell in labels or column.to_pylist().count(column[row].as_py()) > 1:
             break
-        if is_total or rows[row] > rows[filled[position - 1]] + 1:
+        if is_total or (not others and rows[row] > rows[filled[position - 1]] + 1):
             footer = filled[position:]
     return footer
 
@@ -147,6 +149,15 @@ def _skipped(
         notes.append(f"Skipped {counted(len(footer), 'row')} of totals or remarks, from row {rows[footer[0]]}.")
     is_skipped[footer] = True
     return is_skipped, notes
+
+
+def _ends_in_sums(columns: dict[str, Column]) -> bool:
+    """Whether the last row is a spreadsheet's row of sums, which needs no label. Few rows may add up by chance."""
+    numbers = [each.values for each in columns.values() if each.labels is None and np.isfinite(each.values[-1:]).any()]
+    if len(numbers) < 2 or len(numbers[0]) < 5:
+        return False
+    with np.errstate(all="ignore"):
+        return all(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-9, atol=0) for x in numbers)
 
 
 def parse_table(source: str, content: Content, reading: Reading) -> Table:
@@ -185,6 +196,12 @@ def parse_table(source: str, content: Content, reading: Reading) -> Table:
         cells = cells.drop_columns(name) if len(cells) > 10_000 else cells  # hand memory back as we go
         if typed or not np.isnan(column.values).all():
             columns[name] = column
+    if not reading.like and _ends_in_sums(columns):
+        notes.append(f"Skipped row {rows[-1]}, which holds the sums of the others.")
+        columns, rows = (
+            {name: replace(column, values=column.values[:-1]) for name, column in columns.items()},
+            rows[:-1],
+        )
     pa.default_memory_pool().release_unused()
     return Table(
         source, columns, rows, any(layout.names), notes=notes, format={"delimiter": delimiter, "decimal": decimal}

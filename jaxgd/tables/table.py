@@ -20,7 +20,7 @@ Keys = Key | Sequence[Key]
 Recipe = dict[str, Any]  # plain JSON that says how a table was read, and how its columns became features
 
 _ROW_NAME = re.compile(
-    r"(?i:column1|unnamed: 0|#|no\.?|nr\.?|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?id)"
+    r"(?i:column1|unnamed: 0|#|idx|index|obs|row[ _.]?(names?|num|number)?|(.*[ _.])?(id|no\.?|nr\.?))"
     r"|.*[a-z]I[dD]|序号|编号|序號|編號"
 )
 
@@ -82,7 +82,7 @@ class Column:
     is_ordered: bool = False  # whether the user declared the order of `labels`
 
     def could_be_ids(self) -> bool:
-        values = self.values
+        values = self.values[~np.isnan(self.values)]
         return self.labels is None and bool((values == values.round()).all()) and len(np.unique(values)) == len(values)
 
     def counts_up(self) -> bool:

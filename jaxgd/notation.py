@@ -24,23 +24,15 @@ _MODELS = {
     "softmax": ("p = softmax({})", "[−log p(y)]"),
 }
 _REDUCTIONS = {"sum": "Σ", "mean": "(1/n) Σ", "half_mean": "(1/2n) Σ"}
-_RULES = {
-    "gd": "θ ← θ − η·g",
-    "momentum": "v ← β·v + g;  θ ← θ − η·v",
-    "nesterov": "v ← β·v + g;  θ ← θ − η·(g + β·v)",
-    "adagrad": "G ← G + g²;  θ ← θ − η·g/√G",
-    "optax.adagrad": "G ← G + g²;  θ ← θ − η·g/√(G + ε)",
-    "optax.rmsprop": "v ← β·v + (1 − β)·g²;  θ ← θ − η·g/√(v + ε)",
-    "optax.adam": "m, v ← averages of g, g²;  θ ← θ − η·m̂/(√v̂ + ε)",
-}
-_NAMES = {
-    "gd": "Plain descent",
-    "momentum": "Momentum",
-    "nesterov": "Nesterov's momentum",
-    "adagrad": "Adagrad",
-    "optax.adagrad": "Adagrad (optax)",
-    "optax.rmsprop": "RMSProp",
-    "optax.adam": "Adam",
+# Each optimizer's name in a sentence, and its update.
+_OPTIMIZERS = {
+    "gd": ("Plain descent", "θ ← θ − η·g"),
+    "momentum": ("Momentum", "v ← β·v + g;  θ ← θ − η·v"),
+    "nesterov": ("Nesterov's momentum", "v ← β·v + g;  θ ← θ − η·(g + β·v)"),
+    "adagrad": ("Adagrad", "G ← G + g²;  θ ← θ − η·g/√G"),
+    "optax.adagrad": ("Adagrad (optax)", "G ← G + g²;  θ ← θ − η·g/√(G + ε)"),
+    "optax.rmsprop": ("RMSProp", "v ← β·v + (1 − β)·g²;  θ ← θ − η·g/√(v + ε)"),
+    "optax.adam": ("Adam", "m, v ← averages of g, g²;  θ ← θ − η·m̂/(√v̂ + ε)"),
 }
 # Any other setting might change the rule.
 _PLAIN_SETTINGS = {"optimizer", "learning_rate", "b1", "b2", "decay"}
@@ -81,7 +73,7 @@ def rule_text(settings: Mapping[str, Any]) -> str:
     """The update of parameters θ by the gradient g and step size η, given a run's settings; empty if not known."""
     family = _family(settings)
     plain = _PLAIN_SETTINGS | {"momentum", "nesterov"} if family in ("momentum", "nesterov") else _PLAIN_SETTINGS
-    return "" if settings.keys() - plain else _RULES.get(family, "")
+    return _OPTIMIZERS[family][1] if family in _OPTIMIZERS and settings.keys() <= plain else ""
 
 
 def optimizer_name(settings: Mapping[str, Any]) -> str:
@@ -90,7 +82,8 @@ def optimizer_name(settings: Mapping[str, Any]) -> str:
     >>> optimizer_name({"optimizer": "optax.sgd", "momentum": 0.9}), optimizer_name({"optimizer": "optax.lion"})
     ('Momentum', 'optax.lion')
     """
-    return _NAMES.get(_family(settings), settings["optimizer"])
+    family = _family(settings)
+    return _OPTIMIZERS[family][0] if family in _OPTIMIZERS else family
 
 
 def _family(settings: Mapping[str, Any]) -> str:
@@ -100,6 +93,6 @@ def _family(settings: Mapping[str, Any]) -> str:
 
 
 def _typeset(text: str) -> str:
-    text = text.rpartition("=")[2].strip().replace("**", "^")
+    text = text.rpartition("=")[2].strip().replace("**", "^").replace("{", "(").replace("}", ")")
     text = re.sub(r"\^(-?[0-9]+)(?![0-9.eE]|\s*\^)", lambda power: power[1].translate(_RAISED), text)
     return text.replace("*", "·").replace("-", "−")

@@ -13,6 +13,7 @@ from matplotlib.backends import BackendFilter, backend_registry
 from matplotlib.figure import Figure
 from matplotlib.widgets import CheckButtons, Slider
 
+from jaxgd.api.descend import descend
 from jaxgd.errors import InputError
 from jaxgd.execution.options import Options
 from jaxgd.execution.run import Run, prepare_run
@@ -24,7 +25,7 @@ from jaxgd.figures.kinds.planes import Slice
 from jaxgd.figures.kinds.trajectories import thinned_rows, trajectories_of
 from jaxgd.figures.suggestions import MOST_OPTIMIZERS, Suggestions
 from jaxgd.problems import Problem
-from jaxgd.signatures import public
+from jaxgd.signatures import passes_to
 
 Optimizers = Mapping[str, Mapping[str, Any]]
 _MOMENTUM_SETTINGS = ("momentum", "b1")
@@ -33,7 +34,7 @@ _ON_AT_FIRST = 3
 _PANEL_LEFT = 0.66
 
 
-@public
+@passes_to(descend, without=("metrics", "record", "every", "progress"))
 def explore(
     problem: Problem | str,
     optimizers: Optimizers | None = None,
@@ -41,15 +42,7 @@ def explore(
     plane: PlaneChoice | None = None,
     window: Window | None = None,
     figure: Figure | None = None,
-    steps: int | None = None,
-    epochs: float | None = None,
-    init: Any = None,
-    tolerance: float | None = None,
-    batch_size: int | None = None,
-    sampling: str = "reshuffle",
-    seed: int = 0,
-    dtype: str = "float64",
-    backend: str = "auto",
+    **options: Any,
 ) -> "Explorer":
     """Open the explorer. In a script this waits until the window is closed.
 
@@ -72,9 +65,8 @@ def explore(
     """
     problem = Problem(problem) if isinstance(problem, str) else problem
     view = contour.validated({"plane": plane, "window": window})
-    options = {"steps": 1000 if steps is None and epochs is None else steps, "epochs": epochs, "init": init}
-    options |= {"tolerance": tolerance, "batch_size": batch_size, "sampling": sampling, "seed": seed}
-    options |= {"dtype": dtype, "backend": backend}
+    if options.get("steps") is None and options.get("epochs") is None:
+        options["steps"] = 1000
     if figure is None:
         _check_display()
     explorer = Explorer(problem, optimizers, options, figure, **view)
@@ -114,7 +106,7 @@ class Explorer:
         window: Window | None = None,
     ) -> None:
         self.problem, self.options = problem, options
-        suggested = Suggestions(problem, options["init"])
+        suggested = Suggestions(problem, options.get("init"))
         given = suggested.optimizers() if optimizers is None else optimizers
         self.settings = {str(label): {"optimizer": label, **settings} for label, settings in given.items()}
         rates = [each.get("learning_rate") for each in self.settings.values()]

@@ -56,10 +56,9 @@ def save_scene(scene: Scene, file: File | IO[bytes]) -> None:
         scene: from `scene`.
         file: a path, or a file that is open for bytes.
 
-    >>> import jaxgd
     >>> from jaxgd import figures
-    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
-    >>> figures.save_scene(scene, "loss.npz")
+    >>> scene = figures.scene("profile", "x^2")
+    >>> figures.save_scene(scene, "bowl.npz")
     """
     if isinstance(file, str | os.PathLike):
         with atomic(file) as temporary, temporary.open("wb") as stream:
@@ -86,12 +85,11 @@ def load_scene(file: File | IO[bytes]) -> Scene:
     Returns:
         The `Scene`.
 
-    >>> import jaxgd
     >>> from jaxgd import figures
-    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
-    >>> figures.save_scene(scene, "loss.npz")
-    >>> figures.load_scene("loss.npz").kind
-    'loss'
+    >>> scene = figures.scene("profile", "x^2")
+    >>> figures.save_scene(scene, "bowl.npz")
+    >>> figures.load_scene("bowl.npz").kind
+    'profile'
     """
     try:
         with np.load(file, allow_pickle=False) as archive:

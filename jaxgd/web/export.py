@@ -81,22 +81,23 @@ def optimizer(module: Module, label: str, run: Run) -> dict[str, Any]:
         return [layout.flatten(row, jnp) for row in rows], list(_memory(stepper.optimizer_state(after), run).values())
 
     def jacobian(carry: Tree, settings: Tree) -> jax.Array:
-        floats, others = (jax.tree.map(lambda x, kept=kept: _if_float(x, kept), carry) for kept in (True, False))
-        flat, unravel = ravel_pytree(floats)
+        """Of the step, over the parameters and the optimizer's memory. Counts stay as they are."""
+        flat, unravel = ravel_pytree(_floats(carry))
 
         def moved(flat: jax.Array) -> jax.Array:
-            whole = jax.tree.map(lambda a, b: b if a is None else a, unravel(flat), others, is_leaf=lambda x: x is None)
-            return ravel_pytree(jax.tree.map(lambda x: _if_float(x, True), step(whole, settings)))[0]
+            floats = iter(unravel(flat))
+            changed = jax.tree.map(lambda leaf: next(floats) if leaf.dtype.kind == "f" else leaf, carry)
+            return ravel_pytree(_floats(step(changed, settings)))[0]
 
         return jax.jacfwd(moved)(flat)
 
-    what, leaves = f"the optimizer {label}", jax.tree.leaves(carry)
+    what = f"the optimizer {label}"
     found: dict[str, Any] = {
         "start": _export(module, what, stepper.start, np.zeros(layout.size), settings),
         "step": _export(module, what, step, carry, settings),
         "point": _export(module, what, stepper.point, carry),
         "arithmetic": _export(module, what, arithmetic, carry, settings),
-        "size": sum(leaf.size for leaf in leaves),
+        "size": sum(leaf.size for leaf in jax.tree.leaves(carry)),
         "memory": list(_memory(stepper.optimizer_state(carry), run)),
     }
     # An optimizer that adapts, or follows a schedule, has no one limit. Nor does one that a constraint can stop.
@@ -104,12 +105,12 @@ def optimizer(module: Module, label: str, run: Run) -> dict[str, Any]:
     if rate in settings and not run.problem.is_constrained and predict(run).kind == "linear":
         found["limited"] = rate
         found["jacobian"] = _export(module, what, jacobian, carry, settings)
-        found["order"] = sum(leaf.size for leaf in leaves if leaf.dtype.kind == "f")
+        found["order"] = sum(leaf.size for leaf in _floats(carry))
     return found
 
 
-def _if_float(leaf: jax.Array, is_wanted: bool) -> jax.Array | None:
-    return leaf if (leaf.dtype.kind == "f") == is_wanted else None
+def _floats(tree: Tree) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if leaf.dtype.kind == "f"]
 
 
 def _memory(state: Tree, run: Run) -> dict[str, Tree]:
@@ -117,13 +118,12 @@ def _memory(state: Tree, run: Run) -> dict[str, Tree]:
     layout = run.problem.layout
 
     def is_like_params(node: Tree) -> bool:
-        is_alike = jax.tree.structure(node) == layout.structure
-        shapes = [leaf.shape for leaf in jax.tree.leaves(node) if leaf.dtype.kind == "f"]
-        return is_alike and shapes == list(layout.shapes.values())
+        shapes = [leaf.shape for leaf in _floats(node)]
+        return jax.tree.structure(node) == layout.structure and shapes == list(layout.shapes.values())
 
-    parts = jax.tree.leaves_with_path(state, is_leaf=is_like_params)
+    parts = jax.tree.leaves(state, is_leaf=is_like_params)
     names = named_leaves(jax.tree.map(lambda _: 0, state, is_leaf=is_like_params))
-    return {name: part for name, (_, part) in zip(names, parts, strict=True) if is_like_params(part)}
+    return {name: part for name, part in zip(names, parts, strict=True) if is_like_params(part)}
 
 
 def _export(module: Module, what: str, function: Callable[..., Tree], *example: Tree) -> str:

@@ -30,9 +30,9 @@ _LETTERS_PER_INCH = 15
 STAR: Content = {"marker": "*", "ms": 14, "mfc": "#f0e442", "mec": INK, "mew": 0.8, "ls": "", "zorder": 6}
 
 
-def line_width(index: int, count: int) -> float:
+def line_width(index: int, count: int, thinnest: float = 1.5, taper: float = 0.3) -> float:
     """Each line is thinner than the last, so that one which it covers still shows."""
-    return 1.3 + 0.6 * max(0, min(count, 4) - 1 - index)
+    return thinnest + taper * max(0, min(count, 4) - 1 - index)
 
 
 @cache

@@ -52,11 +52,10 @@ def lines_with_bands(ax: Axes, lines: list[Content], x: list[Any], y: list[Any],
     axes.set_scale(ax, "y", *y)
     entries = []
     for line in lines:
-        shown = line["x"] > 0 if x[2] else slice(None)
-        across = line["x"][shown]
-        (drawn,) = ax.plot(across, axes.clipped(line["y"][shown], y), lw=1.8, **line["style"], **line.get("look", {}))
+        across = np.where(line["x"] > 0, line["x"], x[0]) if x[2] else line["x"]  # a log axis shows 0 at its edge
+        (drawn,) = ax.plot(across, axes.clipped(line["y"], y), lw=1.8, **line["style"], **line.get("look", {}))
         entries.append((drawn, line["label"]))
         if "low" in line:
-            ends = [axes.clipped(line[end][shown], y) for end in ("low", "high")]
+            ends = [axes.clipped(line[end], y) for end in ("low", "high")]
             ax.fill_between(across, ends[0], ends[1], color=line["style"]["color"], alpha=0.14, lw=0)
     axes.legend(ax, entries)

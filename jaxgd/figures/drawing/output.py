@@ -66,12 +66,11 @@ def draw(scene: Scene, ax: Axes | None = None, file: File | None = None) -> Any:
     Returns:
         The axes, or for an animation with no file a matplotlib `FuncAnimation`.
 
-    >>> import jaxgd
     >>> from jaxgd import figures
-    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> scene = figures.scene("profile", "x^2")
     >>> from matplotlib.figure import Figure
     >>> figures.draw(scene, Figure().add_subplot()).get_xlabel()
-    'step'
+    'x'
     """
     if file is None:
         ax, show = _paint(scene, ax or _pyplot_figure())
@@ -98,9 +97,8 @@ def render(scene: Scene, format: str | None = None, *, dpi: float | None = None)
     Returns:
         The bytes of the file.
 
-    >>> import jaxgd
     >>> from jaxgd import figures
-    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> scene = figures.scene("profile", "x^2")
     >>> figures.render(scene, dpi=50)[1:4]
     b'PNG'
     """

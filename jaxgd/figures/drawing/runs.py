@@ -61,7 +61,7 @@ def _paths(
     drawn, entries = [], []
     for index, path in enumerate(paths):
         look = path.get("look") or style.line_style(index, len(paths))
-        lines = path_lines(ax, look | {"lw": axes.line_width(index, len(paths))})
+        lines = path_lines(ax, look | {"lw": axes.line_width(index, len(paths), 1.3, 0.6)})
         set_path(lines, path["places"], path["has_end"])
         lines[0].set_zorder(4 if path["has_end"] else 3)  # a diverged path sweeps over everything
         drawn.append(lines)
@@ -152,10 +152,7 @@ def curves(ax: Axes, lines: list[Content], rules: list[Content], last: int, x_is
     axes.set_scale(ax, "y", *y)
     entries = []
     for index, line in enumerate(lines):
-        look: Content = {
-            "lw": (1.7 + axes.line_width(index, len(lines))) / 2,
-            "marker": "o" if len(line["steps"]) == 1 else "",
-        }
+        look: Content = {"lw": axes.line_width(index, len(lines)), "marker": "o" if len(line["steps"]) == 1 else ""}
         drawn = ax.plot(line["steps"], axes.clipped(line["values"], y), **line["style"], **look)
         entries.append((drawn[0], line["label"]))
     named = {rule["label"]: ax.axhline(rule["value"], color=rule["color"], ls=":", lw=1.2) for rule in rules}

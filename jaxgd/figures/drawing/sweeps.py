@@ -92,7 +92,7 @@ def final_loss(ax: Axes, lines: list[Content], x: list[Any], y: list[Any], texts
         line_style, across = line.get("look") or style.line_style(index, len(lines)), line["x"]
         # Dashes differ too, since lines often coincide.
         dashes = style.DASHES[index % len(style.DASHES)] if joined else ""
-        look: Content = line_style | {"lw": 1.8 * axes.line_width(index, len(lines)) - 1, "ls": dashes}
+        look: Content = line_style | {"lw": axes.line_width(index, len(lines), taper=0.45), "ls": dashes}
         dots = {"marker": "o", "ms": 2.5 + 1.5 * look["lw"]} if len(across) <= _MOST_MARKS or not joined else {}
         (drawn,) = ax.plot(across, line["middle"], **look, **dots)
         if line["label"]:

@@ -1,4 +1,7 @@
-"""The first stage: each figure, as a function from results to the content of a scene."""
+"""The first stage: each figure, as a function from results to the content of a scene.
+
+Every figure is imported here, so that threads which ask for different ones at once all wait on one import.
+"""
 
 from typing import Any
 
@@ -61,15 +64,14 @@ def scene(name: str, results: Any, /, **options: Any) -> Scene:
 
     Args:
         name: one of `available`.
-        results, options: as the figure takes them, without `ax` and `file`.
+        results, options: as that figure takes them, without `ax` and `file`. Its own `help` lists them.
 
     Returns:
         A `Scene`, for `draw`, `render` or `save_scene`.
 
-    >>> import jaxgd
     >>> from jaxgd import figures
-    >>> scene = figures.scene("loss", jaxgd.descend(jaxgd.quadratic([1, 25]), jaxgd.gd(0.05), steps=500))
+    >>> scene = figures.scene("profile", "x^2")
     >>> scene.words["xlabel"]
-    'step'
+    'x'
     """
     return find(name).scene(results, **options)

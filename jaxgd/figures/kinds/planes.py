@@ -76,13 +76,17 @@ class Slice:
             self.problem.layout.assign(self.point, "", at)
         self.plane = self._plane(plane, seed)
         self.limits = overridden(self._limits(np.vstack([*held, self.minima]), margin), self.plane.names, window)
-        # A typed function's parameters share their units, so its circles should be round, unless that dwarfs the paths.
+        is_typed_plane = minima.is_searched(self.problem) and len(self.limits) == 2
+        self.has_one_scale = is_typed_plane and plane is None and window is None and self._widen_to_one_scale()
+
+    def _widen_to_one_scale(self) -> bool:
+        """So that circles are round and gradients cross contours at right angles, unless that dwarfs the paths."""
         spans = np.ptp(self.limits, axis=1)
-        shares = spans / _SHAPE
-        is_typed_plane = minima.is_searched(self.problem) and len(spans) == 2 and plane is None
-        self.has_one_scale = bool(is_typed_plane and window is None and shares.max() < 4 * shares.min())
-        if self.has_one_scale:
-            self.limits += np.outer(shares.max() * _SHAPE - spans, [-0.5, 0.5])
+        wanted = np.max(spans / _SHAPE) * _SHAPE
+        if np.any(wanted > 4 * spans):
+            return False
+        self.limits += np.outer(wanted - spans, [-0.5, 0.5])
+        return True
 
     def _plane(self, plane: PlaneChoice | None, seed: int) -> Plane:
         layout, point = self.problem.layout, self.point

@@ -9,7 +9,7 @@ function evenly([low, high], count) {
   return Array.from({ length: count }, (_, index) => low + ((high - low) * index) / (count - 1));
 }
 
-function remembered(key, make) {
+function cached(key, make) {
   if (background.key !== String(key)) Object.assign(background, { key: String(key), value: make() });
   return background.value;
 }
@@ -102,13 +102,13 @@ function drawLandscape(canvas, runs, view) {
   const limits = zoomedWindow(view.zoom), across = { limits: limits[0], label: model.names[0] };
   let plot;
   if (size === 1) {
-    const curve = remembered(limits, () => lossCurve(limits[0]));
+    const curve = cached(limits, () => lossCurve(limits[0]));
     plot = new Plot(canvas, across, { limits: curve.limits, label: "loss" });
     plot.line(curve.places, "#a4a9af", 0.24);
   } else {
     plot = new Plot(canvas, across, { limits: limits[1], label: model.names[1] });
     const pixels = [plot.width, plot.height].map((length) => Math.ceil(length * devicePixelRatio));
-    const image = remembered([limits, pixels], () => contourImage(limits, ...pixels));
+    const image = cached([limits, pixels], () => contourImage(limits, ...pixels));
     plot.pen.drawImage(image, plot.left, plot.top, plot.width, plot.height);
   }
   if (model.bounds) plot.shadeOutside(model.bounds[0], model.bounds[1] ?? plot.up);
@@ -179,9 +179,9 @@ function drawFit(canvas, runs, view) {
   // With some room toward the first model, which may lie far from the data.
   const [low, high] = extent(y, 0), near = curve(model.start).map(([, value]) => clamp(value, low - (high - low) / 2, high + (high - low) / 2));
   const plot = new Plot(canvas, across, { limits: extent([...y, ...near], 0.1), label: isClassifier ? "probability" : "y" });
-  if (model.minima.length) plot.line(curve(model.minima[0]), "#ffd23f88", 0.55);
+  if (model.minima.length) plot.line(curve(model.minima[0]), "#c9cdd1", 0.55);
   x.forEach((feature, row) => plot.dot([feature, y[row]], x.length > 60 ? 0.15 : 0.25, FAINT));
   for (const run of runs.toReversed()) plot.line(curve(run.sample(view.step || run.last).point), run.optimizer.colour, 0.15);
   plot.line(curve(view.start), INK, 0.08, [0.4, 0.3]);
-  plot.text(`dashed: start${model.minima.length ? ", yellow: best" : ""}`, plot.left + 0.4 * plot.em, plot.top + 0.8 * plot.em, "left");
+  plot.text(`dashed: start${model.minima.length ? ", grey: best" : ""}`, plot.left + 0.4 * plot.em, plot.top + 0.8 * plot.em, "left");
 }

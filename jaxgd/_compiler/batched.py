@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 
 from jaxgd import machine
-from jaxgd._compiler import rewriting, xla
+from jaxgd._compiler import on_host, rewriting, xla
 from jaxgd._compiler.boundary import Boundary
 from jaxgd._compiler.context import Context
-from jaxgd._compiler.cost_model import Cost, estimate
+from jaxgd._compiler.cost_model import Cost, estimate, power_of_two_below
 from jaxgd._compiler.program import Block
 from jaxgd._compiler.tracing import cached, shapes, trace
 from jaxgd.arrays import aligned_empty
@@ -25,7 +25,8 @@ from jaxgd.names import Tree
 # Numbers in one call of `map`. Each call clears room for as many results, so the larger serves only jobs that fill it.
 _FEW_NUMBERS, _MANY_NUMBERS = 2**16, 2**19
 # Nanoseconds of estimated work.
-_NEGLIGIBLE, _WORTH_THREADS, _LONGEST_CALL = 3e4, 2e6, 1e8
+_NEGLIGIBLE, _WORTH_A_CALL, _WORTH_THREADS, _LONGEST_CALL = 3e4, 5e5, 2e6, 1e8
+_FEW_CALLS = 32
 _RUNS_TO_A_LAUNCH = 1000
 _VECTOR = 4
 
@@ -66,6 +67,7 @@ class Batched:
         identity: as for `trace`.
         cost: for a function that repeats some work, the cost of that work.
         is_loop: whether it repeats that work very many times.
+        is_alone: whether the other cores are idle while it runs.
     """
 
     def __init__(
@@ -77,8 +79,9 @@ class Batched:
         identity: Hashable | None = None,
         cost: Cost | None = None,
         is_loop: bool = False,
+        is_alone: bool = False,
     ) -> None:
-        self._function, self._context, self._is_loop = function, context, is_loop
+        self._function, self._context, self._is_loop, self._is_alone = function, context, is_loop, is_alone
         self._structure: Any = jax.tree.structure(example)
         self._own, shared = (len(jax.tree.leaves(part)) for part in example)  # how many leaves
         self.program = trace(function, example, context, identity=identity)
@@ -108,6 +111,9 @@ class Batched:
         # The runs have to travel, so a GPU pays only where each is a good deal of work.
         suitable = cost.devices(min(count, _RUNS_TO_A_LAUNCH))
         device = device if device in suitable else suitable[0]
+        if self._runs_on_host:
+            leaves = on_host.run(self.program.block, jax.tree.leaves(own), jax.tree.leaves(shared(device)))
+            return self.program.unflatten(map(np.array, leaves))
         tiles = self._tiles_for(count, device)
         results = jax.tree.map(lambda x: np.empty((*x.shape, count), x.dtype), self.program.result)
 
@@ -127,6 +133,11 @@ class Batched:
         device = self.cost.devices(min(count, _RUNS_TO_A_LAUNCH))[0]
         self._executable(self._tiles_for(count, device), device)
 
+    @property
+    def _runs_on_host(self) -> bool:
+        key = "on host", self.program.digest
+        return not self._is_reference and cached(key, partial(on_host.can_run, self.program.block))
+
     def _tiles_for(self, count: int, device: jax.Device) -> Tiles:
         cost, width = self.cost, self.cost.tile_width(device)
         if cost.of_tile(width) > _NEGLIGIBLE or self._is_reference:
@@ -136,15 +147,18 @@ class Batched:
         block = self.program.block
         size = max(1, *(var.size for var in block.inputs[: self._own] + block.outputs))
         room = _MANY_NUMBERS if 2 * count * size > _MANY_NUMBERS else _FEW_NUMBERS
+        # A loop over tiles is half of the compilation. It is not needed for heavy tiles, or for a few very wide ones.
+        wide = power_of_two_below(min(room / size, _NEGLIGIBLE / max(cost.per_run, 1)))
+        if room == _FEW_NUMBERS and 2 * _FEW_CALLS * wide * size >= _MANY_NUMBERS and not self._is_reference:
+            return Tiles(wide, 1)
+        if cost.of_tile(width) > _WORTH_A_CALL and machine.is_cpu(device):
+            return Tiles(width, 1)
         return Tiles(width, max(1, min(room // (width * size), int(_LONGEST_CALL / cost.of_tile(width)))))
 
     def _executable(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
         # The reference is traced from the Python itself, so it shares nothing with any other call.
-        key = (
-            None
-            if self._is_reference
-            else (self.program.digest, self._own, self.cost, self._is_loop, self._context, tiles, device)
-        )
+        kind = self.cost, self._is_loop, self._is_alone
+        key = None if self._is_reference else (self.program.digest, self._own, kind, self._context, tiles, device)
         with self._lock:
             if (tiles, device) not in self._executables:
                 self._executables[tiles, device] = cached(key, partial(self._compile, tiles, device))
@@ -168,7 +182,7 @@ class Batched:
             if self._is_reference:
                 return xla.executable(reference, example, device, {})
             rewritten = rewriting.Rewritten(block, count, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu)
-            options = xla.options(cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_loop and tiles.runs == 1)
+            options = xla.options(cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_alone)
             is_one_kernel = self._is_loop and on_cpu and rewritten.is_elementwise and jax.__version_info__ < (0, 12)
             compile = xla.one_kernel if is_one_kernel else xla.executable
             compiled = compile(faster, (shapes(rewritten.tables), *example), device, options)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxgd._compiler.context import Context, is_jit_disabled
 from jaxgd._compiler.program import Program
-from jaxgd._compiler.tracing import shapes, signature, trace
+from jaxgd._compiler.tracing import cached, shapes, signature, trace
 from jaxgd.arrays import is_key
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree, identity
@@ -54,8 +54,15 @@ class Snapshot:
             call = _Call(shapes(args), shapes(traced), fixed, context)
         key = signature(call[:2]), identity(tuple(sorted(fixed.items()))), context.dtype, context.flags
         if key not in self._programs:
-            self._check_unchanged()
-            program = self._trace(call)
+            try:
+                program = self._trace(call)
+            except InputError:
+                self._check_unchanged()
+                raise
+            if self._first is not None:
+                # Two traces that have once come from the same function need no second look.
+                pair = "traced together", self._first[1], program.digest
+                cached(pair if program.is_transparent else None, self._check_unchanged)
             self._first = self._first or (call, program.digest)
             if program.has_derivative_rules and not _can_differentiate(program, call):
                 self._bound_to_trace.add(program)

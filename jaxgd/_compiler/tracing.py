@@ -4,7 +4,8 @@ import gc
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -23,7 +24,6 @@ _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # One lock for each key that is being built, so that threads which need the same executable wait for one compilation.
 _building: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _cache_lock = threading.Lock()
-# Clearing JAX's caches in one thread must not cross a trace in another.
 _trace_lock = threading.RLock()
 # Arrays that kept the other precision through a fresh trace, and so need no second look.
 _truly_other_precision: set[str] = set()
@@ -46,6 +46,23 @@ def cached(key: Hashable | None, build: Callable[[], Built]) -> Built:
             if len(_kept) > _MOST_KEPT:
                 _kept.popitem(last=False)
         return built
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """For tracing and lowering, which one thread does at a time.
+
+    Clearing JAX's caches in one thread must not cross a trace in another. The garbage collector waits too, as it
+    would search the growing trace again and again.
+    """
+    with _trace_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def shapes(tree: Tree) -> Tree:
@@ -88,7 +105,7 @@ def trace(
         with context.applied():
             return _traced_in_own_precision(function, shapes(example), is_differentiable)
 
-    with _trace_lock:
+    with exclusively():
         return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
 
 

@@ -12,6 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxgd import machine
 from jaxgd._compiler.cost_model import Cost
+from jaxgd._compiler.tracing import exclusively
 from jaxgd._compiler.vector_math import WORTH_A_LOOP
 from jaxgd.names import Tree
 
@@ -45,7 +46,8 @@ def executable(
     function: Callable[..., Tree], example: Tree, device: jax.Device, cpu_options: Mapping[str, Any]
 ) -> Callable[..., Tree]:
     placement = jax.sharding.make_single_device_sharding(device)
-    lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*example)
+    with exclusively():
+        lowered = jax.jit(function, in_shardings=placement, out_shardings=placement).lower(*example)
     # XLA calls back on threads of its own, where JAX would round to float32. There is no public way to tell them.
     callbacks = lowered._lowering.compile_args["host_callbacks"]  # type: ignore[attr-defined]
     is_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64

@@ -92,5 +92,8 @@ def stateless(loss: Callable[[optax.Params, Tree], jax.Array]) -> StepLoss:
 
 
 def all_finite(params: optax.Params) -> jax.Array:
-    # 0·x is NaN unless x is finite. One dot product costs less than `isfinite` and `all`.
-    return jnp.equal(sum(jnp.vdot(jnp.zeros_like(leaf), leaf) for leaf in jax.tree.leaves(params)), 0)
+    # 0·x is NaN unless x is finite. A dot product costs less than `isfinite` and `all`, and leaves of a shape share one.
+    by_shape: dict[tuple[int, ...], jax.Array] = {}
+    for leaf in jax.tree.leaves(params):
+        by_shape[leaf.shape] = by_shape[leaf.shape] + 0 * leaf if leaf.shape in by_shape else leaf
+    return jnp.equal(sum(jnp.vdot(jnp.zeros_like(leaf), leaf) for leaf in by_shape.values()), 0)

@@ -101,8 +101,9 @@ class _BlockRuns:
         target = None
         if self.options.tolerance:
             target = self.target(status.known_minimum(self.scoring.objective, self.start, self.options.bound))
-        inputs = jax.tree.map(self.block.tiles.padded, Inputs(self.start, self.values, target))
-        return _Live(np.arange(self.history.count), 0, self.kernel.blank(self.block.tiles), inputs)
+        inputs = Inputs(self.values, target)
+        arrays = jax.tree.map(self.block.tiles.padded, (self.kernel.first_carry(self.start, inputs), inputs))
+        return _Live(np.arange(self.history.count), 0, *arrays)
 
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""

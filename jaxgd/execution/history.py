@@ -1,5 +1,7 @@
 """What has been observed of a block's runs, and where each one ended."""
 
+import math
+
 import numpy as np
 
 
@@ -18,7 +20,7 @@ class History:
         sizes, columns = [piece.shape[1] for piece in pieces], runs if len(runs) < self.count else slice(None)
         if name not in self.records:
             shape = pieces[0].shape[1:-1] if len(pieces) == 1 else (sum(sizes),)
-            self.records[name] = np.empty((*shape, len(self.observed_steps), self.count), pieces[0].dtype)
+            self.records[name] = _empty(shape, len(self.observed_steps), self.count, pieces[0].dtype)
         for part, piece in zip(np.split(self.records[name], np.cumsum(sizes)[:-1]), pieces, strict=True):
             part[..., rows, columns] = np.moveaxis(piece, 0, -2)
 
@@ -34,7 +36,7 @@ class History:
         """A record at some of the observed steps, which are in order unless they are few."""
         record = self.records[name]
         is_all = steps is self.observed_steps
-        values = record if is_all else np.take(record, np.searchsorted(self.observed_steps, steps), -2)
+        values = record if is_all else _rows(record, np.searchsorted(self.observed_steps, steps))
         if (early := np.flatnonzero(self.has_ended_early)).size:
             first = np.searchsorted(steps, self.steps[early].min()) if is_all else 0
             is_over = steps[first:, None] >= self.steps[early]
@@ -42,3 +44,17 @@ class History:
                 is_over, self._last[name][..., None, early], values[..., first:, early]
             )
         return values
+
+
+def _empty(shape: tuple[int, ...], steps: int, runs: int, dtype: np.dtype) -> np.ndarray:
+    """Of shape (…, steps, runs). NumPy is slow along a short axis, so in memory the longer of the first two is inner."""
+    if math.prod(shape) > steps:
+        return np.moveaxis(np.empty((steps, *shape, runs), dtype), 0, -2)
+    return np.empty((*shape, steps, runs), dtype)
+
+
+def _rows(record: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy that keeps the order in memory."""
+    if record.flags.c_contiguous:
+        return np.take(record, rows, -2)
+    return np.moveaxis(np.take(np.moveaxis(record, -2, 0), rows, 0), 0, -2)

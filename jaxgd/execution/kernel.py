@@ -16,7 +16,7 @@ from jaxgd.errors import InputError
 from jaxgd.execution.options import Options
 from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
-from jaxgd.optimizers import adapter, proximal
+from jaxgd.optimizers import adapter, closures, proximal
 from jaxgd.optimizers.recipe import Recipe
 
 # The traced settings by name: the optimizer's numbers, the problem's as `problem.<name>`, and `seed`.
@@ -52,7 +52,6 @@ class Carry(NamedTuple):
 class Inputs(NamedTuple):
     """What each run has of its own, beside its carry."""
 
-    start: Any  # flat
     values: Values
     target: Target | None
 
@@ -66,7 +65,7 @@ class Kernel:
         options: those of the runs.
         values: one run's traced settings.
         swept: those of them that differ between runs.
-        keeps_state: whether an arrival holds the whole state.
+        is_single: whether there is one run, which keeps its whole state and has all the cores.
     """
 
     def __init__(
@@ -76,21 +75,21 @@ class Kernel:
         options: Options,
         values: Values,
         swept: tuple[str, ...],
-        keeps_state: bool,
+        is_single: bool,
     ) -> None:
-        self.objective, self.recipe, self.options, self.keeps_state = objective, recipe, options, keeps_state
+        self.objective, self.recipe, self.options, self.is_single = objective, recipe, options, is_single
         self.values, self.swept, self.layout, self.context = values, swept, objective.layout, objective.context
         self._shared = {name: value for name, value in values.items() if name not in swept}
         flat = jax.ShapeDtypeStruct((self.layout.size,), objective.dtype)
         target = Target(flat, flat) if options.tolerance else None
-        self._inputs = Inputs(flat, {name: values[name] for name in swept}, target)
+        self._inputs = Inputs({name: values[name] for name in swept}, target)
 
         self._state_structure: Any = jax.tree.structure(objective.model_state)
-        identity = recipe.identity and (recipe.identity, self.layout, options.tolerance and (keeps_state,))
-        identity = identity and (identity, self._state_structure)
-        start = trace(
-            self._start, (self._inputs, self._shared), self.context, identity=identity and ("start", identity)
-        )
+        identity = recipe.identity or self._identity_as_built()
+        identity = identity and (identity, self.layout, options.tolerance and (is_single,), self._state_structure)
+        example = (flat, self._inputs), self._shared
+        self._starts = Batched(self._start, example, self.context, identity=identity and ("start", identity))
+        start = self._starts.program
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(start.result))
         machine.require_memory(
             4 * size, f"the state of {recipe.name}", "give it smaller settings, or use fewer parameters"
@@ -106,7 +105,7 @@ class Kernel:
         # A part of the state that no run's own values reach, such as Adam's step count, is computed once for all.
         own = [True] * len(jax.tree.leaves(self._inputs))
         inputs = own + [False] * (len(self._shared) + len(jax.tree.leaves(self.objective.data)))
-        self._varies = start.varying_outputs(inputs[: len(own) + len(self._shared)])
+        self._varies = start.varying_outputs([True, *inputs[: len(own) + len(self._shared)]])
         while (spread := list(map(max, self._varies, step.varying_outputs(self._varies + inputs)))) != self._varies:
             self._varies = spread
         self.cost = estimate(step, self._varies + inputs, is_long_loop=options.steps >= LONG_LOOP)
@@ -127,18 +126,15 @@ class Kernel:
     def _is_known(self) -> bool:
         return all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
 
-    def blank(self, tiles: Tiles) -> Carry:
-        """The carry for a first call. A run at step 0 begins from its `start`."""
-        return jax.tree.map(lambda leaf: np.zeros((*leaf.shape, tiles.runs), leaf.dtype), self._types)
+    def first_carry(self, start: np.ndarray, inputs: Inputs) -> Carry:
+        """The carry of runs from these flat parameters."""
+        return self._cast(self._starts.map((start, inputs), lambda device: self._shared, threads=1))
 
     def carry_at(self, state: State) -> Carry:
         """The carry of one run that goes on from this state."""
         with self.context.applied():
             carry = Carry(state, self._arrival(state) if self.options.tolerance else None)
-        leaves = zip(jax.tree.leaves(carry), jax.tree.leaves(self._types), strict=True)
-        return jax.tree.unflatten(
-            jax.tree.structure(self._types), [np.asarray(x, t.dtype)[..., None] for x, t in leaves]
-        )
+        return self._cast(jax.tree.map(lambda leaf: np.asarray(leaf)[..., None], carry))
 
     def advance(
         self, carry: Carry, inputs: Inputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
@@ -153,7 +149,9 @@ class Kernel:
                 (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if self._is_known else None
             )
             function = partial(self._loop, unroll)
-            batched = Batched(function, example, self.context, identity=identity, cost=self.cost, is_loop=True)
+            batched = Batched(
+                function, example, self.context, identity=identity, cost=self.cost, is_loop=True, is_alone=self.is_single
+            )
             self._loops.setdefault(key, batched)
         own, shared = self._split(carry)
         shared = {position: np.asarray(leaf)[..., 0] for position, leaf in shared.items()}
@@ -172,10 +170,23 @@ class Kernel:
         loss = partial(self.objective.step_loss, numbers=numbers)
         return Descent(loss, optimizer, data, options.batch_size, values["seed"], options.sampling, project)
 
-    def _start(self, inputs: Inputs, shared: Values) -> Carry:
+    def _identity_as_built(self) -> Hashable | None:
+        """A user's function, or a built optimizer, may turn out to hold nothing but optax's parts."""
+        found = []
+
+        def arrays_held(inputs: Inputs, shared: Values) -> list[jax.Array]:
+            description, arrays = closures.describe(self._descent(inputs, shared, None).optimizer)
+            found.append(description)
+            return arrays
+
+        program = trace(arrays_held, (self._inputs, self._shared), self.context)
+        return (found[-1], program.digest) if found[-1] and program.is_transparent else None
+
+    def _start(self, own: tuple[jax.Array, Inputs], shared: Values) -> Carry:
+        start, inputs = own
         leaves = [shared[f"model_state[{n}]"] for n in range(self._state_structure.num_leaves)]
         model_state = self._state_structure.unflatten(leaves)
-        state = self._descent(inputs, shared, None).init(self.layout.unflatten(inputs.start), model_state)
+        state = self._descent(inputs, shared, None).init(self.layout.unflatten(start), model_state)
         return Carry(state, None if inputs.target is None else self._arrival(state))
 
     def _step(self, carry: Carry, inputs: Inputs, shared: Values, data: Tree) -> tuple[Carry, StepInfo]:
@@ -188,8 +199,8 @@ class Kernel:
     def _loop(self, unroll: int, own: Tree, shared: Tree) -> tuple[Carry, dict[str, Any]]:
         """What one run does in one call."""
         (own_leaves, inputs), (shared_leaves, values, data, strides) = own, shared
-        # The traces mean the same as the functions, and cannot have been edited since the digest was taken.
-        start, step = self.programs if self.context.backend == "auto" else (self._start, self._step)
+        # The trace means the same as the function, and cannot have been edited since the digest was taken.
+        step = self.programs[1] if self.context.backend == "auto" else self._step
 
         def next_carry(carry: Carry) -> Carry:
             return loop.cast_like(step(carry, inputs, values, data)[0], self._types)
@@ -210,9 +221,7 @@ class Kernel:
             return seen
 
         leaves = own_leaves | shared_leaves
-        given = jax.tree.unflatten(jax.tree.structure(self._types), [leaves[n] for n in sorted(leaves)])
-        fresh = loop.cast_like(start(inputs, values), self._types)
-        carry = jax.tree.map(partial(jnp.where, given.state.step == 0), fresh, given)
+        carry = jax.tree.unflatten(jax.tree.structure(self._types), [leaves[n] for n in sorted(leaves)])
         return loop.run(next_carry, observe, carry, strides, len(strides), unroll)
 
     def _trace_step(self, types: Carry, identity: Hashable, row_counts: list[int | None]) -> tuple[Carry, Program]:
@@ -236,11 +245,16 @@ class Kernel:
     def _arrival(self, state: State) -> Arrival:
         evaluations = state.optimizer_state.extra_evaluations
         return Arrival(
-            state.step, self._reported(state), evaluations, state.model_state, state if self.keeps_state else None
+            state.step, self._reported(state), evaluations, state.model_state, state if self.is_single else None
         )
 
     def _reported(self, state: State) -> jax.Array:
         return self.layout.flatten(adapter.eval_params(state.params, state.optimizer_state), jnp)
+
+    def _cast(self, carry: Carry) -> Carry:
+        """On the host, in the types that a step leaves."""
+        leaves = zip(jax.tree.leaves(carry), jax.tree.leaves(self._types), strict=True)
+        return jax.tree.unflatten(jax.tree.structure(self._types), [np.asarray(x, t.dtype) for x, t in leaves])
 
     def _split(self, carry: Carry) -> tuple[dict[int, Any], dict[int, Any]]:
         """The leaves that each run has to itself, and those that all share, by their position."""

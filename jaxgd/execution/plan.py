@@ -24,6 +24,7 @@ from jaxgd.validation import check_int
 
 # Nanoseconds of estimated work.
 _WORTH_A_THREAD = 2e6
+_WORTH_A_BLOCK = 1e7  # for each worker, as they share the interpreter
 _WORTH_BALANCING = 2e8
 _LONGEST_BLOCK = 2e9  # what an interruption may lose
 _JUDGING_A_NUMBER = 5
@@ -31,6 +32,7 @@ _JUDGING_A_NUMBER = 5
 _USUAL_IN_BLOCK = 2**21  # with fewer, threads queue for the interpreter; with more, they leave the shared cache
 _MOST_IN_BLOCK = 2**23
 _STARTS_AT_ONCE = 2**22
+_FEW_BLOCKS = 4  # for each worker
 _FEWEST_STRIDES, _MOST_STRIDES = 16, 2**16
 
 
@@ -64,7 +66,9 @@ def partition(index: int, group: Group, workers: int, block_size: int | None) ->
 
     blocks = 1 if count * per_run < _WORTH_A_THREAD else workers
     largest = max(one_tile, min(_USUAL_IN_BLOCK // history, _LONGEST_BLOCK / per_run))
-    if not machine.is_cpu(device):
+    # With a block for each run of a large model, there is no loop over tiles to compile, and nothing to transpose.
+    is_heavy = width == 1 and (count <= _FEW_BLOCKS * workers or per_run > workers * _WORTH_A_BLOCK)
+    if is_heavy or not machine.is_cpu(device):
         blocks = math.ceil(count / one_tile)
     elif count > workers * largest:
         blocks = workers * math.ceil(count / largest / workers)

@@ -25,12 +25,11 @@ class Stepper:
 
     def start(self, point: jax.Array, settings: Values) -> Carry:
         """What is carried from step to step, at these flat parameters."""
-        carry = self._start(Inputs(point, {}, None), {**self._kernel.values, **settings})
+        carry = self._start((point, Inputs({}, None)), {**self._kernel.values, **settings})
         return loop.cast_like(carry, self.carry_type)
 
     def step(self, carry: Carry, settings: Values) -> tuple[Carry, StepInfo]:
-        inputs = Inputs(self.point(carry), {}, None)
-        return self._step(carry, inputs, {**self._kernel.values, **settings}, self._kernel.objective.data)
+        return self._step(carry, Inputs({}, None), {**self._kernel.values, **settings}, self._kernel.objective.data)
 
     def point(self, carry: Carry) -> jax.Array:
         """The flat parameters that a run's path would hold."""

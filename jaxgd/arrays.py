@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxgd.errors import InputError
+from jaxgd.machine import map_on_threads
 
 _ALIGNMENT = 64  # bytes
+_COPIED_AT_ONCE = 2**21  # numbers
 
 
 def as_numbers(value: Any, what: str, may_be_infinite: bool = False) -> np.ndarray:
@@ -114,6 +116,11 @@ def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     if is_frozen(array) and (dtype is None or dtype == array.dtype):
         return array
     copy = aligned_empty(array.shape, array.dtype if dtype is None else dtype)
-    copy[...] = array
+    if array.size < _COPIED_AT_ONCE:
+        copy[...] = array
+    else:  # most of the time goes on touching new memory, which threads can share
+        rows = math.ceil(len(array) * _COPIED_AT_ONCE / array.size)
+        parts = [slice(first, first + rows) for first in range(0, len(array), rows)]
+        map_on_threads(lambda part: np.copyto(copy[part], array[part], "unsafe"), parts)
     copy.flags.writeable = copy.base.flags.writeable = False  # type: ignore[union-attr]
     return copy

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd import blas
+from jaxgd import blas, machine
 from jaxgd.core import losses
 from jaxgd.core.builtin import BuiltIn, HessianFactors, Optimum, Solution
 from jaxgd.core.problem import Problem
@@ -19,6 +19,7 @@ from jaxgd.names import Tree
 
 _FACTOR_ROWS = 256
 _CACHED_NUMBERS = 2**17
+_CHUNKS_IN_PART = 16
 NARROW = 200  # columns
 _MOST_REFINED = 100_000  # numbers, as extended precision is slow
 _WORST_REFINED = 1e7  # past this condition number, the refining step itself is in doubt
@@ -51,15 +52,22 @@ def side_by_side(intercept: bool, *columns: np.ndarray) -> np.ndarray:
 def triangular_factor(intercept: bool, *columns: np.ndarray) -> np.ndarray:
     """R of the QR of [1 columns…], which has that matrix's inner products, by tall-skinny QR (TSQR)."""
     width = intercept + sum(math.prod(column.shape[1:]) for column in columns)
-    factor = np.empty((0, width))
-    with on_one_thread(len(columns[0]), width):
-        for rows in row_chunks(len(columns[0]), width):
+    chunks = list(row_chunks(len(columns[0]), width))
+    # The parts depend on the shape alone, so that the rounding does not depend on the cores.
+    size = _CHUNKS_IN_PART if width < NARROW else len(chunks)
+    factors = [np.empty((0, width))] * math.ceil(len(chunks) / size)
+
+    def factorise(part: int) -> None:
+        for rows in chunks[part * size : (part + 1) * size]:
             chunk = side_by_side(intercept, *(column[rows] for column in columns))
             if len(chunk) % _FACTOR_ROWS == 0 and 4 * width < _FACTOR_ROWS:
                 # LAPACK is several times faster on many short matrices than on one tall one.
                 chunk = np.asarray(np.linalg.qr(chunk.reshape(-1, _FACTOR_ROWS, width), mode="r")).reshape(-1, width)
-            factor = np.asarray(np.linalg.qr(np.vstack([factor, chunk]), mode="r"))
-    return factor
+            factors[part] = np.asarray(np.linalg.qr(np.vstack([factors[part], chunk]), mode="r"))
+
+    with on_one_thread(len(columns[0]), width):
+        machine.map_on_threads(factorise, range(len(factors)))
+        return factors[0] if len(factors) == 1 else np.asarray(np.linalg.qr(np.vstack(factors), mode="r"))
 
 
 def whitening(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,8 @@ def options(cost: Cost, width: int, *, is_loop: bool, is_alone: bool) -> dict[st
         skipped.append("cpu-parallel-task-assigner")
     if jax.__version_info__ < (0, 11) and not cost.is_elementwise and width * cost.widest >= WORTH_A_LOOP.start:
         skipped.append("cse_barrier_expander")  # which removes barriers before they can keep loops apart
+    if is_loop and cost.uses_scalars:
+        chosen["xla_cpu_copy_insertion_use_region_analysis"] = True  # fewer copies; too slow for a large program
     if is_loop and cost.of_tile(width) < _SMALL:
         chosen["xla_cpu_experimental_ynn_fusion_type"] = ""  # calling the matrix library outlasts a small product
     if is_loop and cost.of_tile(width) < _TINY:

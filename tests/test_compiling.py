@@ -12,7 +12,8 @@ import pytest
 from plain import two_classes
 
 import jaxgd
-from jaxgd._compiler import vector_math
+from jaxgd._compiler import BACKENDS, Batched, Context, on_host, vector_math
+from jaxgd.core.step import Descent
 
 
 def squares(p, data):
@@ -80,6 +81,42 @@ def test_a_change_in_what_a_users_function_reads_is_seen():
     assert end() == [5, 2]
     slope = 3.0
     assert end() == [15, 6]
+
+
+def test_optimizers_built_from_optaxs_parts_are_traced_once_and_never_confused(monkeypatch):
+    traced, step = [], Descent.step
+    monkeypatch.setattr(Descent, "step", lambda *args: traced.append(1) or step(*args))
+    problem, rate, rates = jaxgd.quadratic([1, 2, 4]), [0.125], np.array(0.125)
+    makers = [
+        lambda: optax.sgd(rate[0]),
+        lambda: optax.chain(optax.clip(100.0), optax.sgd(optax.constant_schedule(rate[0]))),
+        lambda: optax.sgd(rates),
+        lambda: optax.sgd(lambda count: rate[0]),  # the user's own function, which is traced on each call
+    ]
+    for make in makers:
+        for rate[0] in (0.125, 0.25, 0.125):
+            rates[...], traced[:] = rate[0], []
+            end = jaxgd.descend(problem, make(), steps=1).params["w"]
+            chex.assert_trees_all_close(end, 1 - rate[0] * np.array([1, 2, 4]), rtol=1e-15)
+        assert bool(traced) == (make is makers[-1])
+
+
+def test_a_start_that_only_moves_arrays_equals_the_compiled_one():
+    def function(x, scale):
+        matrix, rest = x[0], jax.lax.split(x[1], [1, 2])
+        turned = jax.lax.broadcast_in_dim(matrix, (2, 4, 3), (0, 2))
+        return (
+            turned,
+            jnp.concatenate([rest[1], jnp.full(2, scale), jnp.zeros(1)]),
+            rest[0].reshape(()),
+            jnp.ones(2, int),
+        )
+
+    own = np.arange(30.0).reshape(2, 3, 5), -np.arange(15.0).reshape(3, 5)
+    example = (np.zeros((2, 3)), np.zeros(3)), np.float64(0)
+    host, compiled = (Batched(function, example, Context.current(backend=name)) for name in BACKENDS)
+    assert on_host.can_run(host.program.block)
+    chex.assert_trees_all_equal(*(each.map(own, lambda _: np.float64(7)) for each in (host, compiled)), strict=True)
 
 
 def test_a_built_in_losss_number_is_never_stale():

@@ -150,7 +150,13 @@ class Kernel:
             )
             function = partial(self._loop, unroll)
             batched = Batched(
-                function, example, self.context, identity=identity, cost=self.cost, is_loop=True, is_alone=self.is_single
+                function,
+                example,
+                self.context,
+                identity=identity,
+                cost=self.cost,
+                is_loop=True,
+                is_alone=self.is_single,
             )
             self._loops.setdefault(key, batched)
         own, shared = self._split(carry)

@@ -32,7 +32,7 @@ _JUDGING_A_NUMBER = 5
 _USUAL_IN_BLOCK = 2**21  # with fewer, threads queue for the interpreter; with more, they leave the shared cache
 _MOST_IN_BLOCK = 2**23
 _STARTS_AT_ONCE = 2**22
-_FEW_BLOCKS = 4  # for each worker
+_FEW_BLOCKS, _FEW_LONG_BLOCKS = 2, 16  # for each worker
 _FEWEST_STRIDES, _MOST_STRIDES = 16, 2**16
 
 
@@ -66,9 +66,9 @@ def partition(index: int, group: Group, workers: int, block_size: int | None) ->
 
     blocks = 1 if count * per_run < _WORTH_A_THREAD else workers
     largest = max(one_tile, min(_USUAL_IN_BLOCK // history, _LONGEST_BLOCK / per_run))
-    # With a block for each run of a large model, there is no loop over tiles to compile, and nothing to transpose.
-    is_heavy = width == 1 and (count <= _FEW_BLOCKS * workers or per_run > workers * _WORTH_A_BLOCK)
-    if is_heavy or not machine.is_cpu(device):
+    # With a block for each of a few wide runs, there is no loop over tiles to compile, and nothing to transpose.
+    is_few = count <= workers * (_FEW_LONG_BLOCKS if per_run > workers * _WORTH_A_BLOCK else _FEW_BLOCKS)
+    if (width == 1 and is_few) or not machine.is_cpu(device):
         blocks = math.ceil(count / one_tile)
     elif count > workers * largest:
         blocks = workers * math.ceil(count / largest / workers)

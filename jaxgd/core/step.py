@@ -92,7 +92,7 @@ def stateless(loss: Callable[[optax.Params, Tree], jax.Array]) -> StepLoss:
 
 
 def all_finite(params: optax.Params) -> jax.Array:
-    # 0·x is NaN unless x is finite. A dot product costs less than `isfinite` and `all`, and leaves of a shape share one.
+    # 0·x is NaN unless x is finite. A dot product is quicker than `isfinite`, and one serves all leaves of a shape.
     by_shape: dict[tuple[int, ...], jax.Array] = {}
     for leaf in jax.tree.leaves(params):
         by_shape[leaf.shape] = by_shape[leaf.shape] + 0 * leaf if leaf.shape in by_shape else leaf

@@ -47,7 +47,7 @@ class History:
 
 
 def _empty(shape: tuple[int, ...], steps: int, runs: int, dtype: np.dtype) -> np.ndarray:
-    """Of shape (…, steps, runs). NumPy is slow along a short axis, so in memory the longer of the first two is inner."""
+    """Of shape (…, steps, runs). NumPy is slow along a short axis, so the steps lie outermost if they are few."""
     if math.prod(shape) > steps:
         return np.moveaxis(np.empty((steps, *shape, runs), dtype), 0, -2)
     return np.empty((*shape, steps, runs), dtype)

@@ -12,6 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.fingerprint import fingerprint
+
 _LIBRARIES = ("optax.", "jaxgd.optimizers.")
 _PLAIN = (type(None), bool, int, float, str, np.dtype, type)
 
@@ -21,14 +23,16 @@ class _NotKnown(Exception):
 
 
 def describe(optimizer: Any) -> tuple[Hashable | None, list[Any]]:
-    """Its functions and plain settings, or None if any is the user's; and its arrays, which may be traced."""
+    """Its functions and plain settings, or None if any is the user's; and its JAX arrays, which may be traced."""
     arrays: list[Any] = []
     numbers: dict[FunctionType, int] = {}  # a function may close over itself
 
-    def of(value: Any) -> Hashable:
-        if isinstance(value, jax.Array | np.generic) or type(value) is np.ndarray:
+    def of(value: Any) -> Any:
+        if isinstance(value, jax.Array):
             arrays.append(value)
-            return isinstance(value, jax.Array), jax.typeof(value).weak_type, value.dtype
+            return jax.typeof(value)
+        if isinstance(value, np.generic) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+            return type(value), fingerprint(np.asarray(value))
         if isinstance(value, _PLAIN) and (not isinstance(value, type) or value in np.sctypeDict.values()):
             return type(value), repr(value)
         if isinstance(value, tuple | list) and (type(value) in (tuple, list) or _is_library(type(value).__module__)):
@@ -43,11 +47,11 @@ def describe(optimizer: Any) -> tuple[Hashable | None, list[Any]]:
             return numbers[value]
         numbers[value] = len(numbers)
         held = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__code__, of((held, value.__defaults__, value.__kwdefaults__))
+        return value.__globals__["__name__"], value.__code__, of((held, value.__defaults__, value.__kwdefaults__))
 
     try:
         return of(optimizer), arrays
-    except (_NotKnown, ValueError, TypeError):  # a cell may be empty, and an array may hold text
+    except (_NotKnown, ValueError):  # a cell may be empty
         return None, []
 
 

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parent.parent
 # From the bottom. A module may import from its own part and from lower layers.
 LAYERS = [
     ["errors", "blas", "fingerprint"],
-    ["machine", "arrays", "validation", "signatures"],
+    ["machine"],
+    ["arrays", "validation", "signatures"],
     ["names", "usercode", "storage"],
     ["expressions"],
     ["gradient_check"],

@@ -214,4 +214,7 @@ def _over_tiles(
         parts = tile([lax.dynamic_slice_in_dim(x, slice_size=tiles.width, **where) for x in own])
         return [lax.dynamic_update_slice_in_dim(*pair, **where) for pair in zip(results, parts, strict=True)]
 
-    return lax.fori_loop(0, used, fill, [jnp.zeros((*var.shape, tiles.runs), var.dtype) for var in block.outputs])
+    # Any array of the right type can be overwritten. Copying an argument needs no kernel, as filling with zeros does.
+    alike = {(x.shape[:-1], x.dtype): x for x in own}
+    blank = [alike.get((var.shape, var.dtype), jnp.zeros((*var.shape, tiles.runs), var.dtype)) for var in block.outputs]
+    return lax.fori_loop(0, used, fill, blank)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxgd import usercode
-from jaxgd._compiler import Batched, Context
+from jaxgd._compiler import Batched, Context, Tiles
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution import schedule
@@ -171,7 +171,8 @@ class _GroupMaker:
 
         example, known = ({name: x[0] for name, x in ends.items()}, None), recipe.identity
         batched = Batched(traits, example, Context.current(), identity=known and ("traits", known, layout, has_l1))
-        proximal.check_pair(recipe.name, batched.map(ends, lambda _: None), kernel.objective.problem.constraints)
+        found = batched(ends, None, 2, Tiles(2, 1), batched.cost.devices(2)[0])
+        proximal.check_pair(recipe.name, jax.tree.map(np.asarray, found), kernel.objective.problem.constraints)
 
     def is_option(self, name: str) -> bool:
         """An optimizer may have a `steps` of its own, which is fixed."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,8 @@ Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 # Ctrl-C is noticed only when the waiting thread wakes: always on Windows, and elsewhere if it reaches another thread.
 _LONGEST_WAIT = 0.2  # seconds
+# Other threads would wait for this one's trace to end, so a loss that itself calls jaxgd must not wait for them.
+is_tracing = ContextVar("is_tracing", default=False)
 
 
 def is_cpu(device: Any) -> bool:
@@ -58,7 +61,7 @@ def result_of(future: Future[Result]) -> Result:
 
 def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int) -> Iterator[Result]:
     """Results in the order that they finish. Few pieces are under way at once, which bounds the memory."""
-    if threads <= 1:
+    if threads <= 1 or is_tracing.get():
         yield from map(work, pieces)
         return
     waiting, pool = iter(pieces), ThreadPoolExecutor(threads, "jaxgd")

@@ -189,6 +189,25 @@ def test_losses_that_differ_only_on_part_of_the_rows_are_told_apart(optimizer, r
     chex.assert_trees_all_close(ends, (rows / 8, 1.0), rtol=1e-9)
 
 
+def test_a_changed_loss_is_not_excused_by_another_that_it_now_equals():
+    rows, y = [8], np.ones(8)
+    mean = jaxgd.Problem(lambda p, y: jnp.sum((p - y) ** 2) / len(y), 0.0, y)
+    jaxgd.descend(mean, jaxgd.gd(0.5), steps=1, batch_size=2)
+    run = jaxgd.descend(mean.replace(loss=lambda p, y: jnp.sum((p - y) ** 2) / rows[0]), jaxgd.gd(0.5), steps=1)
+    rows[0] = 2
+    with pytest.raises(jaxgd.InputError, match="has changed"):
+        run.rerun(batch_size=2)
+
+
+def test_a_loss_may_itself_call_jaxgd():
+    def loss(p):
+        inner = jaxgd.Problem(lambda c: (c - 3.5) ** 2, 0.0)
+        ends = jaxgd.sweep(inner, "gd", {"learning_rate": [0.25, 0.5]}, steps=1, block_size=1, threads=2)["params"]
+        return (p - ends.values.sum()) ** 2
+
+    assert jaxgd.descend(jaxgd.Problem(loss, 0.0), jaxgd.gd(0.5), steps=1).params == 1.75 + 3.5
+
+
 def test_a_problem_used_as_a_loss_is_not_taken_for_a_built_in_one():
     centre = [1.0]
     problem = jaxgd.Problem(jaxgd.Problem(lambda p: (p - centre[0]) ** 2, 0.0), 5.0)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxgd import machine
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.digest import CALLS, Description
 from jaxgd._compiler.program import Block, Op, Program, Var, pruned
@@ -56,11 +57,13 @@ def exclusively() -> Iterator[None]:
     would search the growing trace again and again.
     """
     with _trace_lock:
-        was_enabled = gc.isenabled()
-        gc.disable()
+        was_enabled, was_tracing = gc.isenabled(), machine.is_tracing.get()
         try:
+            gc.disable()
+            machine.is_tracing.set(True)
             yield
         finally:
+            machine.is_tracing.set(was_tracing)
             if was_enabled:
                 gc.enable()
 

@@ -62,7 +62,7 @@ def run_block(
     machine.reuse_freed_memory()
     runs, done = _BlockRuns(plan, block, device, threads), 0.0
     with np.errstate(all="ignore"), ThreadPoolExecutor(1, "jaxgd") as pool:
-        if block.first == 0 and runs.kernel.is_new():
+        if block.first == 0 and runs.kernel.is_new() and not machine.is_tracing.get():
             pool.submit(runs.scoring.compile_ahead, runs.start)
         for share in runs.advance():
             advanced((share - done) * (block.stop - block.first))

@@ -117,7 +117,7 @@ class _BlockRuns:
             live = checked = live._replace(step=int(state.step), carry=self.kernel.carry_at(state))
             earlier = self.history.observed_steps[self.history.observed_steps < live.step]
             nearest = np.abs(earlier[:, None] - known_steps).argmin(axis=1)
-            self.history.write("params", slice(row := len(earlier)), live.runs, [known_params[nearest, :, None]])
+            self.history.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
         first_row, pauses = row, schedule.merged(checks, np.array([*early, steps]))
         for pause in pauses[(pauses > live.step) | (pauses == steps)].tolist():
             while live.runs.size and (live.step < pause or row == first_row):
@@ -138,7 +138,7 @@ class _BlockRuns:
         carry, seen = self.call_kernel(live, np.diff(ends).astype(np.int32))
         if row is not None:
             for name, values in seen.items():
-                observed = [np.asarray(x)[: len(due), ..., : len(live.runs)] for x in jax.tree.leaves(values)]
+                observed = np.asarray(values)[: len(due), ..., : len(live.runs)]
                 self.history.write(name, slice(row, row + len(due)), live.runs, observed)
         return live._replace(step=int(ends[-1]), carry=carry), (row or 0) + len(due)
 
@@ -213,7 +213,7 @@ class _BlockRuns:
             self.state = jax.tree.map(lambda leaf: leaf[..., 0], arrival.state)
             there = arrived._replace(carry=Carry(arrival.state, arrival))
             seen = self.call_kernel(there, np.zeros(self.block.strides, np.int32))[1]
-            last = {name: np.concatenate([np.asarray(x)[0] for x in jax.tree.leaves(seen[name])]) for name in seen}
+            last = {name: np.asarray(values)[0] for name, values in seen.items()}
         history.end(runs, arrival.step, last)
         self.arrived[runs] = nearest.reason[has_arrived]
         if arrival.extra_evaluations is not None:

@@ -15,14 +15,11 @@ class History:
         self.has_ended_early = np.zeros(count, bool)
         self._last: dict[str, np.ndarray] = {}  # each record where such a run ended
 
-    def write(self, name: str, rows: slice, runs: np.ndarray, pieces: list[np.ndarray]) -> None:
-        """Each piece has shape (rows, …, runs). Several lie end to end along their second axis."""
-        sizes, columns = [piece.shape[1] for piece in pieces], runs if len(runs) < self.count else slice(None)
+    def write(self, name: str, rows: slice, runs: np.ndarray, values: np.ndarray) -> None:
+        """The values have shape (rows, …, runs)."""
         if name not in self.records:
-            shape = pieces[0].shape[1:-1] if len(pieces) == 1 else (sum(sizes),)
-            self.records[name] = _empty(shape, len(self.observed_steps), self.count, pieces[0].dtype)
-        for part, piece in zip(np.split(self.records[name], np.cumsum(sizes)[:-1]), pieces, strict=True):
-            part[..., rows, columns] = np.moveaxis(piece, 0, -2)
+            self.records[name] = _empty(values.shape[1:-1], len(self.observed_steps), self.count, values.dtype)
+        self.records[name][..., rows, runs if len(runs) < self.count else slice(None)] = np.moveaxis(values, 0, -2)
 
     def end(self, runs: np.ndarray, steps: np.ndarray, last: dict[str, np.ndarray]) -> None:
         """From these steps on, the runs keep their `last` values. A record that has none is NaN, or 0 for counts."""

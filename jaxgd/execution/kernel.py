@@ -212,10 +212,8 @@ class Kernel:
             return loop.cast_like(step(carry, inputs, values, data)[0], self._types)
 
         def observe(carry: Carry) -> dict[str, Any]:
-            record, reported = self.options.record, adapter.eval_params(carry.state.params, carry.state.optimizer_state)
-            seen: dict[str, Any] = {
-                "params": list(map(jnp.ravel, jax.tree.leaves(reported)))
-            }  # the flat vector's pieces
+            record = self.options.record
+            seen: dict[str, Any] = {"params": self._reported(carry.state)}
             if (evaluations := carry.state.optimizer_state.extra_evaluations) is not None:
                 seen["extra_evaluations"] = evaluations
             seen |= {f"model_state[{n}]": x for n, x in enumerate(jax.tree.leaves(carry.state.model_state))}

@@ -8,6 +8,7 @@
     minibatch   which rows a step sees
     keywords    the key, step number and model state that a loss may ask for
     constraints bounds, projections and the L1 penalty
+    scaling     standardised columns
 
 A sweep is just this, here for three step sizes on (w − 3)², seen after 1 and 2 steps:
 

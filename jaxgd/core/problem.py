@@ -14,20 +14,11 @@ from jaxgd.arrays import as_numbers, call_in_float64, lists_as_arrays
 from jaxgd.core.builtin import BuiltIn, Optimum, Solution
 from jaxgd.core.constraints import Constraints, flat_bounds
 from jaxgd.core.keywords import asked_for, step_key, value_and_state
+from jaxgd.core.scaling import Scaling
 from jaxgd.errors import InputError, call_user_code, unknown
 from jaxgd.expressions import as_loss
 from jaxgd.names import Layout, Tree, join, named_leaves
 from jaxgd.signatures import public
-
-
-class Scaling(NamedTuple):
-    """What `Problem.standardised` did to each column of x."""
-
-    mean: np.ndarray
-    spread: np.ndarray
-
-    def apply(self, x: Any) -> Any:
-        return (x - self.mean) / self.spread
 
 
 class Maker(NamedTuple):
@@ -222,7 +213,7 @@ class Problem:
         if not getattr(x, "shape", ()):
             return None
         x = np.asarray(x)
-        return x if self.scaling is None else x * self.scaling.spread + self.scaling.mean
+        return x if self.scaling is None else self.scaling.undo(x)
 
     def standardised(self, scaling: Scaling | None = None) -> "Problem":
         """The same problem with each column of x at mean 0 and spread 1. A model with no intercept is only scaled.
@@ -238,10 +229,7 @@ class Problem:
         if (x := self.features) is None:
             raise InputError("standardising needs a problem whose data is a pair of arrays, (x, y), or x alone")
         if scaling is None:
-            is_centred = not self.structure.is_linear_model or "b" in self.init
-            mean = np.mean(x, axis=0, dtype=float) if is_centred else np.zeros(x.shape[1:])
-            spread = np.sqrt(np.mean((x - mean) ** 2, axis=0))
-            scaling = Scaling(mean, np.where(spread > 1e-13 * np.abs(mean), spread, 1))  # a constant has none
+            scaling = Scaling.of(x, is_centred=not self.structure.is_linear_model or "b" in self.init)
         data = (scaling.apply(x), self.data[1]) if isinstance(self.data, tuple | list) else scaling.apply(x)
         return self.replace(data=data, scaling=scaling)
 

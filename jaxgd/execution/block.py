@@ -12,8 +12,8 @@ import numpy as np
 from jaxgd import machine, status
 from jaxgd.core.step import State
 from jaxgd.execution import schedule
+from jaxgd.execution.carry import Arrival, Carry, Inputs, Target
 from jaxgd.execution.history import History
-from jaxgd.execution.kernel import Arrival, Carry, Inputs, Target
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.execution.results import Scoring
 

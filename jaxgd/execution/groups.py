@@ -14,7 +14,8 @@ from jaxgd._compiler import Batched, Context, Tiles
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError
 from jaxgd.execution import schedule
-from jaxgd.execution.kernel import Kernel, Values
+from jaxgd.execution.carry import Values
+from jaxgd.execution.kernel import Kernel
 from jaxgd.execution.metrics import metric_as_problem
 from jaxgd.execution.options import AXES, Options
 from jaxgd.execution.space import Space, flatten

@@ -1,8 +1,8 @@
 """The core's loop for one kind of run, as a function that the compiler can batch."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,47 +13,16 @@ from jaxgd._compiler import Batched, Program, Tiles, estimate, trace
 from jaxgd.core import loop
 from jaxgd.core.step import Descent, State, StepInfo
 from jaxgd.errors import InputError
+from jaxgd.execution.carry import Arrival, Carry, Inputs, Target, Values
 from jaxgd.execution.options import Options
 from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
 from jaxgd.optimizers import adapter, closures, proximal
 from jaxgd.optimizers.recipe import Recipe
 
-# The traced settings by name: the optimizer's numbers, the problem's as `problem.<name>`, and `seed`.
-# The leaves of the first model state are among them, as `model_state[0]` and so on.
-Values = Mapping[str, Any]
 LONG_LOOP = 1000  # steps
 UNROLL = 16
 _met: set[str] = set()  # digests
-
-
-class Target(NamedTuple):
-    """A run meets its tolerance while every flat parameter is within `radius` of `point`. NaN is never met."""
-
-    point: Any
-    radius: Any
-
-
-class Arrival(NamedTuple):
-    """The run as it was at the step since which it has been within its target."""
-
-    step: Any
-    params: Any  # flat
-    extra_evaluations: Any
-    model_state: Tree
-    state: State | None  # kept for a single run
-
-
-class Carry(NamedTuple):
-    state: State
-    arrival: Arrival | None  # kept under a tolerance
-
-
-class Inputs(NamedTuple):
-    """What each run has of its own, beside its carry."""
-
-    values: Values
-    target: Target | None
 
 
 class Kernel:
@@ -102,13 +71,12 @@ class Kernel:
         self._types, step = self._trace_step(start.result, identity, row_counts)
         self.programs, self.digest = (start, step), start.digest + step.digest
 
-        # A part of the state that no run's own values reach, such as Adam's step count, is computed once for all.
-        own = [True] * len(jax.tree.leaves(self._inputs))
-        inputs = own + [False] * (len(self._shared) + len(jax.tree.leaves(self.objective.data)))
-        self._varies = start.varying_outputs([True, *inputs[: len(own) + len(self._shared)]])
-        while (spread := list(map(max, self._varies, step.varying_outputs(self._varies + inputs)))) != self._varies:
+        arguments = _differ_between_runs(self._inputs, (self._shared, self.objective.data))
+        self._varies = start.varying_outputs(_differ_between_runs(*example))
+        # A part of the state that no run's own values ever reach, such as Adam's step count, is computed once for all.
+        while (spread := list(map(max, self._varies, step.varying_outputs(self._varies + arguments)))) != self._varies:
             self._varies = spread
-        self.cost = estimate(step, self._varies + inputs, is_long_loop=options.steps >= LONG_LOOP)
+        self.cost = estimate(step, self._varies + arguments, is_long_loop=options.steps >= LONG_LOOP)
         self._loops: dict[tuple[int, int], Batched] = {}
 
     @property
@@ -264,3 +232,8 @@ class Kernel:
         """The leaves that each run has to itself, and those that all share, by their position."""
         leaves = dict(enumerate(jax.tree.leaves(carry)))
         return {n: leaves.pop(n) for n, varies in enumerate(self._varies) if varies}, leaves
+
+
+def _differ_between_runs(own: Tree, shared: Tree) -> list[bool]:
+    """For each leaf of these arguments."""
+    return [True] * len(jax.tree.leaves(own)) + [False] * len(jax.tree.leaves(shared))

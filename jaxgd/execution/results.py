@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxgd import status
+from jaxgd.execution.carry import Values
 from jaxgd.execution.groups import Group
 from jaxgd.execution.history import History
-from jaxgd.execution.kernel import Values
 from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree, within
 from jaxgd.objective import BatchedObjective, Situation

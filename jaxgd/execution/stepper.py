@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxgd.core import loop
 from jaxgd.core.step import StepInfo
-from jaxgd.execution.kernel import Carry, Inputs, Values
+from jaxgd.execution.carry import Carry, Inputs, Values
 from jaxgd.execution.run import Run
 from jaxgd.names import Tree
 from jaxgd.optimizers import adapter

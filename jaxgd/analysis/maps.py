@@ -11,7 +11,7 @@ from jaxgd.analysis.noise import WEAK_FEEDBACK, Noise
 from jaxgd.analysis.response import NoPrediction, Response, StepJacobian, check_predictable
 from jaxgd.analysis.spectrum import LARGE_BUDGET, SMALL_BUDGET, Curvature
 from jaxgd.execution.options import Options
-from jaxgd.execution.origin import Cells, cells_of
+from jaxgd.execution.origin import CellGroup, cells_of
 from jaxgd.names import Layout
 from jaxgd.objective import BatchedObjective
 
@@ -58,7 +58,7 @@ def modes(curvature: Curvature) -> np.ndarray:
     return curvature.eigenvalues[curvature.eigenvalues > 0]
 
 
-def _responses(group: Cells) -> Iterator[tuple[np.ndarray, LocalModel, Response, list[int] | int]]:
+def _responses(group: CellGroup) -> Iterator[tuple[np.ndarray, LocalModel, Response, list[int] | int]]:
     """Some cells' positions, their loss and their optimizer, and how many coordinates each of its gains stands for."""
     check_predictable(group.problem)
     runs, layout = group.positions, group.problem.layout

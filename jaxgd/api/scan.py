@@ -22,7 +22,7 @@ from jaxgd.signatures import public
 from jaxgd.validation import check_int
 
 
-class Trajectory(NamedTuple):
+class ScanResult(NamedTuple):
     params: Tree
     loss: jax.Array
     path: Tree  # the parameters after each `every` steps
@@ -39,7 +39,7 @@ def scan(
     batch_size: int | None = None,
     sampling: str = "reshuffle",
     seed: chex.Numeric = 0,
-) -> Trajectory:
+) -> ScanResult:
     """The loop that `descend` runs, for use under your own `jit`, `vmap` and `grad`, in the precision in force.
 
     Args:
@@ -80,7 +80,7 @@ def scan(
         state, path = loop.run(step, reported, state, every, steps // every)
         last = reported(state), problem.data, step_key(seed, steps), state.step, state.model_state
         loss = jax.jit(partial(problem.evaluate, training=False))(*last)[0] + problem.constraints.penalty(last[0])
-        return Trajectory(reported(state), loss, path)
+        return ScanResult(reported(state), loss, path)
 
 
 def _with_constraints(optimizer: Any, problem: Problem, is_one_loss: bool) -> tuple[Any, Any]:

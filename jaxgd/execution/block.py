@@ -12,8 +12,8 @@ import numpy as np
 from jaxgd import machine, status
 from jaxgd.core.step import State
 from jaxgd.execution import schedule
-from jaxgd.execution.carry import Arrival, Carry, Inputs, Target
-from jaxgd.execution.history import History
+from jaxgd.execution.carry import Arrival, Carry, RunInputs, Target
+from jaxgd.execution.observations import Observations
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.execution.results import Scoring
 
@@ -43,7 +43,7 @@ class _Live(NamedTuple):
     runs: np.ndarray  # positions in the block
     step: int
     carry: Carry
-    inputs: Inputs
+    inputs: RunInputs
 
 
 def _arrival(live: _Live) -> Arrival:
@@ -88,8 +88,8 @@ class _BlockRuns:
         self.kernel, self.options = self.group.kernel, self.group.options
         numbers = plan.runs(block)
         self.start, self.values = plan.starts(self.group, numbers), plan.values(self.group, numbers)
-        self.history = History(self.group.observed_steps, len(numbers))
-        self.scoring = Scoring(self.group, self.history, self.values, device, threads)
+        self.observations = Observations(self.group.observed_steps, len(numbers))
+        self.scoring = Scoring(self.group, self.observations, self.values, device, threads)
         self.resumption = plan.resumption
         self.extra_evaluations = np.zeros(len(numbers), int)
         self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
@@ -101,9 +101,9 @@ class _BlockRuns:
         target = None
         if self.options.tolerance:
             target = self.target(status.known_minimum(self.scoring.objective, self.start, self.options.bound))
-        inputs = Inputs(self.values, target)
+        inputs = RunInputs(self.values, target)
         arrays = jax.tree.map(self.block.tiles.padded, (self.kernel.first_carry(self.start, inputs), inputs))
-        return _Live(np.arange(self.history.count), 0, *arrays)
+        return _Live(np.arange(self.observations.count), 0, *arrays)
 
     def advance(self) -> Iterator[float]:
         """Takes all the steps, and after each call yields the share of them that is done."""
@@ -115,9 +115,9 @@ class _BlockRuns:
         if self.resumption is not None:
             state, known_steps, known_params = self.resumption
             live = checked = live._replace(step=int(state.step), carry=self.kernel.carry_at(state))
-            earlier = self.history.observed_steps[self.history.observed_steps < live.step]
+            earlier = self.observations.observed_steps[self.observations.observed_steps < live.step]
             nearest = np.abs(earlier[:, None] - known_steps).argmin(axis=1)
-            self.history.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
+            self.observations.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
         first_row, pauses = row, schedule.merged(checks, np.array([*early, steps]))
         for pause in pauses[(pauses > live.step) | (pauses == steps)].tolist():
             while live.runs.size and (live.step < pause or row == first_row):
@@ -129,9 +129,9 @@ class _BlockRuns:
         yield 1.0
 
     def call(self, live: _Live, until: int, row: int | None = None) -> tuple[_Live, int]:
-        """One call of the loop, toward the step `until`. It writes the history from `row`, and gives the next row."""
+        """One call of the loop, toward the step `until`. It observes from `row` on, and gives the next row."""
         limit = min(until, live.step + max(1, int(_LONGEST_CALL / self.step_time)))
-        due = self.history.observed_steps[row:][: self.block.strides] if row is not None else np.zeros(0, int)
+        due = self.observations.observed_steps[row:][: self.block.strides] if row is not None else np.zeros(0, int)
         due = due[: np.searchsorted(due, limit, "right")]
         ends = np.full(self.block.strides + 1, limit)
         ends[0], ends[1 : len(due) + 1] = live.step, due
@@ -139,7 +139,7 @@ class _BlockRuns:
         if row is not None:
             for name, values in seen.items():
                 observed = np.asarray(values)[: len(due), ..., : len(live.runs)]
-                self.history.write(name, slice(row, row + len(due)), live.runs, observed)
+                self.observations.write(name, slice(row, row + len(due)), live.runs, observed)
         return live._replace(step=int(ends[-1]), carry=carry), (row or 0) + len(due)
 
     def call_kernel(self, live: _Live, strides: np.ndarray) -> tuple[Carry, dict[str, Any]]:
@@ -161,9 +161,9 @@ class _BlockRuns:
         finite_steps = np.asarray(state.finite_steps)[:count]
         overflowed = finite_steps < live.step
         if live.step == self.options.steps:  # no later step will count the last parameters
-            overflowed |= ~np.isfinite(self.history.records["params"][:, -1, live.runs]).all(axis=0)
+            overflowed |= ~np.isfinite(self.observations.records["params"][:, -1, live.runs]).all(axis=0)
         if overflowed.any():
-            self.history.end(live.runs[overflowed], finite_steps[overflowed], {})
+            self.observations.end(live.runs[overflowed], finite_steps[overflowed], {})
         if self.group.is_single and (overflowed.any() or live.step == self.options.steps):
             self.state = jax.tree.map(lambda leaf: np.asarray(leaf)[..., 0], state)
         return self.select(live, np.flatnonzero(~overflowed))
@@ -177,9 +177,9 @@ class _BlockRuns:
 
         `checked` holds the runs as they were at the check before.
         """
-        history, bound = self.history, self.options.bound
-        row = int(np.searchsorted(history.observed_steps, live.step))
-        here = history.records["params"][:, row, live.runs]
+        observations, bound = self.observations, self.options.bound
+        row = int(np.searchsorted(observations.observed_steps, live.step))
+        here = observations.records["params"][:, row, live.runs]
         nearest = status.nearest_minimum(
             self.scoring.judged(row).select(live.runs), here, self.start[:, live.runs], bound
         )
@@ -214,14 +214,14 @@ class _BlockRuns:
             there = arrived._replace(carry=Carry(arrival.state, arrival))
             seen = self.call_kernel(there, np.zeros(self.block.strides, np.int32))[1]
             last = {name: np.asarray(values)[0] for name, values in seen.items()}
-        history.end(runs, arrival.step, last)
+        observations.end(runs, arrival.step, last)
         self.arrived[runs] = nearest.reason[has_arrived]
         if arrival.extra_evaluations is not None:
             self.extra_evaluations[runs] = arrival.extra_evaluations
         return self.select(live, np.flatnonzero(~has_arrived))
 
     def unobserved(self, live: _Live, until: int, done: int) -> Generator[float, None, _Live]:
-        """Takes steps that the history does not keep, while the progress stays at the step `done`."""
+        """Takes steps that are not observed, while the progress stays at the step `done`."""
         while True:
             live = self.call(live, until)[0]
             yield done / max(self.options.steps, 1)

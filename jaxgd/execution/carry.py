@@ -33,7 +33,7 @@ class Carry(NamedTuple):
     arrival: Arrival | None  # kept under a tolerance
 
 
-class Inputs(NamedTuple):
+class RunInputs(NamedTuple):
     """What each run has of its own, beside its carry."""
 
     values: Values

@@ -13,7 +13,7 @@ from jaxgd._compiler import Batched, Program, Tiles, estimate, trace
 from jaxgd.core import loop
 from jaxgd.core.step import Descent, State, StepInfo
 from jaxgd.errors import InputError
-from jaxgd.execution.carry import Arrival, Carry, Inputs, Target, Values
+from jaxgd.execution.carry import Arrival, Carry, RunInputs, Target, Values
 from jaxgd.execution.options import Options
 from jaxgd.names import Tree, named_leaves, within
 from jaxgd.objective import BatchedObjective
@@ -51,7 +51,7 @@ class Kernel:
         self._shared = {name: value for name, value in values.items() if name not in swept}
         flat = jax.ShapeDtypeStruct((self.layout.size,), objective.dtype)
         target = Target(flat, flat) if options.tolerance else None
-        self._inputs = Inputs({name: values[name] for name in swept}, target)
+        self._inputs = RunInputs({name: values[name] for name in swept}, target)
 
         self._state_structure: Any = jax.tree.structure(objective.model_state)
         identity = recipe.identity or self._identity_as_built()
@@ -94,7 +94,7 @@ class Kernel:
     def _is_known(self) -> bool:
         return all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
 
-    def first_carry(self, start: np.ndarray, inputs: Inputs) -> Carry:
+    def first_carry(self, start: np.ndarray, inputs: RunInputs) -> Carry:
         """The carry of runs from these flat parameters."""
         return self._cast(self._starts.map((start, inputs), lambda device: self._shared, threads=1))
 
@@ -105,7 +105,7 @@ class Kernel:
         return self._cast(jax.tree.map(lambda leaf: np.asarray(leaf)[..., None], carry))
 
     def advance(
-        self, carry: Carry, inputs: Inputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
+        self, carry: Carry, inputs: RunInputs, runs: int, strides: np.ndarray, tiles: Tiles, device: jax.Device
     ) -> tuple[Carry, dict[str, Any]]:
         """Takes each stride of steps, and observes the runs after it. Every array has the run as its last axis."""
         # A GPU pays for each kernel that it launches, and can fuse several small steps into one.
@@ -132,7 +132,7 @@ class Kernel:
         others = shared, self._shared, self.objective.data_on(device), strides
         return self._loops[key]((own, inputs), others, runs, tiles, device)
 
-    def _descent(self, inputs: Inputs, shared: Values, data: Tree) -> Descent:
+    def _descent(self, inputs: RunInputs, shared: Values, data: Tree) -> Descent:
         values = {**shared, **inputs.values}
         problem, options, numbers = self.objective.problem, self.options, within("problem", values)
         constraints, project = self.objective.constraints_with(numbers), None
@@ -148,7 +148,7 @@ class Kernel:
         """A user's function, or a built optimizer, may turn out to hold nothing but optax's parts."""
         found = []
 
-        def arrays_held(inputs: Inputs, shared: Values) -> list[jax.Array]:
+        def arrays_held(inputs: RunInputs, shared: Values) -> list[jax.Array]:
             description, arrays = closures.describe(self._descent(inputs, shared, None).optimizer)
             found.append(description)
             return arrays
@@ -156,14 +156,14 @@ class Kernel:
         program = trace(arrays_held, (self._inputs, self._shared), self.context)
         return (found[-1], program.digest) if found[-1] and program.is_transparent else None
 
-    def _start(self, own: tuple[jax.Array, Inputs], shared: Values) -> Carry:
+    def _start(self, own: tuple[jax.Array, RunInputs], shared: Values) -> Carry:
         start, inputs = own
         leaves = [shared[f"model_state[{n}]"] for n in range(self._state_structure.num_leaves)]
         model_state = self._state_structure.unflatten(leaves)
         state = self._descent(inputs, shared, None).init(self.layout.unflatten(start), model_state)
         return Carry(state, None if inputs.target is None else self._arrival(state))
 
-    def _step(self, carry: Carry, inputs: Inputs, shared: Values, data: Tree) -> tuple[Carry, StepInfo]:
+    def _step(self, carry: Carry, inputs: RunInputs, shared: Values, data: Tree) -> tuple[Carry, StepInfo]:
         state, info = self._descent(inputs, shared, data).step(carry.state)
         if inputs.target is None:
             return Carry(state, None), info

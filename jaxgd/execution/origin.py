@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _KEY = "jaxgd"
 
 
-class Cells(NamedTuple):
+class CellGroup(NamedTuple):
     """Cells of a table that differ only in traced numbers."""
 
     positions: np.ndarray  # in the flattened table
@@ -72,7 +72,7 @@ def common_problem(results: "xr.Dataset") -> Problem | None:
     return plan.groups[0].objective.problem
 
 
-def cells_of(results: "xr.Dataset") -> Iterator[Cells]:
+def cells_of(results: "xr.Dataset") -> Iterator[CellGroup]:
     """The table's cells, group by group."""
     plan = _plan(results)
     runs = _run_numbers(plan, results).ravel()
@@ -87,7 +87,7 @@ def cells_of(results: "xr.Dataset") -> Iterator[Cells]:
             own, objective = runs[positions], group.objective
             values = {**group.values, **plan.values(group, own)}
             start = partial(start_of, group)
-            yield Cells(positions, objective.problem, group.recipe, group.options, values, objective.swept, start)
+            yield CellGroup(positions, objective.problem, group.recipe, group.options, values, objective.swept, start)
 
 
 def replay_cell(cell: "xr.Dataset", every: int | None, changes: Mapping[str, Any]) -> Run:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxgd import status
 from jaxgd.execution.carry import Values
 from jaxgd.execution.groups import Group
-from jaxgd.execution.history import History
+from jaxgd.execution.observations import Observations
 from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree, within
 from jaxgd.objective import BatchedObjective, Situation
@@ -18,10 +18,18 @@ _JUDGED_AT_ONCE = 2**15
 
 
 class Scoring:
-    """Of the runs in `history`, whose own traced settings are `values`."""
+    """Of the runs in `observations`, whose own traced settings are `values`."""
 
-    def __init__(self, group: Group, history: History, values: Values, device: jax.Device, threads: int) -> None:
-        self.group, self.history, self.values, self.device, self.threads = group, history, values, device, threads
+    def __init__(
+        self, group: Group, observations: Observations, values: Values, device: jax.Device, threads: int
+    ) -> None:
+        self.group, self.observations, self.values, self.device, self.threads = (
+            group,
+            observations,
+            values,
+            device,
+            threads,
+        )
         self.options, self.objective = group.options, self.bound(group.objective)
 
     def bound(self, objective: BatchedObjective) -> BatchedObjective:
@@ -39,14 +47,14 @@ class Scoring:
         """The loss that the runs are on their way to: that of the last step, with the model's state at this row."""
         if not self.objective.problem.asks:
             return self.objective
-        history, last = self.history, np.full(self.history.count, self.options.steps)
-        there = self.situation(last, lambda name: history.at(name, history.observed_steps[[row]]))
+        observations, last = self.observations, np.full(self.observations.count, self.options.steps)
+        there = self.situation(last, lambda name: observations.at(name, observations.observed_steps[[row]]))
         objective = self.objective.within(there)
         return objective if self.options.is_noisy_on(objective.problem) else status.Trained.of(objective)
 
     def compile_ahead(self, start: np.ndarray) -> None:
         """While the loop compiles, so does what will follow it. Any error here will be met again there."""
-        points = self.history.count * max(self.options.save_steps.size, 1)
+        points = self.observations.count * max(self.options.save_steps.size, 1)
         for objective in (self.group.objective, *self.group.metrics.values()):
             objective.values.prepare(points)
         with np.errstate(all="ignore"):
@@ -59,24 +67,24 @@ class Scoring:
 
     def results(self, arrived: np.ndarray, extra_evaluations: np.ndarray) -> dict[str, np.ndarray]:
         """`arrived` holds the reason of each run that its tolerance stopped."""
-        history, saved = self.history, self.options.save_steps
-        samples = history.at("params", status.sample_steps(self.options.steps)).swapaxes(0, 1)
-        arrays = {"steps": history.steps, "evaluations": history.steps + extra_evaluations}
+        observations, saved = self.observations, self.options.save_steps
+        samples = observations.at("params", status.sample_steps(self.options.steps)).swapaxes(0, 1)
+        arrays = {"steps": observations.steps, "evaluations": observations.steps + extra_evaluations}
         if saved.size and not self.group.is_single:
-            extra = history.at("extra_evaluations", saved) if "extra_evaluations" in history.records else 0
-            is_over = saved[:, None] >= history.steps
+            extra = observations.at("extra_evaluations", saved) if "extra_evaluations" in observations.records else 0
+            is_over = saved[:, None] >= observations.steps
             arrays["evaluations_curve"] = np.where(is_over, arrays["evaluations"], saved[:, None] + extra)
         arrays["params"] = samples[-1].copy()  # a view would keep every sample alive
-        path = history.at("params", saved) if saved.size else samples[-1][:, None]
+        path = observations.at("params", saved) if saved.size else samples[-1][:, None]
         for name, objective in {"loss": self.group.objective, **self.group.metrics}.items():
-            curve = self.along(self.bound(objective), path, saved if saved.size else history.observed_steps[-1:])
+            curve = self.along(self.bound(objective), path, saved if saved.size else observations.observed_steps[-1:])
             arrays[name] = curve[-1]
             if saved.size:
                 arrays[f"{name}_curve"] = curve
         if self.group.is_single:
             arrays["samples"] = samples
-            for name in history.records:
-                arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else history.at(name, saved), -2, 0)
+            for name in observations.records:
+                arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else observations.at(name, saved), -2, 0)
         arrays["reason"] = reasons = arrived.copy()
         objective, is_noisy = self.judging(self.judged(-1)), self.options.is_noisy_on(self.group.problem)
 
@@ -85,7 +93,7 @@ class Scoring:
             sampled = objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
             reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, is_noisy)
 
-        map_on_threads(judge, range(0, history.count, _JUDGED_AT_ONCE), self.threads)
+        map_on_threads(judge, range(0, observations.count, _JUDGED_AT_ONCE), self.threads)
         return arrays
 
     def along(self, objective: BatchedObjective, path: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -94,9 +102,9 @@ class Scoring:
         if objective.swept:
             objective = objective.select(np.tile(np.arange(path.shape[2]), path.shape[1]))
         if objective.problem.asks:
-            taken = np.minimum(steps[:, None], self.history.steps)
-            objective = objective.within(self.situation(taken, lambda name: self.history.at(name, steps)))
-        if not self.history.has_ended_early.any():
+            taken = np.minimum(steps[:, None], self.observations.steps)
+            objective = objective.within(self.situation(taken, lambda name: self.observations.at(name, steps)))
+        if not self.observations.has_ended_early.any():
             return objective.loss(points).reshape(path.shape[1:])
         is_finite, values = np.isfinite(points).all(axis=0), np.full(points.shape[1], np.nan, points.dtype)
         values[is_finite] = objective.select(is_finite).loss(np.compress(is_finite, points, 1))

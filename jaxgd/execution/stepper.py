@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxgd.core import loop
 from jaxgd.core.step import StepInfo
-from jaxgd.execution.carry import Carry, Inputs, Values
+from jaxgd.execution.carry import Carry, RunInputs, Values
 from jaxgd.execution.run import Run
 from jaxgd.names import Tree
 from jaxgd.optimizers import adapter
@@ -25,11 +25,11 @@ class Stepper:
 
     def start(self, point: jax.Array, settings: Values) -> Carry:
         """What is carried from step to step, at these flat parameters."""
-        carry = self._start((point, Inputs({}, None)), {**self._kernel.values, **settings})
+        carry = self._start((point, RunInputs({}, None)), {**self._kernel.values, **settings})
         return loop.cast_like(carry, self.carry_type)
 
     def step(self, carry: Carry, settings: Values) -> tuple[Carry, StepInfo]:
-        return self._step(carry, Inputs({}, None), {**self._kernel.values, **settings}, self._kernel.objective.data)
+        return self._step(carry, RunInputs({}, None), {**self._kernel.values, **settings}, self._kernel.objective.data)
 
     def point(self, carry: Carry) -> jax.Array:
         """The flat parameters that a run's path would hold."""

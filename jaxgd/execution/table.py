@@ -20,27 +20,27 @@ REASON_WORDS = np.array([reason.name for reason in Reason], object)
 STATUS_WORDS = np.array([reason.status for reason in Reason], object)
 
 
-class Column(NamedTuple):
+class ResultColumn(NamedTuple):
     """One result of each run."""
 
     dims: dict[str, int]  # beyond those of the sweep
     dtype: np.dtype
 
 
-def columns(plan: Plan) -> dict[str, Column]:
+def columns(plan: Plan) -> dict[str, ResultColumn]:
     """What each run keeps. `reason` holds a `Reason`, from which the table has both its words."""
     options, real = plan.options, plan.options.dtype
-    found = {name: Column({}, real) for name in ("loss", *options.metrics)}
+    found = {name: ResultColumn({}, real) for name in ("loss", *options.metrics)}
     if options.save_steps.size:
-        found |= {f"{name}_curve": Column({"step": options.save_steps.size}, real) for name in found}
+        found |= {f"{name}_curve": ResultColumn({"step": options.save_steps.size}, real) for name in found}
     if options.save_steps.size and any(group.kernel.counts_evaluations for group in plan.groups):
-        found["evaluations_curve"] = Column({"step": options.save_steps.size}, np.dtype(np.int64))
-    found["reason"] = Column({}, np.dtype(np.int8))
+        found["evaluations_curve"] = ResultColumn({"step": options.save_steps.size}, np.dtype(np.int64))
+    found["reason"] = ResultColumn({}, np.dtype(np.int8))
     counts = ("steps_taken" if "steps" in plan.space.axes else "steps", "evaluations")
-    found |= dict.fromkeys(counts, Column({}, np.dtype(np.int64)))
+    found |= dict.fromkeys(counts, ResultColumn({}, np.dtype(np.int64)))
     for leaf, shape in plan.groups[0].problem.layout.shapes.items() if plan.keeps_params else ():
         name = join("params", leaf)
-        found[name] = Column({f"{name}.axis{axis}": size for axis, size in enumerate(shape)}, real)
+        found[name] = ResultColumn({f"{name}.axis{axis}": size for axis, size in enumerate(shape)}, real)
     return found
 
 

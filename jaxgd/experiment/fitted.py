@@ -103,7 +103,7 @@ def save(
     with report.writing(home):
         if with_rows and record["problem"]["data"] == _ROWS:
             _write_rows(fit, home / _ROWS)
-        if (units := fit.tuning.scaling.units) is not None:
+        if (units := fit.tuning.preconditioner.units) is not None:
             with storage.atomic(home / _UNITS) as temporary:
                 np.save(temporary, units)
             code = _CODE.format(name=_identifier(optimizer), optimizer=optimizer, units=_UNITS)
@@ -197,7 +197,7 @@ def _identifier(optimizer: str) -> str:
 
 def _settings(fit: Fit, optimizer: str) -> DottedTable:
     tuning = fit.tuning
-    optimizer = optimizer if tuning.scaling.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
+    optimizer = optimizer if tuning.preconditioner.units is None else f"{_OPTIMIZER}:{_identifier(optimizer)}"
     settings = {"optimizer": optimizer, **tuning.settings, "steps": tuning.steps}
     settings["tolerance"] = fit.run.options.tolerance
     return json_ready(settings | {f"init.{name}": value for name, value in (tuning.init or {}).items()})

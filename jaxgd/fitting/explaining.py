@@ -27,12 +27,15 @@ def distance(run: Run, tolerance: float) -> float:
 
 
 def explained(run: Run, tuning: Tuning) -> Explanation:
-    scaling, (optimum, degeneracy, _) = tuning.scaling, run.problem.solution
-    if scaling.units is None:
+    preconditioner, (optimum, degeneracy, _) = tuning.preconditioner, run.problem.solution
+    if preconditioner.units is None:
         found = explain(run)
         return replace(found, advice=tuple(_for_fit(advice, run) for advice in found.advice))
     numbers = known_numbers(
-        scaling.steepest, scaling.shallowest, scaling.steepest / scaling.shallowest, distance(run, run.options.bound)
+        preconditioner.steepest,
+        preconditioner.shallowest,
+        preconditioner.steepest / preconditioner.shallowest,
+        distance(run, run.options.bound),
     )
     if run.status == "converged" and not degeneracy:  # `explain` would pass over the rows again, to say no more
         bound = number(run.options.bound)
@@ -41,7 +44,9 @@ def explained(run: Run, tuning: Tuning) -> Explanation:
         with np.errstate(all="ignore"):
             sentences = list(islice(Messages(Symptoms.of(run)), 2 if degeneracy else 1))
     if run.status != "converged" and not tuning.is_computed:
-        sentences += [f"In these units, plain descent is stable with step sizes below {number(2 / scaling.steepest)}."]
+        sentences += [
+            f"In these units, plain descent is stable with step sizes below {number(2 / preconditioner.steepest)}."
+        ]
         if optimum:
             sentences += ["Leave out optimizer, learning_rate and steps to have them computed."]
     elif run.status != "converged" and optimum:

@@ -17,7 +17,7 @@ from jaxgd.execution.execute import Progress
 from jaxgd.execution.run import Run
 from jaxgd.fitting import statistics
 from jaxgd.fitting.explaining import distance, explained
-from jaxgd.fitting.tuning import Tuner, Tuning
+from jaxgd.fitting.tuning import DescentPlanner, Tuning
 from jaxgd.fitting.units import Optimizer, in_units
 from jaxgd.names import Tree
 from jaxgd.problems import KINDS, Problem
@@ -149,7 +149,7 @@ def fit_design(
     x = design.x[:, 0] if len(design.features) == 1 else design.x  # as in a config
     problem = KINDS[design.model](x, design.y, intercept=design.intercept, l2=l2)
     design = replace(design, x=problem.data[0].reshape(design.x.shape))  # one copy is enough to keep
-    for tuning in Tuner(problem).tunings(standardise, optimizer, learning_rate, steps):
+    for tuning in DescentPlanner(problem).tunings(standardise, optimizer, learning_rate, steps):
         run = _descend(problem, tuning, _TOLERANCES[0], progress)
         if run.status != "converged" and (met := [tol for tol in _TOLERANCES if tol > 2 * distance(run, tol)]):
             run = _descend(problem, tuning, met[0], progress)
@@ -201,7 +201,11 @@ def _check_limits(design: tables.Design) -> None:
 
 
 def _descend(problem: Problem, tuning: Tuning, tolerance: float, progress: Progress | None) -> Run:
-    optimizer = tuning.optimizer if tuning.scaling.units is None else in_units(tuning.optimizer, tuning.scaling.units)
+    optimizer = (
+        tuning.optimizer
+        if tuning.preconditioner.units is None
+        else in_units(tuning.optimizer, tuning.preconditioner.units)
+    )
     return descend(
         problem,
         optimizer,

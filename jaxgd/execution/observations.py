@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 
-class History:
+class Observations:
     """Each record has shape (…, observed steps, runs)."""
 
     def __init__(self, observed_steps: np.ndarray, count: int) -> None:

@@ -144,6 +144,12 @@ for user_first in (True, False):
         for again in (theirs, jax.jit(jax.grad(loss))):
             assert again(np.ones(2)).dtype == np.float32
             np.testing.assert_allclose(again(np.ones(2)), gradient, rtol=1e-5)
+for slopes, dtype in ((np.ones(2), "float32"), (np.ones(2, int), "float64")):
+    theirs = jax.jit(lambda p: jnp.sum(p * slopes))
+    theirs(np.ones(2))
+    slopes *= 3  # their trace keeps its older copy in 32 bits
+    problem = jaxgd.Problem(lambda p: jnp.sum(p * slopes), np.zeros(2))
+    np.testing.assert_array_equal(jaxgd.descend(problem, jaxgd.gd(1.0), steps=1, dtype=dtype).params, -slopes)
 assert before == (dict(jax.config.values), dict(matplotlib.rcParams.copy()))
 """
 

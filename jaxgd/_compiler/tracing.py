@@ -127,24 +127,30 @@ def _traced_in_own_precision(
     """
     other = np.float32 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float64
 
-    def attempt() -> tuple[Program, list[weakref.ref], set[str]]:
+    def attempt() -> tuple[Program, list[tuple[weakref.ref, Var]], set[str]]:
         # A new lambda each time, or JAX would answer from its cache after a global has changed.
         closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         converter, seen = _Converter(is_differentiable), Description(closed)
         program = Program(converter.block(closed), result, seen.digest, seen.is_transparent, seen.primitives)
         suspects = {fingerprint(var.constant) for _, var in converter.conversions if var.dtype == other}
-        return program, [conversion for conversion, _ in converter.conversions], suspects
+        return program, converter.conversions, suspects
 
     program, conversions, suspects = attempt()
-    if suspects - _truly_other_precision:
+    # A conversion to 32 bits is a copy, which the user's own trace may have kept since before an edit of the array.
+    copies = [conversion for conversion, var in conversions if var.dtype.itemsize == 4]
+    if suspects - _truly_other_precision or _any_lives(copies):
         _clear_jax_caches()
         program, conversions, suspects = attempt()
         _truly_other_precision.update(suspects)
-    if any(conversion() is not None for conversion in conversions):
-        gc.collect(1)
-    if any(conversion() is not None for conversion in conversions):
+    if _any_lives([conversion for conversion, _ in conversions]):
         _clear_jax_caches()
     return program
+
+
+def _any_lives(references: Sequence[weakref.ref]) -> bool:
+    if any(reference() is not None for reference in references):
+        gc.collect(1)
+    return any(reference() is not None for reference in references)
 
 
 def _clear_jax_caches() -> None:

@@ -1,5 +1,6 @@
 """Compile once, never stale, and leave the user's own JAX as it was."""
 
+import itertools
 import subprocess
 import sys
 
@@ -99,6 +100,24 @@ def test_optimizers_built_from_optaxs_parts_are_traced_once_and_never_confused(m
             end = jaxgd.descend(problem, make(), steps=1).params["w"]
             chex.assert_trees_all_close(end, 1 - rate[0] * np.array([1, 2, 4]), rtol=1e-15)
         assert bool(traced) == (make is makers[-1])
+
+
+def test_an_optimizer_is_not_taken_for_one_that_only_looks_like_it():
+    problem, counter = jaxgd.Problem(lambda p: p**2 / 2, 1.0), itertools.count(1)
+    jaxgd.descend(problem, lambda: optax.sgd(next(counter) / 8), steps=1)
+    assert jaxgd.descend(problem, optax.sgd(1 / 8), steps=1).params == 0.875
+    bounded, settings = problem.replace(bounds=(0.9, 2)), {"learning_rate": 0.5}
+    jaxgd.descend(bounded, lambda learning_rate, prox: optax.sgd(learning_rate), settings, steps=1)  # left to project
+    assert jaxgd.descend(bounded, lambda learning_rate: optax.sgd(learning_rate), settings, steps=1).params == 0.9
+
+
+def test_model_state_may_count_in_float32_and_hold_an_empty_array():
+    def loss(p, *, model_state):
+        return p**2, (model_state[0] + 1, model_state[1])
+
+    problem = jaxgd.Problem(loss, 1.0, model_state=(0, np.zeros(0)))
+    run = jaxgd.descend(problem, jaxgd.gd(0.25), steps=40, dtype="float32")
+    assert (run.model_state[0], run.params, run.status) == (40, 2.0**-40, "converged")
 
 
 def test_a_start_that_only_moves_arrays_equals_the_compiled_one():

@@ -1,6 +1,5 @@
 """A user's function as it was when a run began."""
 
-import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxgd._compiler.context import Context, is_jit_disabled
 from jaxgd._compiler.program import Program
-from jaxgd._compiler.tracing import cached, exclusively, shapes, signature, trace
+from jaxgd._compiler.tracing import shapes, signature, trace
 from jaxgd.arrays import is_key
 from jaxgd.errors import InputError, call_user_code
 from jaxgd.names import Tree, identity
@@ -55,18 +54,8 @@ class Snapshot:
             call = _Call(shapes(args), shapes(traced), fixed, context)
         key = signature(call[:2]), identity(tuple(sorted(fixed.items()))), context.dtype, context.flags
         if key not in self._programs:
-            try:
-                program = self._trace(call)
-            except InputError:
-                self._check_unchanged()
-                raise
-            if self._first is not None:
-                # Two traces that this code has once given together need no second look. Other code may agree on
-                # one of them by chance, as `mean` and `sum / rows` do.
-                code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
-                pair = "traced together", code, key, self._first[1], program.digest
-                with exclusively():  # before the pair's own lock, as in a thread that is already tracing
-                    cached(pair if code and program.is_transparent else None, self._check_unchanged)
+            self._check_unchanged()
+            program = self._trace(call)
             self._first = self._first or (call, program.digest)
             if program.has_derivative_rules and not _can_differentiate(program, call):
                 self._bound_to_trace.add(program)

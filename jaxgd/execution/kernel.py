@@ -149,12 +149,14 @@ class Kernel:
         found = []
 
         def arrays_held(inputs: RunInputs, shared: Values) -> list[jax.Array]:
-            description, arrays = closures.describe(self._descent(inputs, shared, None).optimizer)
+            # Twice, so that a function that gives another optimizer each time cannot pass for its first.
+            description, arrays = closures.describe([self._descent(inputs, shared, None).optimizer for _ in range(2)])
             found.append(description)
             return arrays
 
         program = trace(arrays_held, (self._inputs, self._shared), self.context)
-        return (found[-1], program.digest) if found[-1] and program.is_transparent else None
+        is_known = found[-1] is not None and program.is_transparent
+        return (found[-1], program.digest, self.recipe.takes_prox) if is_known else None
 
     def _start(self, own: tuple[jax.Array, RunInputs], shared: Values) -> Carry:
         start, inputs = own

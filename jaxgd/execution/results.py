@@ -39,7 +39,7 @@ class Scoring:
         """Of points at these steps, which have shape (…, runs). The function gives a record at those points."""
         seeds: Any = self.values.get("seed", self.group.values["seed"])
         leaves, structure = jax.tree.flatten(self.objective.model_state)
-        records = [model_state(f"model_state[{n}]").reshape(*leaf.shape, -1) for n, leaf in enumerate(leaves)]
+        records = [model_state(f"model_state[{n}]").reshape(*leaf.shape, steps.size) for n, leaf in enumerate(leaves)]
         state: Tree = jax.tree.unflatten(structure, records)
         return Situation(np.broadcast_to(seeds, steps.shape).ravel(), steps.astype(np.int32).ravel(), state)
 

@@ -226,11 +226,11 @@ class BatchedObjective(PureObjective):
 
     def _evaluate(self, batched: Batched, *vectors: np.ndarray) -> Tree:
         own = jax.tree.map(lambda x: np.asarray(x, self.dtype), (list(vectors), dict(self._each)))
-        situation, count = self._situation, vectors[0].shape[-1]
-        if situation is not None:
-            situation = jax.tree.map(
-                lambda x: np.broadcast_to(self._in_precision(x), (*x.shape[:-1], count)), situation
-            )
+
+        def for_each_point(leaf: np.ndarray, traced: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(leaf.astype(traced.dtype, copy=False), (*traced.shape, vectors[0].shape[-1]))
+
+        situation = jax.tree.map(for_each_point, self._situation, self._one_situation())
         return batched.map(
             (*own, situation), lambda device: (self.numbers, self.data_on(device)), self._device, self._threads
         )

@@ -68,6 +68,7 @@ class PureObjective:
         if {"key", "step", "model_state"}.intersection(self.problem.asks):
             state = jax.tree.map(lambda leaf: leaf[..., None], self.model_state)
             self._situation = Situation(np.zeros(1, np.uint32), np.zeros(1, np.int32), state)
+        self._first_situation = self._situation
 
         # Numbers are arguments, so that a new value needs no new compilation.
         floats = {name: self.dtype.type(x) for name, x in self.problem.numbers.items() if isinstance(x, float)}
@@ -154,7 +155,8 @@ class PureObjective:
         return constraints._replace(**{field: numbers[name] for field, name in given.items()})  # type: ignore[arg-type]
 
     def _one_situation(self) -> Situation | None:
-        return jax.tree.map(lambda x: self._in_precision(x[..., 0]), self._situation)
+        """The first point's, in the types that were traced."""
+        return jax.tree.map(lambda x, first: x[..., 0].astype(first.dtype), self._situation, self._first_situation)
 
     def _flat(self, data: Tree, numbers: Mapping[str, jax.Array], situation: Situation | None) -> FlatProblem:
         def smooth(flat: jax.Array) -> jax.Array:

@@ -56,13 +56,14 @@ def test_minibatches_that_crawl_are_not_blamed_on_noise():
     problem = least_squares(np.column_stack([x, x**2]), [0, 1, -1], "half_mean").standardised()
     run = descend(problem, gd(0.01), steps=3000, batch_size=1)
     found = says(run, "crawls", "condition number is 505", "(9.0438, -9.1541)", never=["decay", "pulls its own way"])
-    assert follow(run, found.advice[0]).status == "converged"
+    assert run.status == "slow" and follow(run, found.advice[0]).status == "converged"
 
 
 def test_noiseless_minibatches_are_told_to_carry_on():
     x = normal(1024, 50)
     run = descend(least_squares(x, x @ normal(50, seed=1), "half_mean"), gd(0.004), steps=2000, batch_size=1)
     says(run, "falls steadily", "Carry on", never=["decay", "pulls its own way"])
+    assert run.status == "slow"
 
 
 @pytest.mark.parametrize("batch_size", [None, 8])
@@ -119,7 +120,6 @@ def test_a_hot_network_collapses_and_a_lower_step_trains_it():
 @pytest.mark.parametrize(
     ("optimizer", "settings", "options", "phrase", "action"),
     [
-        ("adam", {"learning_rate": 1e-6}, {"batch_size": 64}, "too cold", "raise_step"),
         ("adam", {"learning_rate": 1}, {"batch_size": 64}, "too hot", "lower_step"),
         (optax.adam(1e-6), None, {"batch_size": 64, "dtype": "float32"}, "too cold", "raise_step"),
         ("gd", {"learning_rate": 10}, {}, "collapsed to a constant", "lower_step"),

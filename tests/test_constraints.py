@@ -85,7 +85,7 @@ def test_a_fall_toward_a_bound_is_no_divergence():
 def test_a_projection_of_optaxs_works_as_it_is():
     run = jaxgd.descend(SIMPLEX, jaxgd.gd(0.1), steps=200)
     assert_same_with_zeros(run.params, np.array([0.7, 0.3, 0]))
-    assert run.status == "converged"
+    assert run.status == "converged" and "edge of the feasible set" in str(jaxgd.explain(run))
 
 
 @pytest.mark.parametrize(
@@ -151,8 +151,8 @@ def test_an_explanation_keeps_to_the_constraints():
         assert followed.loss < slow.loss and (advice.expects != "converged" or followed.status == "converged")
     zeros, arrived = np.sum(Lasso(0.3).fit(X, Y).coef_ == 0), slow.rerun({"learning_rate": 0.3, "problem.l1": 0.3})
     assert "fixed point" in (text := str(jaxgd.explain(arrived))) and f"7 parameters, {zeros} are exactly 0" in text
-    assert jaxgd.predict(slow).kind == "none"
-    with pytest.raises(InputError, match="no prediction"):
+    assert "l1" in jaxgd.predict(slow).reason
+    with pytest.raises(InputError, match=r"no prediction.*l1"):
         jaxgd.predict(jaxgd.sweep(LASSO, "gd", {"learning_rate": [0.1, 0.3]}, steps=5))
 
 

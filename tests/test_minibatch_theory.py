@@ -14,7 +14,7 @@ import pytest
 from scipy.signal import lfilter
 
 import jaxgd
-from jaxgd import InputError, Problem, curvature, descend, experiment, figures, gd, least_squares, predict, sweep
+from jaxgd import InputError, Problem, curvature, descend, experiment, figures, gd, least_squares, predict
 from jaxgd.analysis import noise, simulation
 
 FOUR = least_squares([1, 2, 3, 4], [1, 3, 2, 5], "half_mean")
@@ -248,13 +248,6 @@ def test_the_minibatches_experiment(tmp_path, monkeypatch):
     assert {"predicted border", "mean-square border", "predicted noise floor"} <= {x.get_text() for x in legend.texts}
     (rule,) = figures.scene("gap", results.runs["one_row"], theory=True).content["rules"]
     assert rule["value"] == results.explanations["one_row"].prediction.noise_floor
-
-
-def test_constraints_are_declined():
-    problem = least_squares([1, 2, 3, 4], [1, 3, 2, 5], l1=0.1)
-    assert "l1" in predict(descend(problem, gd(0.01), steps=3)).reason
-    with pytest.raises(InputError, match="l1"):
-        predict(sweep(problem, gd, {"learning_rate": [0.01, 0.02]}, steps=3))
 
 
 def test_rmsprop_cycles_at_a_preconditioned_sharpness_of_two_over_its_step_size():

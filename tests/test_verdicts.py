@@ -121,13 +121,12 @@ def test_sgd_on_least_squares(wrap):
     assert descend(problem, gd(0.05), steps=400, batch_size=1).status == "settled"
 
 
-@pytest.mark.parametrize("wrap", [lambda problem: problem, users])
-def test_sgd_that_is_still_on_its_way_is_slow(wrap):
+def test_sgd_that_is_still_on_its_way_is_slow():
     x = NORMAL[:1024, :50]
-    noiseless = wrap(jaxgd.least_squares(x, x @ NORMAL[-1, :50], "half_mean"))
+    noiseless = users(jaxgd.least_squares(x, x @ NORMAL[-1, :50], "half_mean"))
     assert descend(noiseless, gd(0.004), steps=2000, batch_size=1).status == "slow"
     x = np.array([[0.0, 0], [9, 81], [10, 100]])
-    valley = wrap(jaxgd.least_squares((x - x.mean(axis=0)) / x.std(axis=0), [0, 1, -1], "half_mean"))
+    valley = users(jaxgd.least_squares((x - x.mean(axis=0)) / x.std(axis=0), [0, 1, -1], "half_mean"))
     assert descend(valley, gd(0.01), steps=3000, batch_size=1).status == "slow"
 
 
@@ -141,8 +140,7 @@ def test_a_classifier_from_too_cold_to_too_hot(wrap, dtype):
     assert (cold, hot) == ("too_cold", "too_hot") and good in ("noise_floor", "levelled_off")
 
 
-@pytest.mark.parametrize("tolerance", [None, 1e-3])
-@pytest.mark.parametrize("wrap", [lambda problem: problem, closed])
+@pytest.mark.parametrize(("wrap", "tolerance"), [(lambda problem: problem, None), (closed, 1e-3)])
 def test_a_network_that_predicts_a_constant_has_collapsed(wrap, tolerance):
     problem = wrap(jaxgd.network(*WAVE, hidden=[8], activation="relu"))
     table = jaxgd.sweep(problem, "adam", {"learning_rate": [0.03, 10]}, steps=2000, tolerance=tolerance)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,12 @@ def as_python(run: Run, advice: Advice) -> str:
     return f"run.rerun({', '.join(arguments)})".replace("'", '"')
 
 
+def changed(run: Run, action: str, text: str = "", settings: Mapping[str, Any] | None = None, **fields: Any) -> Advice:
+    """Advice that keeps the run's optimizer, steps and batch size, and expects a lower loss, but for these `fields`."""
+    same = Advice(action, text, "lower_loss", run.options.steps, None, settings or {}, run.options.batch_size)
+    return replace(same, **fields)
+
+
 def penalty_advice(run: Run) -> Advice:
     """For a linear model: an l2 that is slight beside the curvature at 0 of the column that varies least."""
     problem = run.problem
@@ -82,8 +88,7 @@ def penalty_advice(run: Run) -> Advice:
     each_row = 2 if problem.structure.is_quadratic else 1 / 4
     l2 = rounded(1e-4 * each_row * variance * problem.rows * qr.row_weight(problem))
     text = f"Add a penalty, such as l2 = {number(l2)}, to make one answer best."
-    steps, batch_size = run.options.steps, run.options.batch_size
-    return Advice("penalty", text, "single_minimum", steps, None, {"problem.l2": l2}, batch_size)
+    return changed(run, "penalty", text, {"problem.l2": l2}, expects="single_minimum")
 
 
 def tuned_momentum(

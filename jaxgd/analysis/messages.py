@@ -115,9 +115,8 @@ class Messages:
             case "stalled" if not run.steps:
                 return f"It took no steps{self.gap()}."
             case "at_minimum" | "flat_minimum":
-                return (
-                    f"It converged: after {steps} it is within {number(run.options.bound)}, relative, of {self.goal()}."
-                )
+                bound = number(run.options.bound)
+                return f"It converged: after {steps} it is within {bound}, relative, of {self.goal()}."
             case "saddle":
                 smallest = model.curvature.smallest
                 shown = f", with curvature {number(smallest)}" if smallest < 0 else ""

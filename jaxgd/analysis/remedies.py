@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxgd.analysis.advice import Advice, as_python, penalty_advice
+from jaxgd.analysis.advice import Advice, as_python, changed, penalty_advice
 from jaxgd.analysis.faults import UPHILL
 from jaxgd.analysis.symptoms import Symptoms
 from jaxgd.analysis.theory import Theory
@@ -49,7 +49,7 @@ class Remedies:
         return tuple(replace(advice, paste=as_python(run, advice)) for advice in found)
 
     def is_worse_at_ten_times(self) -> bool:
-        trial = self.trials.attempt(self._changed("raise_step", "", **{self.size_name: 10 * self.size}))
+        trial = self.trials.attempt(changed(self.run, "raise_step", settings={self.size_name: 10 * self.size}))
         return trial is not None and trial.score > self.own.score
 
     def _work(self, advice: Advice) -> float:
@@ -62,18 +62,15 @@ class Remedies:
         rows = self.run.problem.rows / batch_size if batch_size and not advice.batch_size else 1
         return max(advice.steps * rows / max(self.run.options.steps, 1), 1)
 
-    def _changed(self, action: str, text: str = "", **settings: float) -> Advice:
-        return Advice(action, text, "lower_loss", self.run.options.steps, None, settings, self.run.options.batch_size)
-
     def stop_early(self) -> Iterator[Advice]:
         run, overfit = self.run, self.symptoms.overfit
         if overfit and overfit.best_step:
             text = f"Stop at step {overfit.best_step:,}, where {overfit.name} was best."
-            yield replace(self._changed("stop_early", text), expects="better_metric", steps=overfit.best_step)
+            yield changed(run, "stop_early", text, expects="better_metric", steps=overfit.best_step)
         elif self.symptoms.spike and 0 <= run.losses.min() < min(1e-3 * run.losses[0], 0.1 * run.loss):
             step = int(run.path_steps[run.losses.argmin()])
             text = f"Stop at step {step:,}, where the loss was {number(run.losses.min())}."
-            yield replace(self._changed("stop_early", text), steps=step)
+            yield changed(run, "stop_early", text, steps=step)
 
     def nudge(self) -> Iterator[Advice]:
         """Along the direction that curves down, or that has no gradient, whichever way the loss falls."""
@@ -89,9 +86,8 @@ class Remedies:
         move = min(move, -move, key=lambda each: model.loss(model.here + each))
         name = join("init", coordinate(self.run.problem.layout, index))
         value = float(f"{model.start[index] + move[index]:.4g}")
-        advice = self._changed(
-            "nudge", f"Start a little to one side, with {name} = {number(value, 4)}.", **{name: value}
-        )
+        text = f"Start a little to one side, with {name} = {number(value, 4)}."
+        advice = changed(self.run, "nudge", text, {name: value})
         # A trial is refused where that start is out of bounds.
         is_allowed = not self.run.problem.is_constrained or self.trials.attempt(advice)
         if model.loss(model.here + move) < model.loss(model.here) and is_allowed:
@@ -99,7 +95,7 @@ class Remedies:
 
     def float64(self) -> Iterator[Advice]:
         if self.symptoms.is_lost_in_rounding and self.run.options.dtype != np.float64:
-            yield self._changed("float64", "Use float64, which keeps such small steps.")
+            yield changed(self.run, "float64", "Use float64, which keeps such small steps.")
 
     @cached_property
     def trials(self) -> Trials:
@@ -109,7 +105,7 @@ class Remedies:
     def own(self) -> Trial:
         """The run itself, on the trials' terms. It may go wrong later than a short trial would show."""
         whole = Trial.of(self.run)
-        short = None if self.trials.is_whole else self.trials.attempt(self._changed("own"))
+        short = None if self.trials.is_whole else self.trials.attempt(changed(self.run, "own"))
         if short is None:
             return whole
         return short._replace(score=math.inf, loss=math.inf, is_hot=True) if whole.is_hot else short
@@ -122,9 +118,9 @@ class Remedies:
             return
         standardised = []
         if symptoms.unscaled and not (promised and self.theory.covers_standardising):
-            standardised = list(self.step_size(self._changed("standardise")))
+            standardised = list(self.step_size(changed(run, "standardise")))
         if not is_known:
-            sizes = list(self.step_size(self._changed("step_size")))
+            sizes = list(self.step_size(changed(run, "step_size")))
             longer = [(each, self.trials.attempt(each) if self.trials.is_whole else None) for each in self.others()]
             yield from (pair for pair in longer if pair[0].action == "carry_on")
             yield from sizes
@@ -164,21 +160,20 @@ class Remedies:
         run, symptoms = self.run, self.symptoms
         may_gain = symptoms.is_falling or symptoms.is_too_short
         if may_gain and not symptoms.prediction.step_is_zero and 4 * run.steps <= MOST_STEPS:
-            steps = 4 * run.steps
-            yield replace(self._changed("carry_on", f"Carry on, for {count(steps)} in all."), steps=steps)
+            yield changed(run, "carry_on", f"Carry on, for {count(4 * run.steps)} in all.", steps=4 * run.steps)
         is_restless = run.status == "oscillating" or run.reason in ("noise_floor", "kink", "edge_of_stability")
         if (is_restless or symptoms.spike) and self.size_name == "learning_rate" and self.size > 0:
             steps = min(2 * run.steps, MOST_STEPS)  # since the schedule halves the average step
             schedule = {"schedule": "cosine_decay_schedule", "init_value": self.size, "decay_steps": steps}
             text = f"Let the step size decay to 0 over {count(steps)}."
             settings = {f"learning_rate.{key}": value for key, value in schedule.items()}
-            yield replace(self._changed("decay", text), steps=steps, settings=settings)
+            yield changed(run, "decay", text, settings, steps=steps)
         is_accelerated = run.recipe.takes_prox and run.settings.get("restart")
         suits_fista = run.problem.is_constrained and self.model.is_convex and not run.options.is_noisy_on(run.problem)
         if suits_fista and not is_accelerated and 0 < self.theory.steepest < math.inf:
             rate = rounded(0.95 / self.theory.steepest)
             text = f"Use fista with restarts, at a step size of {number(rate)}."
-            yield replace(self._changed("fista", text, learning_rate=rate, restart=True), optimizer="fista")
+            yield changed(run, "fista", text, {"learning_rate": rate, "restart": True}, optimizer="fista")
 
     def _helpful(self, tried: list[Tried]) -> tuple[list[Advice], list[Advice]]:
         """What gains much, and what gains only a little. What gains nearly as much as the best keeps its order."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 
-import jax
 import numpy as np
 
 from jaxgd.analysis.curves import Overfit, Spike, overfit_of, path_points, spike_of
@@ -104,9 +103,8 @@ class Symptoms:
     @property
     def last_move(self) -> int | None:
         """The first step on the path from which no parameter changes, if that is before the last tenth."""
-        leaves = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(self.run.path)]
-        is_at_end = np.all([(leaf == leaf[-1]).all(axis=1) for leaf in leaves], axis=0)
-        step = int(self.run.path_steps[np.argmax(is_at_end)])
+        path = path_points(self.run, slice(None))
+        step = int(self.run.path_steps[np.argmax((path == path[-1]).all(axis=1))])
         return step if step < 0.9 * self.run.steps else None
 
     @cached_property

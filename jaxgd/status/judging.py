@@ -55,8 +55,9 @@ def judge(
 
         if is_network:
             decide(_is_any(reasons, Reason.at_minimum, Reason.flat_minimum, Reason.saddle), _collapsed)
-            has_stopped = _is_any(reasons, Reason.stalled, Reason.no_gradient) & path.moves[END].any(axis=0)
-            decide((reasons == OPEN) | has_stopped, partial(network.judge, is_noisy=is_noisy))
+            has_stopped = _is_any(reasons, Reason.stalled, Reason.no_gradient, Reason.saddle)
+            has_moved = path.moves[END].any(axis=0)
+            decide((reasons == OPEN) | has_stopped & has_moved, partial(network.judge, is_noisy=is_noisy))
         elif is_noisy:
             decide((reasons == OPEN) & path.drifts, trend.judge_drifting)
             decide(reasons == OPEN, trend.judge_noisy)

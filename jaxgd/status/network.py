@@ -144,15 +144,17 @@ def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray
     gain = np.fmin(np.maximum(end.gain, 0), fall + np.where(was_trained, start.gain, 0))
     further = end.loss - (objective.loss(twice_as_far) if objective.problem.is_constrained else beyond.loss)
     is_falling, has_more_ahead = (each > LITTLE_LEFT * gain + noise for each in (late_fall, further))
-    is_falling_fast = (fall > 0) & (late_fall > LITTLE_LEFT * fall + noise)  # if only toward the targets' mean
+    # Even if only toward the targets' mean, a clear and steady fall is no sign of steps that are too large.
+    falls_steadily = (late_fall > LITTLE_LEFT * fall) & (noise < MOST_NOISE * late_fall) & (fall > 0)
+    is_restless = path.bounces & (noise > MOST_NOISE * gain) & ~falls_steadily
     has_lost_units = (end.idle >= _NEARLY_ALL_IDLE) & (start.idle < _NEARLY_ALL_IDLE) & (end.skill < _FAIR)
     # Minibatches that have put the units out of use are still shaking the rest.
     is_shaken = is_noisy & (end.idle > start.idle + 0.25)
     return first_that_holds(
         (is_at_chance & (end.idle >= _MANY_IDLE) & ~is_shaken, Reason.collapsed),
-        (has_lost_units & ~is_falling_fast, Reason.too_hot),
+        (has_lost_units & ~falls_steadily, Reason.too_hot),
         ((further > COLD * fall) & (MOST_NOISE * fall > noise) & ~was_trained, Reason.too_cold),
-        (path.bounces & (noise > MOST_NOISE * gain) | (fall < -_SLIGHT_RISE * gain), Reason.too_hot),
+        (is_restless | (fall < -_SLIGHT_RISE * gain), Reason.too_hot),
         (is_at_chance & (is_falling | is_half_trained & ~path.bounces), Reason.too_cold),
         (is_at_chance, Reason.collapsed),
         (is_falling | has_more_ahead & ~path.has_slowed(), Reason.improving),

@@ -154,6 +154,14 @@ def test_unscaled_targets(targets):
     assert not ("too hot" in str(found) and found.advice[0].action == "raise_step")
 
 
+def test_a_straight_through_estimator_still_gets_advice():
+    def binary(z):
+        return jnp.tanh(z) + jax.lax.stop_gradient(jnp.sign(z) - jnp.tanh(z))
+
+    run = descend(own_network(binary, [normal(1, 8), normal(8, 1)], LINE, np.sin(LINE)), gd(1e-6), steps=100)
+    assert follow(run, says(run, "The gradient disagrees").advice[0]).loss < 0.5 * run.loss
+
+
 def test_a_factorisation_from_zero_and_from_random_values():
     matrix, zeros = normal(4, 1) * normal(3, seed=1), {"u": np.zeros((4, 1)), "v": np.zeros(3)}
     problem = Problem(lambda p: jnp.mean((p["u"] * p["v"] - matrix) ** 2), zeros)

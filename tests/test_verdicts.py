@@ -343,6 +343,7 @@ def test_no_way_of_writing_a_network_lets_it_settle_at_chance(predict, at_chance
         (lambda p: (X @ p["in"]) ** 2, True),
         (lambda p: (z := X @ p["in"]) / (1 + z * z), True),
         (lambda p: jax.lax.cond(p["mean"] > 0, jnp.tanh, jnp.sin, X @ p["in"]), True),
+        (lambda p: jax.lax.conv(jnp.tanh(X[:, None] * p["mean"]), p["in"].T[:, None], [1], "VALID")[..., 0], True),
         (lambda p: X @ p["in"] * p["bias"], False),  # a linear model in two factors
         (lambda p: (X @ p["in"] - NORMAL[:100, :8]) ** 2, False),  # residuals, weighed by their precisions
         (lambda p: jnp.exp(-((X[:, :1] - p["bias"]) ** 2)), False),  # a sum of peaks, which is held to its minimum

@@ -89,7 +89,8 @@ def _wrong_gradient(run: Run, model: LocalModel) -> Fault | None:
         return None
     return Fault(
         f"The gradient disagrees with the loss: near the start it gives a slope of {number(slope)} where "
-        f"finite differences give {number(measured[3])}. Check any custom derivative or stop_gradient."
+        f"finite differences give {number(measured[3])}. Check any custom derivative or stop_gradient.",
+        step_size_may_help=model.is_network,  # where it may be meant, as in a straight-through estimator
     )
 
 

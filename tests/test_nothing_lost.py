@@ -60,7 +60,7 @@ def test_editing_an_imported_module_makes_a_new_folder(monkeypatch, module, head
 @pytest.mark.parametrize("runs", [0, 5, 700])
 def test_zeros_anywhere_in_a_file_are_noticed(runs):
     whole, content = sweep(runs, store="whole.nc"), Path("whole.nc").read_bytes()
-    for first in range(0, len(content), 2048):
+    for first in range(0, len(content.rstrip(b"\0")), 2048):
         damaged = content[:first] + bytes(4096) + content[first + 4096 :]
         (path := Path(f"{first}.nc")).write_bytes(damaged[: len(content)])
         with pytest.raises(InputError, match=f"{path} (is damaged|cannot be read)"):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import chex
+import jax
 import numpy as np
 import pytest
 from commands import as_json, empty_folder  # noqa: F401
@@ -209,7 +210,11 @@ def test_compiled_code_is_kept_privately_and_damage_to_it_is_harmless(tmp_path, 
     entries = list(folder.glob("*-cache"))
     entries[0].write_bytes(entries[0].read_bytes()[:100])
     again = command("run", "mine.toml", "--json", XDG_CACHE_HOME=str(tmp_path))
-    assert (again.returncode, again.stdout, again.stderr) == (0, first.stdout, "")
+    # XLA itself logs a false alarm about one CPU feature before JAX 0.10.2.
+    said = [
+        line for line in again.stderr.splitlines() if jax.__version_info__ >= (0, 10, 2) or "+prefer-no-" not in line
+    ]
+    assert (again.returncode, again.stdout, said) == (0, first.stdout, [])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")

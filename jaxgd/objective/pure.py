@@ -87,7 +87,7 @@ class PureObjective:
             return {}
         constraints = self.problem.constraints._asdict()
         named = {name: constraints[field] for field, name in _CONSTRAINT_NUMBERS.items()}
-        return {name: self.dtype.type(value) for name, value in named.items() if value is not None}
+        return {name: np.asarray(value, self.dtype) for name, value in named.items() if value is not None}
 
     def _in_precision(self, leaf: np.ndarray) -> np.ndarray:
         return frozen(leaf, self.dtype) if leaf.dtype.kind == "f" and leaf.dtype != self.dtype else leaf

@@ -121,6 +121,8 @@ def attributes(path: PathLike) -> dict[str, Any]:
             found = {key: np.asarray(value).squeeze().tolist() for key, value in file.attrs.items()}
     except UNREADABLE as error:
         raise InputError(f"{path} cannot be read as a jaxgd result: {error}") from error
+    # h5netcdf 1.7 writes text as bytes.
+    found = {key: x.decode(errors="replace") if isinstance(x, bytes) else x for key, x in found.items()}
     if not isinstance(version := found.pop(VERSION_ATTRIBUTE, None), int):
         raise InputError(f"{path} is not a jaxgd result")
     if version > FORMAT_VERSION:

@@ -111,6 +111,8 @@ def surface(ax: Axes3D, losses: Content, levels: int, limits: np.ndarray, view: 
         axis.set_pane_color("white")
         axis.set_major_locator(MaxNLocator(4))
     axes.shade_ticks(ax.zaxis, losses, 5)
+    for tick in ax.zaxis.get_major_ticks():
+        tick.update_position(0)  # drawing places them; until then Matplotlib 3.10 would lay them out far off the page
     ax.set_zlabel(losses["label"], labelpad=8, **axes.literal_text(losses["label"]))
     ax.set(xlim=limits[0], ylim=limits[1], zlim=ends)
     ax.set_box_aspect((4, 4, 2.2))

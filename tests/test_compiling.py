@@ -134,7 +134,7 @@ def test_a_start_that_only_moves_arrays_equals_the_compiled_one():
     own = np.arange(30.0).reshape(2, 3, 5), -np.arange(15.0).reshape(3, 5)
     example = (np.zeros((2, 3)), np.zeros(3)), np.float64(0)
     host, compiled = (Batched(function, example, Context.current(backend=name)) for name in BACKENDS)
-    assert on_host.can_run(host.program.block)
+    assert on_host.can_run(host.program.graph)
     chex.assert_trees_all_equal(*(each.map(own, lambda _: np.float64(7)) for each in (host, compiled)), strict=True)
 
 

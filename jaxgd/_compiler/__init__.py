@@ -7,15 +7,15 @@ This file is the only way in. `Batched(function, …)` means `jax.jit(core.grid.
 from jaxgd._compiler.batched import Batched, Tiles
 from jaxgd._compiler.context import BACKENDS, Context, JaxFlags
 from jaxgd._compiler.cost_model import estimate
-from jaxgd._compiler.program import Block, Interpreter, Op, Program, Var, reached
+from jaxgd._compiler.program import Graph, Interpreter, Op, Program, Var, reached
 from jaxgd._compiler.snapshot import Snapshot
 from jaxgd._compiler.tracing import trace
 
 __all__ = [
     "BACKENDS",
     "Batched",
-    "Block",
     "Context",
+    "Graph",
     "Interpreter",
     "JaxFlags",
     "Op",

@@ -16,7 +16,7 @@ from jaxgd._compiler import on_host, rewriting, xla
 from jaxgd._compiler.boundary import Boundary
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.cost_model import Cost, estimate, power_of_two_below
-from jaxgd._compiler.program import Block
+from jaxgd._compiler.program import Graph
 from jaxgd._compiler.tracing import cached, shapes, trace
 from jaxgd.arrays import aligned_empty
 from jaxgd.core import grid
@@ -112,7 +112,7 @@ class Batched:
         suitable = cost.devices(min(count, _RUNS_TO_A_LAUNCH))
         device = device if device in suitable else suitable[0]
         if self._runs_on_host:
-            leaves = on_host.run(self.program.block, jax.tree.leaves(own), jax.tree.leaves(shared(device)))
+            leaves = on_host.run(self.program.graph, jax.tree.leaves(own), jax.tree.leaves(shared(device)))
             return self.program.unflatten(map(np.array, leaves))
         tiles = self._tiles_for(count, device)
         results = jax.tree.map(lambda x: np.empty((*x.shape, count), x.dtype), self.program.result)
@@ -136,7 +136,7 @@ class Batched:
     @property
     def _runs_on_host(self) -> bool:
         key = "on host", self.program.digest
-        return not self._is_reference and cached(key, partial(on_host.can_run, self.program.block))
+        return not self._is_reference and cached(key, partial(on_host.can_run, self.program.graph))
 
     def _tiles_for(self, count: int, device: jax.Device) -> Tiles:
         cost, width = self.cost, self.cost.tile_width(device)
@@ -144,8 +144,8 @@ class Batched:
             # Each width is another compilation, so there are few unless idle lanes would cost more than that.
             ratio = 2 if cost.of_tile(width) > _LONGEST_CALL / 10 else 8
             width = min(width, ratio ** math.ceil(math.log(max(count, 1), ratio)))
-        block = self.program.block
-        size = max(1, *(var.size for var in block.inputs[: self._own] + block.outputs))
+        graph = self.program.graph
+        size = max(1, *(var.size for var in graph.inputs[: self._own] + graph.outputs))
         room = _MANY_NUMBERS if 2 * count * size > _MANY_NUMBERS else _FEW_NUMBERS
         # A loop over tiles is half of the compilation. It is not needed for heavy tiles, or for a few very wide ones.
         wide = power_of_two_below(min(room / size, _NEGLIGIBLE / max(cost.per_run, 1)))
@@ -166,22 +166,22 @@ class Batched:
 
     def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
         cost, on_cpu = self.cost, machine.is_cpu(device)
-        boundary = Boundary(self.program.block, self._own) if on_cpu and not self._is_reference else None
-        block, count = (boundary.block, boundary.own) if boundary else (self.program.block, self._own)
-        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in block.inputs[:count]]
-        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in block.inputs[count:]]
+        boundary = Boundary(self.program.graph, self._own) if on_cpu and not self._is_reference else None
+        graph, count = (boundary.graph, boundary.own) if boundary else (self.program.graph, self._own)
+        own = [jax.ShapeDtypeStruct((*var.shape, tiles.runs), var.dtype) for var in graph.inputs[:count]]
+        shared = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in graph.inputs[count:]]
         example = (jax.ShapeDtypeStruct((), np.int32), own, shared)
 
         def reference(used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> list[jax.Array]:
-            return _over_tiles(lambda own: grid.over_runs(self._on_leaves)(own, shared), own, used, tiles, block)
+            return _over_tiles(lambda own: grid.over_runs(self._on_leaves)(own, shared), own, used, tiles, graph)
 
         def faster(tables: list[jax.Array], used: jax.Array, own: list[jax.Array], shared: list[jax.Array]) -> Tree:
-            return _over_tiles(rewritten.for_tiles([*shared, *tables]), own, used, tiles, block)
+            return _over_tiles(rewritten.for_tiles([*shared, *tables]), own, used, tiles, graph)
 
         with self._context.applied():
             if self._is_reference:
                 return xla.executable(reference, example, device, {})
-            rewritten = rewriting.Rewritten(block, count, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu)
+            rewritten = rewriting.Rewritten(graph, count, tiles.width, uses_scalars=cost.uses_scalars, on_cpu=on_cpu)
             options = xla.options(cost, tiles.width, is_loop=self._is_loop, is_alone=self._is_alone)
             is_one_kernel = self._is_loop and on_cpu and rewritten.is_elementwise and jax.__version_info__ < (0, 12)
             compile = xla.one_kernel if is_one_kernel else xla.executable
@@ -203,7 +203,7 @@ class Batched:
 
 
 def _over_tiles(
-    tile: rewriting.TileFunction, own: list[jax.Array], used: jax.Array, tiles: Tiles, block: Block
+    tile: rewriting.TileFunction, own: list[jax.Array], used: jax.Array, tiles: Tiles, graph: Graph
 ) -> Tree:
     """Runs the first `used` tiles, one after another, so that each stays in the cache through all its steps."""
     if tiles.number == 1:
@@ -216,5 +216,5 @@ def _over_tiles(
 
     # Any array of the right type can be overwritten. Copying an argument needs no kernel, as filling with zeros does.
     alike = {(x.shape[:-1], x.dtype): x for x in own}
-    blank = [alike.get((var.shape, var.dtype), jnp.zeros((*var.shape, tiles.runs), var.dtype)) for var in block.outputs]
+    blank = [alike.get((var.shape, var.dtype), jnp.zeros((*var.shape, tiles.runs), var.dtype)) for var in graph.outputs]
     return lax.fori_loop(0, used, fill, blank)

@@ -10,30 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd._compiler.program import Block, Var, pruned
+from jaxgd._compiler.program import Graph, Var, pruned
 
 _FEWEST_PIECES = 4
 
 
 class Boundary:
-    """`block` takes the pieces of those of its first `own` inputs that it would split, and returns pieces unjoined."""
+    """`graph` takes the pieces of those of its first `own` inputs that it would split, and returns pieces unjoined."""
 
-    def __init__(self, block: Block, own: int) -> None:
-        self._makers = {var: op for op in block.ops for var in op.outputs}
-        self._joined = [self._pieces(var) for var in block.outputs]
+    def __init__(self, graph: Graph, own: int) -> None:
+        self._makers = {var: op for op in graph.ops for var in op.outputs}
+        self._joined = [self._pieces(var) for var in graph.outputs]
         self._joined = [
-            x if len(x) >= _FEWEST_PIECES else [var] for var, x in zip(block.outputs, self._joined, strict=True)
+            x if len(x) >= _FEWEST_PIECES else [var] for var, x in zip(graph.outputs, self._joined, strict=True)
         ]
-        vectors = {var: position for position, var in enumerate(block.inputs[:own]) if len(var.shape) == 1}
-        splits = [op for op in block.ops if op.name == "split" and op.inputs[0] in vectors]
+        vectors = {var: position for position, var in enumerate(graph.inputs[:own]) if len(var.shape) == 1}
+        splits = [op for op in graph.ops if op.name == "split" and op.inputs[0] in vectors]
         splits = [op for op in splits if len(op.outputs) >= _FEWEST_PIECES]
         self._cuts = [(vectors[op.inputs[0]], np.cumsum(op.params["sizes"])[:-1]) for op in splits]
 
         pieces = [var for op in splits for var in op.outputs]
         moved = {id(op) for op in splits}
-        inputs = (*block.inputs[:own], *pieces, *block.inputs[own:])
+        inputs = (*graph.inputs[:own], *pieces, *graph.inputs[own:])
         outputs = tuple(var for parts in self._joined for var in parts)
-        self.block = pruned(Block(inputs, [op for op in block.ops if id(op) not in moved], outputs))
+        self.graph = pruned(Graph(inputs, [op for op in graph.ops if id(op) not in moved], outputs))
         self.own = own + len(pieces)
 
     def _pieces(self, var: Var) -> list[Var]:
@@ -43,10 +43,10 @@ class Boundary:
         return [piece for part in op.inputs for piece in self._pieces(part)]
 
     def arguments(self, own: Sequence[Any]) -> list[Any]:
-        """The new block's own arguments, from the old one's."""
+        """The new graph's own arguments, from the old one's."""
         return [*own, *(piece for position, cuts in self._cuts for piece in np.split(np.asarray(own[position]), cuts))]
 
     def results(self, outputs: Sequence[Any]) -> list[Any]:
-        """The old block's results, from the new one's."""
+        """The old graph's results, from the new one's."""
         left = iter(outputs)
         return [next(left) if len(x) == 1 else np.concatenate(list(islice(left, len(x)))) for x in self._joined]

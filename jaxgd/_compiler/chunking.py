@@ -1,6 +1,6 @@
 """Sums over very many rows a chunk at a time, so that each row's values are used while they are in the cache.
 
-Only shapes decide: the rows are a block's longest axis, and a value is made in chunks if nothing needs it whole.
+Only shapes decide: the rows are a graph's longest axis, and a value is made in chunks if nothing needs it whole.
 """
 
 import math
@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxgd import machine
 from jaxgd._compiler.cost_model import power_of_two_below
-from jaxgd._compiler.program import ELEMENTWISE, Block, Interpreter, Op, Values, Var
+from jaxgd._compiler.program import ELEMENTWISE, Graph, Interpreter, Op, Values, Var
 
 # Below these many numbers, in one tile's value or in the data, chunks cost more in dispatch than they save.
 LARGE_VALUE, LARGE_DATA = 2**19, 2**21
@@ -26,27 +26,27 @@ class Chunked(Interpreter):
     def __init__(self, varying: set[Var], width: int) -> None:
         self.varying, self.width = varying, width
 
-    def pays(self, block: Block) -> bool:
-        """Whether this block, or a loop in it, has sums worth cutting."""
-        rows = _Rows(block)
-        return bool(self._chunk_length(rows)) or any(self.pays(inner) for op in block.ops for inner in op.blocks)
+    def pays(self, graph: Graph) -> bool:
+        """Whether this graph, or a loop in it, has sums worth cutting."""
+        rows = _Rows(graph)
+        return bool(self._chunk_length(rows)) or any(self.pays(inner) for op in graph.ops for inner in op.graphs)
 
-    def execute(self, block: Block, values: Values) -> None:
-        rows = _Rows(block)
+    def execute(self, graph: Graph, values: Values) -> None:
+        rows = _Rows(graph)
         if not (length := self._chunk_length(rows)):
-            super().execute(block, values)
+            super().execute(graph, values)
             return
         # A sum that needs an earlier sum, as a root mean square's gradient does, takes another pass over the rows.
         passes_before: dict[Var, int] = defaultdict(int)
         whole, sums = defaultdict[int, list[Op]](list), defaultdict[int, list[Op]](list)
-        for op in block.ops:
+        for op in graph.ops:
             number = max((passes_before[var] for var in op.reads()), default=0)
             is_chunked = rows.is_sum(op) and not rows.makers.keys().isdisjoint(op.inputs)
             passes_before |= dict.fromkeys(op.outputs, number + is_chunked)
             if rows.makers.keys().isdisjoint(op.outputs):
                 (sums if is_chunked else whole)[number].append(op)
         for number in range(max(passes_before.values()) + 1):
-            super().execute(block._replace(ops=whole[number]), values)
+            super().execute(graph._replace(ops=whole[number]), values)
             if sums[number]:
                 values |= rows.one_pass(sums[number], values, length)
 
@@ -60,16 +60,16 @@ class Chunked(Interpreter):
 
 
 class _Rows:
-    """Which of a block's operations work row by row, and which sum over the rows."""
+    """Which of a graph's operations work row by row, and which sum over the rows."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self.count = max(
-            (size for op in block.ops if op.summed_terms for x in op.inputs for size in x.shape), default=0
+            (size for op in graph.ops if op.summed_terms for x in op.inputs for size in x.shape), default=0
         )
         self.makers: dict[Var, Op] = {}  # of the values that are made a chunk at a time
-        needed_whole = set(block.outputs)
-        for op in reversed(block.ops):
+        needed_whole = set(graph.outputs)
+        for op in reversed(graph.ops):
             if self._is_by_row(op) and needed_whole.isdisjoint(op.outputs):
                 self.makers |= dict.fromkeys(op.outputs, op)
             elif not self.is_sum(op):
@@ -105,7 +105,7 @@ class _Rows:
             if var in needed:
                 needed |= dict.fromkeys(op.inputs)
         making = [
-            self._cut(op, length) for op in self.block.ops if any(x in needed and x in self.makers for x in op.outputs)
+            self._cut(op, length) for op in self.graph.ops if any(x in needed and x in self.makers for x in op.outputs)
         ]
         read = [var for var in needed if var not in self.makers and self.axes(var)]
 
@@ -116,11 +116,11 @@ class _Rows:
             own = values.copy()
             for var in read:
                 own[var] = lax.dynamic_slice_in_dim(values.get(var, var.constant), first, length, self.axes(var)[0])
-            Interpreter().execute(Block((), making, ()), own)
+            Interpreter().execute(Graph((), making, ()), own)
             for var in terms:
                 mask = lax.broadcast_in_dim(is_new, own[var].shape, self.axes(var))
                 own[var] = jnp.where(mask, own[var], jnp.zeros_like(own[var]))
-            return Interpreter().run(Block((), sums, tuple(op.outputs[0] for op in sums)), [], own)
+            return Interpreter().run(Graph((), sums, tuple(op.outputs[0] for op in sums)), [], own)
 
         def add_chunk(number: jax.Array, totals: list[jax.Array]) -> list[jax.Array]:
             return list(map(jnp.add, totals, chunk(number)))

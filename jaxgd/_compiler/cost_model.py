@@ -14,7 +14,7 @@ from jax.extend import core
 
 from jaxgd import machine
 from jaxgd._compiler import scalars
-from jaxgd._compiler.program import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL, Block, Op, Program, reached
+from jaxgd._compiler.program import DIVISIONS, REARRANGING, SHORT_SUM, TRANSCENDENTAL, Graph, Op, Program, reached
 from jaxgd._compiler.tracing import cached
 
 # Rough nanoseconds for each number.
@@ -73,10 +73,10 @@ def estimate(program: Program, varies: Sequence[bool], *, is_long_loop: bool = F
 
 
 def _estimate(program: Program, flags: tuple[bool, ...], is_long_loop: bool) -> Cost:
-    varying, ops = reached(program.block, compress(program.block.inputs, flags)), list(_weighted(program.block, 1))
+    varying, ops = reached(program.graph, compress(program.graph.inputs, flags)), list(_weighted(program.graph, 1))
     own = [op for op, _ in ops if not varying.isdisjoint(op.outputs)]
     scalar_operations = sum(op.outputs[0].size * (op.summed_terms or op.name not in REARRANGING) for op in own)
-    results = sum(var.size for var in program.block.outputs if var in varying)
+    results = sum(var.size for var in program.graph.outputs if var in varying)
     is_tiny = scalar_operations <= _MOST_SCALAR_OPERATIONS and results <= _MOST_SCALAR_RESULTS
     uses_scalars = is_long_loop and is_tiny and all(map(scalars.can_split, own))
 
@@ -104,11 +104,11 @@ def _estimate(program: Program, flags: tuple[bool, ...], is_long_loop: bool) -> 
     return Cost(per_run, per_tile, max(widest, 1), widest_shared, is_elementwise, uses_scalars, has_own_products)
 
 
-def _weighted(block: Block, turns: int) -> Iterator[tuple[Op, int]]:
+def _weighted(graph: Graph, turns: int) -> Iterator[tuple[Op, int]]:
     """Each operation, with how often it runs."""
-    for op in block.ops:
+    for op in graph.ops:
         yield op, turns
-        for inner in op.blocks:
+        for inner in op.graphs:
             yield from _weighted(inner, turns * op.params.get("options", {}).get("length", _TURNS))
 
 

@@ -8,32 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd._compiler.program import Block, Op, Var
+from jaxgd._compiler.program import Graph, Op, Var
 
 _MOVES = ("split", "concatenate", "reshape", "squeeze", "broadcast_in_dim", "copy")
 
 
-def can_run(block: Block) -> bool:
+def can_run(graph: Graph) -> bool:
     def only_moves(op: Op) -> bool:
         if op.name == "convert_element_type":
             return op.inputs[0].dtype == op.outputs[0].dtype
         return op.name in _MOVES and not (op.name == "reshape" and op.params["dimensions"])
 
-    read = [*block.outputs, *(var for op in block.ops for var in op.inputs)]
-    return all(map(only_moves, block.ops)) and all(isinstance(var.dtype, np.dtype) for var in read)
+    read = [*graph.outputs, *(var for op in graph.ops for var in op.inputs)]
+    return all(map(only_moves, graph.ops)) and all(isinstance(var.dtype, np.dtype) for var in read)
 
 
-def run(block: Block, own: Sequence[np.ndarray], shared: Sequence[Any]) -> list[np.ndarray]:
-    """The block's results, which may be views of its arguments."""
+def run(graph: Graph, own: Sequence[np.ndarray], shared: Sequence[Any]) -> list[np.ndarray]:
+    """The graph's results, which may be views of its arguments."""
     count = own[0].shape[-1]
-    values = dict(zip(block.inputs, [*own, *(np.asarray(x)[..., None] for x in shared)], strict=True))
+    values = dict(zip(graph.inputs, [*own, *(np.asarray(x)[..., None] for x in shared)], strict=True))
 
     def read(var: Var) -> np.ndarray:
         return values[var].astype(var.dtype, copy=False) if var in values else var.constant[..., None]
 
-    for op in block.ops:
+    for op in graph.ops:
         values.update(zip(op.outputs, _moved(op, list(map(read, op.inputs)), count), strict=True))
-    return [np.broadcast_to(read(var), (*var.shape, count)) for var in block.outputs]
+    return [np.broadcast_to(read(var), (*var.shape, count)) for var in graph.outputs]
 
 
 def _moved(op: Op, operands: list[np.ndarray], count: int) -> list[np.ndarray]:

@@ -51,7 +51,7 @@ class Var:
 Values = dict[Var, Any]
 
 
-class Block(NamedTuple):
+class Graph(NamedTuple):
     """Operations in order. Those in a loop may also read any variable from outside it."""
 
     inputs: tuple[Var, ...]
@@ -62,8 +62,8 @@ class Block(NamedTuple):
         """Every operation, those in loops too."""
         for op in self.ops:
             yield op
-            for block in op.blocks:
-                yield from block.walk()
+            for graph in op.graphs:
+                yield from graph.walk()
 
 
 class Op(NamedTuple):
@@ -78,23 +78,23 @@ class Op(NamedTuple):
     inputs: tuple[Var, ...]
     outputs: tuple[Var, ...]
     has_effects: bool = False
-    body: Block | None = None
-    condition: Block | None = None
+    body: Graph | None = None
+    condition: Graph | None = None
 
     @property
     def name(self) -> str:
         return self.primitive.name
 
     @property
-    def blocks(self) -> list[Block]:
-        return [block for block in (self.body, self.condition) if block is not None]
+    def graphs(self) -> list[Graph]:
+        return [graph for graph in (self.body, self.condition) if graph is not None]
 
     def reads(self) -> Iterator[Var]:
         """Its inputs and, for a loop, every variable used inside."""
         yield from self.inputs
-        for block in self.blocks:
-            yield from block.outputs
-            for op in block.ops:
+        for graph in self.graphs:
+            yield from graph.outputs
+            for op in graph.ops:
                 yield from op.reads()
 
     def bind(self, *operands: Any) -> Any:
@@ -114,7 +114,7 @@ class Op(NamedTuple):
         return math.prod(self.inputs[0].shape[axis] for axis in axes)
 
 
-def reached(block: Block, sources: Iterable[Var]) -> set[Var]:
+def reached(graph: Graph, sources: Iterable[Var]) -> set[Var]:
     """The sources, the results of effects, and every variable that depends on them."""
     found = set(sources)
 
@@ -125,13 +125,13 @@ def reached(block: Block, sources: Iterable[Var]) -> set[Var]:
             elif op.has_effects or not found.isdisjoint(op.inputs):
                 found.update(op.outputs)
 
-    def visit_loop(op: Op, body: Block) -> None:
+    def visit_loop(op: Op, body: Graph) -> None:
         carried = op.params["carried"]
         found.update(inner for inner, outer in zip(body.inputs, op.inputs, strict=True) if outer in found)
         size = -1
         while size != len(found):
             size = len(found)
-            for part in op.blocks:
+            for part in op.graphs:
                 visit(part.ops)
             ends_apart = op.condition is not None and op.condition.outputs[0] in found
             pairs = zip(body.inputs[:carried], body.outputs, strict=False)
@@ -139,30 +139,30 @@ def reached(block: Block, sources: Iterable[Var]) -> set[Var]:
         results = zip(op.outputs, (*body.inputs[:carried], *body.outputs[carried:]), strict=True)
         found.update(outer for outer, inner in results if inner in found)
 
-    visit(block.ops)
+    visit(graph.ops)
     return found
 
 
-def pruned(block: Block) -> Block:
+def pruned(graph: Graph) -> Graph:
     """Without the operations that no output or effect needs."""
-    needed, kept = set(block.outputs), []
-    for op in reversed(block.ops):
+    needed, kept = set(graph.outputs), []
+    for op in reversed(graph.ops):
         if op.has_effects or not needed.isdisjoint(op.outputs):
             needed.update(op.reads())
             kept.append(op)
-    return block._replace(ops=kept[::-1])
+    return graph._replace(ops=kept[::-1])
 
 
 class Interpreter:
-    def run(self, block: Block, args: Sequence[Any], outer: Values) -> list[Any]:
-        """The block's outputs. `outer` has the values of the variables around it."""
-        values = outer | dict(zip(block.inputs, args, strict=True))
-        self.execute(block, values)
-        return [values.get(var, var.constant) for var in block.outputs]
+    def run(self, graph: Graph, args: Sequence[Any], outer: Values) -> list[Any]:
+        """The graph's outputs. `outer` has the values of the variables around it."""
+        values = outer | dict(zip(graph.inputs, args, strict=True))
+        self.execute(graph, values)
+        return [values.get(var, var.constant) for var in graph.outputs]
 
-    def execute(self, block: Block, values: Values) -> None:
-        """Adds the results of the block's operations to `values`."""
-        for op in block.ops:
+    def execute(self, graph: Graph, values: Values) -> None:
+        """Adds the results of the graph's operations to `values`."""
+        for op in graph.ops:
             operands = [values.get(var, var.constant) for var in op.inputs]
             results = self.apply(op, operands) if op.body is None else self.loop(op, op.body, operands, values)
             values.update(zip(op.outputs, results, strict=True))
@@ -182,7 +182,7 @@ class Interpreter:
         """The value as one array."""
         return value
 
-    def loop(self, op: Op, body: Block, operands: list[Any], outer: Values) -> list[Any]:
+    def loop(self, op: Op, body: Graph, operands: list[Any], outer: Values) -> list[Any]:
         count = op.params["carried"]
 
         def turn(carried: list[Any], scanned: Sequence[jax.Array] = ()) -> tuple[list[Any], list[jax.Array]]:
@@ -206,7 +206,7 @@ class Interpreter:
 class Program:
     """What `trace` gives. It holds its own copy of every constant."""
 
-    block: Block
+    graph: Graph
     result: Tree  # the outputs' shapes, in the structure that the function returned
     digest: str  # equal for two programs that compute the same, in any process
     # False if it holds something that cannot be looked into, such as a callback. Equal digests then prove nothing.
@@ -216,7 +216,7 @@ class Program:
 
     def __call__(self, *args: Tree) -> Tree:
         """The traced function's result, with no rewrite."""
-        return self.unflatten(Interpreter().run(self.block, jax.tree.leaves(args), {}))
+        return self.unflatten(Interpreter().run(self.graph, jax.tree.leaves(args), {}))
 
     def unflatten(self, outputs: Iterable[Any]) -> Tree:
         return jax.tree.unflatten(jax.tree.structure(self.result), outputs)
@@ -229,6 +229,6 @@ class Program:
     def varying_outputs(self, flags: Sequence[bool]) -> list[bool]:
         """Whether each output differs from run to run, given whether each input does."""
         if (key := tuple(flags)) not in self._varying:
-            varying = reached(self.block, compress(self.block.inputs, flags))
-            self._varying[key] = [var in varying for var in self.block.outputs]
+            varying = reached(self.graph, compress(self.graph.inputs, flags))
+            self._varying[key] = [var in varying for var in self.graph.outputs]
         return self._varying[key]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd._compiler.chunking import Chunked
-from jaxgd._compiler.program import Block, Interpreter, reached
+from jaxgd._compiler.program import Graph, Interpreter, reached
 from jaxgd._compiler.run_last import RunLast
 from jaxgd._compiler.scalars import Scalars
 from jaxgd._compiler.tracing import retrace
@@ -25,41 +25,41 @@ _MOST_EMBEDDED = 16  # numbers in a constant
 
 
 class Rewritten:
-    """A block, whose first `own` inputs differ between runs, for tiles of this width."""
+    """A graph, whose first `own` inputs differ between runs, for tiles of this width."""
 
-    def __init__(self, block: Block, own: int, width: int, *, uses_scalars: bool, on_cpu: bool) -> None:
+    def __init__(self, graph: Graph, own: int, width: int, *, uses_scalars: bool, on_cpu: bool) -> None:
         # A closed-over table becomes an argument, so that it neither slows XLA nor ends up in its cache on disk.
-        read = dict.fromkeys([*block.outputs, *(var for op in block.ops for var in op.reads())])
+        read = dict.fromkeys([*graph.outputs, *(var for op in graph.ops for var in op.reads())])
         tables = [var for var in read if isinstance(var.constant, np.ndarray) and var.size > _MOST_EMBEDDED]
         self.tables = [var.constant for var in tables]
-        block = block._replace(inputs=(*block.inputs, *tables))
+        graph = graph._replace(inputs=(*graph.inputs, *tables))
 
-        varying = reached(block, block.inputs[:own])
+        varying = reached(graph, graph.inputs[:own])
         if uses_scalars and width not in _TOO_NARROW:
-            block = _replayed(block, Scalars(varying))
-        elif on_cpu and (chunked := Chunked(varying, width)).pays(block):
-            block = _replayed(block, chunked)
-        self.block, self.own, self.width, self.on_cpu = block, own, width, on_cpu
+            graph = _replayed(graph, Scalars(varying))
+        elif on_cpu and (chunked := Chunked(varying, width)).pays(graph):
+            graph = _replayed(graph, chunked)
+        self.graph, self.own, self.width, self.on_cpu = graph, own, width, on_cpu
 
     @property
     def is_elementwise(self) -> bool:
-        return all(op.fuses or op.body for op in self.block.walk()) and all(var.size for var in self.block.inputs)
+        return all(op.fuses or op.body for op in self.graph.walk()) and all(var.size for var in self.graph.inputs)
 
     def for_tiles(self, shared: Sequence[Any]) -> TileFunction:
         """Call once, outside the loop over tiles, with the shared arguments and then the `tables`."""
-        block, width = self.block, self.width
-        batching = RunLast(block, reached(block, block.inputs[: self.own]) if width > 1 else set(), width, self.on_cpu)
-        batching.transpose_data(dict(zip(block.inputs[self.own :], shared, strict=True)), width)
+        graph, width = self.graph, self.width
+        batching = RunLast(graph, reached(graph, graph.inputs[: self.own]) if width > 1 else set(), width, self.on_cpu)
+        batching.transpose_data(dict(zip(graph.inputs[self.own :], shared, strict=True)), width)
 
         def tile(own: Sequence[jax.Array]) -> list[jax.Array]:
             arguments = own if width > 1 else [jnp.squeeze(x, -1) for x in own]
-            return list(map(batching.widened, block.outputs, batching.run(block, [*arguments, *shared], {})))
+            return list(map(batching.widened, graph.outputs, batching.run(graph, [*arguments, *shared], {})))
 
         return tile
 
 
-def _replayed(block: Block, interpreter: Interpreter) -> Block:
+def _replayed(graph: Graph, interpreter: Interpreter) -> Graph:
     def function(*args: jax.Array) -> list[jax.Array]:
-        return list(map(interpreter.array, block.outputs, interpreter.run(block, args, {})))
+        return list(map(interpreter.array, graph.outputs, interpreter.run(graph, args, {})))
 
-    return retrace(function, block.inputs)
+    return retrace(function, graph.inputs)

@@ -15,22 +15,22 @@ import numpy as np
 from jax import lax
 
 from jaxgd._compiler import data_flow, vector_math
-from jaxgd._compiler.program import ELEMENTWISE, LONGEST_WRITTEN_OUT, SHORT_SUM, Block, Interpreter, Op, Values, Var
+from jaxgd._compiler.program import ELEMENTWISE, LONGEST_WRITTEN_OUT, SHORT_SUM, Graph, Interpreter, Op, Values, Var
 
 
 class RunLast(Interpreter):
     """With no `varying` variables, it replays one run and only speeds up its arithmetic."""
 
-    def __init__(self, block: Block, varying: set[Var], width: int, on_cpu: bool) -> None:
-        self.block, self.varying, self.width, self.on_cpu = block, varying, width, on_cpu
-        self.exact = data_flow.feeding_discontinuities(block)
-        self.stored = data_flow.worth_storing(block, varying) if on_cpu else set()
+    def __init__(self, graph: Graph, varying: set[Var], width: int, on_cpu: bool) -> None:
+        self.graph, self.varying, self.width, self.on_cpu = graph, varying, width, on_cpu
+        self.exact = data_flow.feeding_discontinuities(graph)
+        self.stored = data_flow.worth_storing(graph, varying) if on_cpu else set()
         self.transposed: Values = {}
 
     def transpose_data(self, shared: Values, runs_at_once: int) -> None:
         """Call outside all loops. A gradient is mostly Xᵀ·g, which a CPU does fastest with Xᵀ stored."""
-        fixed = data_flow.loop_invariant(self.block, shared)
-        if self.on_cpu and (matrices := data_flow.transposed_operands(self.block, fixed.outputs, runs_at_once)):
+        fixed = data_flow.loop_invariant(self.graph, shared)
+        if self.on_cpu and (matrices := data_flow.transposed_operands(self.graph, fixed.outputs, runs_at_once)):
             values = Interpreter().run(fixed._replace(outputs=matrices), [], shared)
             self.transposed = {var: lax.optimization_barrier(x.T) for var, x in zip(matrices, values, strict=True)}
 
@@ -43,12 +43,12 @@ class RunLast(Interpreter):
     def carry(self, var: Var, value: Any) -> Any:
         return self.widened(var, value) if var in self.varying else value
 
-    def loop(self, op: Op, body: Block, operands: list[Any], outer: Values) -> list[Any]:
+    def loop(self, op: Op, body: Graph, operands: list[Any], outer: Values) -> list[Any]:
         if op.condition is None or op.condition.outputs[0] not in self.varying:
             return super().loop(op, body, operands, outer)
         # Each run ends this loop in its own time, which `vmap` knows how to do.
         read = list(dict.fromkeys(var for var in op.reads() if var in outer))
-        alone = Block(tuple(read), [op], op.outputs)
+        alone = Graph(tuple(read), [op], op.outputs)
         axes = [-1 if var in self.varying else None for var in read]
         return jax.vmap(lambda *args: Interpreter().run(alone, args, {}), axes, -1)(*map(outer.get, read))
 

@@ -15,7 +15,7 @@ from jax.extend import core
 from jaxgd import machine
 from jaxgd._compiler.context import Context
 from jaxgd._compiler.digest import CALLS, Description
-from jaxgd._compiler.program import Block, Op, Program, Var, pruned
+from jaxgd._compiler.program import Graph, Op, Program, Var, pruned
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import Tree
 
@@ -112,10 +112,10 @@ def trace(
         return cached(None if identity is None else (identity, signature(example), context.dtype, context.flags), build)
 
 
-def retrace(function: Callable[..., list[Any]], inputs: Sequence[Var]) -> Block:
-    """What a rewrite emits, as a block for the next one."""
+def retrace(function: Callable[..., list[Any]], inputs: Sequence[Var]) -> Graph:
+    """What a rewrite emits, as a graph for the next one."""
     closed = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(var.shape, var.dtype) for var in inputs))
-    return _Converter(is_differentiable=False).block(closed)
+    return _Converter(is_differentiable=False).graph(closed)
 
 
 def _traced_in_own_precision(
@@ -131,7 +131,7 @@ def _traced_in_own_precision(
         # A new lambda each time, or JAX would answer from its cache after a global has changed.
         closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         converter, seen = _Converter(is_differentiable), Description(closed)
-        program = Program(converter.block(closed), result, seen.digest, seen.is_transparent, seen.primitives)
+        program = Program(converter.graph(closed), result, seen.digest, seen.is_transparent, seen.primitives)
         suspects = {fingerprint(var.constant) for _, var in converter.conversions if var.dtype == other}
         return program, converter.conversions, suspects
 
@@ -159,19 +159,19 @@ def _clear_jax_caches() -> None:
 
 
 class _Converter:
-    """From a jaxpr to a block."""
+    """From a jaxpr to a graph."""
 
     def __init__(self, is_differentiable: bool) -> None:
         self.is_differentiable = is_differentiable
         self.conversions: list[tuple[weakref.ref, Var]] = []  # JAX's own objects for closed-over arrays
 
-    def block(self, closed: Any, outer: Sequence[Var] = (), inputs: Sequence[Var] | None = None) -> Block:
-        """The jaxpr's first arguments are the `outer` variables, and the others are the block's inputs."""
+    def graph(self, closed: Any, outer: Sequence[Var] = (), inputs: Sequence[Var] | None = None) -> Graph:
+        """The jaxpr's first arguments are the `outer` variables, and the others are the graph's inputs."""
         if inputs is None:
             inputs = [Var(var.aval) for var in closed.jaxpr.invars[len(outer) :]]
         ops: list[Op] = []
         outputs = self._inline(closed, [*outer, *inputs], ops)
-        return pruned(Block(tuple(inputs), ops, tuple(outputs)))
+        return pruned(Graph(tuple(inputs), ops, tuple(outputs)))
 
     def _inline(self, closed: Any, inputs: Sequence[Var], ops: list[Op]) -> list[Var]:
         jaxpr = closed.jaxpr
@@ -211,8 +211,8 @@ class _Converter:
         if op.name == "while":
             middle = params["cond_nconsts"]
             end = middle + params["body_nconsts"]
-            body = self.block(params["body_jaxpr"], op.inputs[middle:end])
-            condition = self.block(params["cond_jaxpr"], op.inputs[:middle], body.inputs)
+            body = self.graph(params["body_jaxpr"], op.inputs[middle:end])
+            condition = self.graph(params["cond_jaxpr"], op.inputs[:middle], body.inputs)
             return op._replace(
                 params={"carried": len(body.inputs)}, inputs=op.inputs[end:], body=body, condition=condition
             )
@@ -225,5 +225,5 @@ class _Converter:
         carried = same_rank(op.outputs, jaxpr.outvars)
         end = same_rank(op.inputs, jaxpr.invars) - carried
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
-        body = self.block(params["jaxpr"], op.inputs[:end])
+        body = self.graph(params["jaxpr"], op.inputs[:end])
         return op._replace(params={"carried": carried, "options": options}, inputs=op.inputs[end:], body=body)

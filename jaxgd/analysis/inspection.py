@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd._compiler import Block, Op, Var, reached
+from jaxgd._compiler import Graph, Op, Var, reached
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import layers
 
@@ -44,18 +44,18 @@ class NotFinite(NamedTuple):
 
 class TracedLoss:
     def __init__(self, objective: BatchedObjective) -> None:
-        self.objective, self.block = objective, objective.values.program.block
-        self.varying = reached(self.block, self.block.inputs[:1])  # whatever depends on the parameters
-        self.makers = {var: op for op in self.block.walk() for var in op.outputs}
+        self.objective, self.graph = objective, objective.values.program.graph
+        self.varying = reached(self.graph, self.graph.inputs[:1])  # whatever depends on the parameters
+        self.makers = {var: op for op in self.graph.walk() for var in op.outputs}
         self.rows = {leaf.shape[0] for leaf in jax.tree.leaves(objective.data) if leaf.shape}
-        self.readouts = layers.readouts(self.block)
+        self.readouts = layers.readouts(self.graph)
 
     @cached_property
     def broadcast_rows(self) -> int | None:
         """n, if n predictions meet n targets to give n × n values."""
-        constants = [var for op in self.block.ops for var in op.inputs if var.constant is not None and var.size > 1]
-        from_data = reached(self.block, [*constants, *(var for var in self.block.inputs[1:] if var.shape)])
-        for op in self.block.ops:
+        constants = [var for op in self.graph.ops for var in op.inputs if var.constant is not None and var.size > 1]
+        from_data = reached(self.graph, [*constants, *(var for var in self.graph.inputs[1:] if var.shape)])
+        for op in self.graph.ops:
             rows = max(op.outputs[0].shape, default=0) if op.name in ("add", "sub", "mul") else 0
             if rows < 3 or op.outputs[0].shape.count(rows) != 2 or (self.rows and rows not in self.rows):
                 continue
@@ -66,10 +66,10 @@ class TracedLoss:
 
     def layers(self, points: np.ndarray) -> list[Layer]:
         """Each activation of a linear layer, at the points in the columns. Of a scan's turns, the worst counts."""
-        names = {op.outputs[0]: name for op in self.block.walk() if (name := self._activation(op))}
+        names = {op.outputs[0]: name for op in self.graph.walk() if (name := self._activation(op))}
 
-        def idle_shares(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:
-            values = layers.read(block, inputs, names)
+        def idle_shares(graph: Graph, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+            values = layers.read(graph, inputs, names)
             return [
                 _idle_share(values[var].reshape(-1, *var.shape), name, self._row_axis(var))
                 if var in values
@@ -80,7 +80,7 @@ class TracedLoss:
         shares = self.objective.measure(idle_shares, "activations", points) if names else []
         hidden, found = {each.hidden.var for each in self.readouts}, []
         for number, ((var, name), idle) in enumerate(zip(names.items(), shares, strict=True), 1):
-            is_output = hidden.isdisjoint(reached(self.block, [var]))
+            is_output = hidden.isdisjoint(reached(self.graph, [var]))
             found.append(Layer(name, None if is_output else number, var.size // var.shape[self._row_axis(var)], idle))
         return found
 
@@ -92,7 +92,7 @@ class TracedLoss:
 
     @cached_property
     def _readers(self) -> Counter[Var]:
-        return Counter(var for op in self.block.walk() for var in op.inputs)
+        return Counter(var for op in self.graph.walk() for var in op.inputs)
 
     def _is_linear(self, var: Var) -> bool:
         maker = self.makers.get(var)
@@ -115,7 +115,7 @@ class TracedLoss:
             for x, gate in (operands, operands[::-1]):
                 x, gate = self._without_constants(x), self._without_constants(gate)
                 maker = self.makers.get(gate)
-                if maker and maker.name in _GATES and self._is_linear(x) and gate in reached(self.block, [x]):
+                if maker and maker.name in _GATES and self._is_linear(x) and gate in reached(self.graph, [x]):
                     return _GATES[maker.name]
         return None
 
@@ -131,7 +131,7 @@ class TracedLoss:
     def input_size(self, point: np.ndarray) -> float:
         """The largest root mean square of a column that is multiplied by weights and does not depend on them."""
         rows = {}
-        for op in self.block.ops:
+        for op in self.graph.ops:
             if op.name == "dot_general" and len(self.varying.intersection(op.inputs)) == 1:
                 side = int(op.inputs[0] in self.varying)
                 columns, var = op.params["dimension_numbers"][0][side], op.inputs[side]
@@ -140,8 +140,8 @@ class TracedLoss:
 
     def output_and_target_sizes(self, point: np.ndarray) -> list[float]:
         """The root mean squares of a network's predictions and of what is subtracted from them, if anything is."""
-        predictions = reached(self.block, [each.var for each in layers.outputs(self.block, self.readouts)])
-        for difference in (op for op in self.block.ops if op.name == "sub"):
+        predictions = reached(self.graph, [each.var for each in layers.outputs(self.graph, self.readouts)])
+        for difference in (op for op in self.graph.ops if op.name == "sub"):
             output, target = sorted(difference.inputs, key=lambda var: var not in predictions)
             if output in predictions and target not in self.varying and target.size == output.size > 1:
                 return self._sizes({output: None, target: None}, "target size", point)
@@ -150,8 +150,8 @@ class TracedLoss:
     def _sizes(self, rows: Mapping[Var, list[int] | None], name: str, point: np.ndarray) -> list[float]:
         """Each variable's largest root mean square over these axes, or over all."""
 
-        def sizes(block: Block, inputs: Sequence[jax.Array]) -> list[jax.Array]:
-            values = layers.read(block, inputs, rows)
+        def sizes(graph: Graph, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+            values = layers.read(graph, inputs, rows)
             return [
                 jnp.mean(jnp.square(values.get(var, var.constant)), axes).max() ** 0.5 for var, axes in rows.items()
             ]
@@ -161,10 +161,10 @@ class TracedLoss:
     def first_not_finite(self, point: np.ndarray) -> NotFinite | None:
         """Among the operations that are undefined somewhere, or overflow early."""
         risky = ("log", "log1p", "sqrt", "pow", "div", "exp")
-        ops = [op for op in self.block.ops if op.name in risky and op.outputs[0].dtype.kind == "f"]
+        ops = [op for op in self.graph.ops if op.name in risky and op.outputs[0].dtype.kind == "f"]
 
-        def failures(block: Block, inputs: Sequence[jax.Array]) -> list[tuple[jax.Array, jax.Array]]:
-            values, found = layers.read(block, inputs, [var for op in ops for var in (*op.inputs, *op.outputs)]), []
+        def failures(graph: Graph, inputs: Sequence[jax.Array]) -> list[tuple[jax.Array, jax.Array]]:
+            values, found = layers.read(graph, inputs, [var for op in ops for var in (*op.inputs, *op.outputs)]), []
             for op in ops:
                 result, var = values[op.outputs[0]], op.inputs[-1 if op.name == "div" else 0]
                 operand = jnp.broadcast_to(values.get(var, var.constant), result.shape)
@@ -179,7 +179,7 @@ class TracedLoss:
         # An exp that overflows inside 1/(1 + exp(−z)) does no harm until the log.
         op, operand = min(failed, key=lambda failure: failure[0].name == "exp")
         sigmoids = [var for var, maker in self.makers.items() if maker.name in ("logistic", "exp")]
-        return NotFinite(op.name, operand, op.inputs[0] in reached(self.block, sigmoids))
+        return NotFinite(op.name, operand, op.inputs[0] in reached(self.graph, sigmoids))
 
 
 def _idle_share(y: jax.Array, activation: str, row_axis: int) -> jax.Array:

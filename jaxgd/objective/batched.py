@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd import machine
-from jaxgd._compiler import Batched, Block, Context, Tiles
+from jaxgd._compiler import Batched, Context, Graph, Tiles
 from jaxgd.core import grid
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
@@ -145,11 +145,11 @@ class BatchedObjective(PureObjective):
         repeated = self.select(np.tile(np.arange(count), size))
         return repeated.derivatives(np.tile(points, size), directions)[1].reshape(size, size, count)
 
-    def measure(self, function: Callable[[Block, list[jax.Array]], Tree], name: str, points: np.ndarray) -> Tree:
+    def measure(self, function: Callable[[Graph, list[jax.Array]], Tree], name: str, points: np.ndarray) -> Tree:
         """At each point, a function of the traced loss and its inputs. No other function may have the same `name`."""
         program = self.values.program
         batched = Batched(
-            lambda *arguments: function(program.block, jax.tree.leaves(arguments)),
+            lambda *arguments: function(program.graph, jax.tree.leaves(arguments)),
             self._example(1),
             self.context,
             identity=(name, program.digest) if program.is_transparent else None,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxgd._compiler import Block, Interpreter, Op, Var, reached
+from jaxgd._compiler import Graph, Interpreter, Op, Var, reached
 
 PRODUCTS = ("dot_general", "conv_general_dilated")
 _ACTIVATIONS = ("tanh", "logistic", "max", "erf", "erfc", "expm1", "sin", "select_n")
@@ -35,15 +35,15 @@ class Readout(NamedTuple):
     output: Units
 
 
-def readouts(block: Block) -> list[Readout]:
+def readouts(graph: Graph) -> list[Readout]:
     """Those of a loss whose first input is the parameters. A loss that has any is a network's."""
-    varying, ops = reached(block, block.inputs[:1]), list(block.walk())
+    varying, ops = reached(graph, graph.inputs[:1]), list(graph.walk())
     products = [op for op in ops if op.name in PRODUCTS and varying.issuperset(op.inputs)]
     scaled = {op.outputs[0]: op for op in ops if op.name == "mul" and varying.issuperset(op.inputs)}
     sums = [(scaled[op.inputs[0]], op) for op in ops if op.name == "reduce_sum" and op.inputs[0] in scaled]
     if not products and not sums:
         return []
-    hidden = reached(block, (var for var in _activations(ops, varying) if var in varying and len(var.shape) > 1))
+    hidden = reached(graph, (var for var in _activations(ops, varying) if var in varying and len(var.shape) > 1))
     found = [_readout(op, int(op.inputs[1] in hidden)) for op in products if len(hidden.intersection(op.inputs)) == 1]
     return found + [each for product, total in sums for each in _written_out(product, total, hidden)]
 
@@ -83,30 +83,30 @@ def _readout(product: Op, side: int) -> Readout:
     return Readout(Units(hidden, rows), Units(output, tuple(range(first, first + len(rows)))))
 
 
-def outputs(block: Block, found: Sequence[Readout]) -> list[Units]:
+def outputs(graph: Graph, found: Sequence[Readout]) -> list[Units]:
     """The network's predictions: the results of those readouts that feed no other."""
     hidden = {each.hidden.var for each in found}
-    return [each.output for each in found if hidden.isdisjoint(reached(block, [each.output.var]))]
+    return [each.output for each in found if hidden.isdisjoint(reached(graph, [each.output.var]))]
 
 
-def read(block: Block, inputs: Sequence[jax.Array], wanted: Collection[Var]) -> dict[Var, jax.Array]:
+def read(graph: Graph, inputs: Sequence[jax.Array], wanted: Collection[Var]) -> dict[Var, jax.Array]:
     """The values of variables. One in a scan gains a first axis for the turns, and one in a while loop is left out."""
-    block, outer = _lifted(block, wanted, is_input=False)
-    values = dict(zip(block.inputs, inputs, strict=True))
-    Interpreter().execute(block, values)
+    graph, outer = _lifted(graph, wanted, is_input=False)
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    Interpreter().execute(graph, values)
     return {var: values[outer[var]] for var in wanted if var in outer}
 
 
-def loss_with(block: Block, inputs: Sequence[jax.Array], given: dict[Var, jax.Array]) -> jax.Array:
+def loss_with(graph: Graph, inputs: Sequence[jax.Array], given: dict[Var, jax.Array]) -> jax.Array:
     """The loss with other values, shaped as `read` gives them, for the results of some products."""
-    block, outer = _lifted(block, given, is_input=True)
-    return Interpreter().run(block, inputs, {outer[var]: value for var, value in given.items()})[0]
+    graph, outer = _lifted(graph, given, is_input=True)
+    return Interpreter().run(graph, inputs, {outer[var]: value for var, value in given.items()})[0]
 
 
-def _lifted(block: Block, wanted: Collection[Var], is_input: bool) -> tuple[Block, dict[Var, Var]]:
-    """The block with its scans stacking, or else scanning, the wanted variables; and what stands for each outside."""
-    ops, outer = [], {var: var for var in block.inputs if var in wanted and not is_input}
-    for op in block.ops:
+def _lifted(graph: Graph, wanted: Collection[Var], is_input: bool) -> tuple[Graph, dict[Var, Var]]:
+    """The graph with its scans stacking, or else scanning, the wanted variables; and what stands for each outside."""
+    ops, outer = [], {var: var for var in graph.inputs if var in wanted and not is_input}
+    for op in graph.ops:
         own = {var: var for var in op.outputs if var in wanted}
         outer |= own
         if op.body is not None and op.condition is None:
@@ -121,4 +121,4 @@ def _lifted(block: Block, wanted: Collection[Var], is_input: bool) -> tuple[Bloc
                 op = op._replace(body=body, outputs=(*op.outputs, *stacked.values()))
         if not (own and is_input):
             ops.append(op)
-    return block._replace(ops=ops), outer
+    return graph._replace(ops=ops), outer

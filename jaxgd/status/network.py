@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd._compiler import Block
+from jaxgd._compiler import Graph
 from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import layers
@@ -51,7 +51,7 @@ def is_network(objective: BatchedObjective) -> bool:
     problem = objective.problem
     if problem.layout.size < FEWEST_PARAMETERS or problem.structure.solve is not None:
         return False
-    return bool(layers.readouts(objective.values.program.block))
+    return bool(layers.readouts(objective.values.program.graph))
 
 
 def training(objective: BatchedObjective, points: np.ndarray) -> Training:
@@ -92,26 +92,26 @@ class _Sums(NamedTuple):
         return np.sum(squared, axis=0, where=has_targets) / has_targets.sum(axis=0)
 
 
-def _measured(block: Block, inputs: Sequence[jax.Array], has_gradient: bool) -> Tree:
+def _measured(graph: Graph, inputs: Sequence[jax.Array], has_gradient: bool) -> Tree:
     """The share of the rows on which each hidden unit differs; then the loss and the fields of each `_Sums`.
 
     Those two are taken twice: with every row given the mean output, and with its own. Each operation here is slow
     to compile, so the two share a loop, and the rest is left to NumPy.
     """
-    found = layers.readouts(block)
-    hidden, outputs = [each.hidden for each in found if each.hidden.rows > 1], layers.outputs(block, found)
-    values = layers.read(block, inputs, [*block.outputs, *(each.var for each in hidden + outputs)])
+    found = layers.readouts(graph)
+    hidden, outputs = [each.hidden for each in found if each.hidden.rows > 1], layers.outputs(graph, found)
+    values = layers.read(graph, inputs, [*graph.outputs, *(each.var for each in hidden + outputs)])
     shares = [_share_differing(values[each.var], each) for each in hidden if each.var in values]
     made, rows = {each.var: values[each.var] for each in outputs if each.var in values}, {}
     for each in outputs:  # a scan's turns count as rows
         if each.var in made and ((turns := made[each.var].ndim - len(each.var.shape)) or each.rows > 1):
             rows[each.var] = (*range(turns), *(turns + axis for axis in each.row_axes))
     if not rows or not has_gradient:
-        return shares, values[block.outputs[0]][None], []
+        return shares, values[graph.outputs[0]][None], []
     means = [made[var].mean(axes, keepdims=True) for var, axes in rows.items()]
 
     def loss_of(predictions: list[jax.Array]) -> jax.Array:
-        return layers.loss_with(block, inputs, made | dict(zip(rows, predictions, strict=True)))
+        return layers.loss_with(graph, inputs, made | dict(zip(rows, predictions, strict=True)))
 
     def with_outputs(is_own: jax.Array) -> Tree:
         predictions = [jnp.where(is_own, made[var], mean) for var, mean in zip(rows, means, strict=True)]

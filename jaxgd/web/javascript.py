@@ -110,7 +110,7 @@ class Module(Interpreter):
             for shape in map(np.shape, jax.tree.leaves(tree)):
                 inputs.append(_array(list(itertools.islice(entries, math.prod(shape))), shape))
         with self.context.applied():
-            outputs = self.run(program.block, inputs, {})
+            outputs = self.run(program.graph, inputs, {})
         for index, entry in enumerate(entry for output in outputs for entry in self._code(output).flat):
             self._write(f"out[{index}] = {_text(entry)};")
         self._write("}")
@@ -171,7 +171,7 @@ class Module(Interpreter):
         """Takes every branch and selects, as `vmap` does."""
         example = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in op.inputs[1:]]
         branches = [trace(core.jaxpr_as_fun(branch), example, self.context) for branch in op.params["branches"]]
-        results = zip(*(self.run(branch.block, operands[1:], {}) for branch in branches), strict=True)
+        results = zip(*(self.run(branch.graph, operands[1:], {}) for branch in branches), strict=True)
         return [self._map(_selection(len(branches)), *map(self._code, [operands[0], *each])) for each in results]
 
     def _move(self, op: Op, operands: list[Any]) -> list[Code]:

@@ -1,8 +1,18 @@
+import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
+
+# The tests' own small programs then compile faster. jaxgd's rewritten ones choose their level themselves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+
+
+def pytest_collection_finish():
+    """The collector would search the imported libraries and JAX's growing caches thousands of times."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(scope="session")

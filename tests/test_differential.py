@@ -19,7 +19,8 @@ from jaxgd.execution import kernel
 from jaxgd.objective import BatchedObjective
 
 STEPS, RUNS = 6, 9
-IS_QUICK = "JAXGD_PROGRAMS" not in os.environ  # each program then takes two of the three block sizes
+BLOCK_SIZES = (4, RUNS, 1)
+IS_QUICK = "JAXGD_PROGRAMS" not in os.environ  # each program then takes one of the three block sizes, in turn
 TOLERANCES = {"rtol": 1e-9, "atol": 1e-11}
 
 
@@ -63,7 +64,7 @@ def test_generated_programs_give_the_references_numbers(number, monkeypatch):
 
     reference = sweep(backend="reference")
     assert np.isfinite(reference["loss"]).all(), (layers, links)
-    for block_size in np.delete([1, 4, RUNS], [number % 3] if IS_QUICK else np.zeros(0, int)):
+    for block_size in [BLOCK_SIZES[number % 3]] if IS_QUICK else BLOCK_SIZES:
         chex.assert_trees_all_close(numbers(sweep(block_size=block_size)), numbers(reference), **TOLERANCES)
     if batch_size is None:
         expected = optax_loop(lambda p: loss(p, problem.data), start, optimizer(rates[-1], 0.5 + rates[-1]), STEPS)

@@ -24,12 +24,11 @@ _UNROLLED_WIDTH = 32
 
 def options(cost: Cost, width: int, *, is_loop: bool, is_alone: bool) -> dict[str, Any]:
     """For tiles of this cost and width. `is_loop` means many steps, and `is_alone` that other cores are idle."""
-    chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    # The default level, 3, unrolls a loop over a few lanes before it can become vector instructions.
+    # Level 1 vectorises as well as 2, and compiles a quarter faster.
+    level = 3 if cost.is_elementwise and width >= _UNROLLED_WIDTH else 1
+    chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
     skipped = []
-    if not (cost.is_elementwise and width >= _UNROLLED_WIDTH):
-        # The default level unrolls a loop over a few lanes before it can become vector instructions.
-        # Level 1 vectorises as well as 2, and compiles a quarter faster.
-        chosen["xla_backend_optimization_level"] = 1
     if not (is_alone and cost.widest >= _WORTH_SPLITTING):
         # XLA's splitting of a loop over threads costs it its vector instructions, and our blocks fill the cores.
         skipped.append("cpu-parallel-task-assigner")

@@ -36,7 +36,10 @@ def run(text, *overrides, out=None):
 
 def command(*arguments, flags=(), **environment):
     line = [sys.executable, *flags, "-m", "jaxgd", *arguments]
-    return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
+    if jax.__version_info__ < (0, 10, 2):  # XLA itself then logs a false alarm about a CPU feature on reading its cache
+        done.stderr = re.sub(r".*cpu_aot_loader.*\+prefer-no-.*\n", "", done.stderr)
+    return done
 
 
 def contents(folder):
@@ -210,11 +213,7 @@ def test_compiled_code_is_kept_privately_and_damage_to_it_is_harmless(tmp_path, 
     entries = list(folder.glob("*-cache"))
     entries[0].write_bytes(entries[0].read_bytes()[:100])
     again = command("run", "mine.toml", "--json", XDG_CACHE_HOME=str(tmp_path))
-    # XLA itself logs a false alarm about one CPU feature before JAX 0.10.2.
-    said = [
-        line for line in again.stderr.splitlines() if jax.__version_info__ >= (0, 10, 2) or "+prefer-no-" not in line
-    ]
-    assert (again.returncode, again.stdout, said) == (0, first.stdout, [])
+    assert (again.returncode, again.stdout, again.stderr) == (0, first.stdout, "")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")

@@ -12,7 +12,7 @@ from jaxgd import _compiler
 ROOT = Path(__file__).parent.parent
 # From the bottom. A module may import from its own part and from lower layers.
 LAYERS = [
-    ["errors", "blas", "fingerprint"],
+    ["errors", "blas", "fingerprint", "masks"],
     ["machine"],
     ["arrays", "validation", "signatures"],
     ["names", "usercode", "storage"],

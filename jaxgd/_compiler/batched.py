@@ -95,7 +95,7 @@ class Batched:
         own_leaves, shared_leaves = list(map(tiles.padded, jax.tree.leaves(own))), jax.tree.leaves(shared)
         if self._context.is_eager:
             return self._one_by_one(own_leaves, shared_leaves, runs, tiles)
-        executable = self._executables.get((tiles, device)) or self._executable(tiles, device)
+        executable = self._executables.get((tiles, device)) or self.compile(tiles, device)
         with jax.enable_x64(self._context.dtype == np.float64), jax.disable_jit(False):
             return self.program.unflatten(executable(np.int32(-(-runs // tiles.width)), own_leaves, shared_leaves))
 
@@ -131,7 +131,7 @@ class Batched:
     def prepare(self, count: int) -> None:
         """Compiles what `map` needs for so many runs."""
         device = self.cost.devices(min(count, _RUNS_TO_A_LAUNCH))[0]
-        self._executable(self._tiles_for(count, device), device)
+        self.compile(self._tiles_for(count, device), device)
 
     @property
     def _runs_on_host(self) -> bool:
@@ -155,16 +155,17 @@ class Batched:
             return Tiles(width, 1)
         return Tiles(width, max(1, min(room // (width * size), int(_LONGEST_CALL / cost.of_tile(width)))))
 
-    def _executable(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
+    def compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
+        """The executable for these tiles, which is made once."""
         # The reference is traced from the Python itself, so it shares nothing with any other call.
         kind = self.cost, self._is_loop, self._is_alone
         key = None if self._is_reference else (self.program.digest, self._own, kind, self._context, tiles, device)
         with self._lock:
             if (tiles, device) not in self._executables:
-                self._executables[tiles, device] = cached(key, partial(self._compile, tiles, device))
+                self._executables[tiles, device] = cached(key, partial(self._compiled, tiles, device))
         return self._executables[tiles, device]
 
-    def _compile(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
+    def _compiled(self, tiles: Tiles, device: jax.Device) -> Callable[..., list[jax.Array]]:
         cost, on_cpu = self.cost, machine.is_cpu(device)
         boundary = Boundary(self.program.graph, self._own) if on_cpu and not self._is_reference else None
         graph, count = (boundary.graph, boundary.own) if boundary else (self.program.graph, self._own)

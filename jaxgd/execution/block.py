@@ -11,9 +11,8 @@ import numpy as np
 
 from jaxgd import machine, status
 from jaxgd.core.step import State
-from jaxgd.execution import schedule
+from jaxgd.execution import on_device, schedule
 from jaxgd.execution.carry import Arrival, Carry, RunInputs, Target
-from jaxgd.execution.observations import Observations
 from jaxgd.execution.plan import Block, Plan
 from jaxgd.execution.results import Scoring
 
@@ -88,8 +87,14 @@ class _BlockRuns:
         self.kernel, self.options = self.group.kernel, self.group.options
         numbers = plan.runs(block)
         self.start, self.values = plan.starts(self.group, numbers), plan.values(self.group, numbers)
-        self.observations = Observations(self.group.observed_steps, len(numbers))
-        self.scoring = Scoring(self.group, self.observations, self.values, device, threads)
+        self.stays_on_device = on_device.suits(self.group, block.tiles, device)
+        if self.stays_on_device:
+            self.scoring: Scoring = on_device.DeviceScoring(
+                self.group, len(numbers), self.values, device, threads, block.tiles
+            )
+        else:
+            self.scoring = Scoring(self.group, len(numbers), self.values, device, threads)
+        self.observations = self.scoring.observations
         self.resumption = plan.resumption
         self.extra_evaluations = np.zeros(len(numbers), int)
         self.arrived = np.full(len(numbers), status.OPEN, np.int8)  # the reason, for a run that the tolerance stopped
@@ -117,7 +122,7 @@ class _BlockRuns:
             live = checked = live._replace(step=int(state.step), carry=self.kernel.carry_at(state))
             earlier = self.observations.observed_steps[self.observations.observed_steps < live.step]
             nearest = np.abs(earlier[:, None] - known_steps).argmin(axis=1)
-            self.observations.write("params", slice(row := len(earlier)), live.runs, known_params[nearest, :, None])
+            self.observations.write("params", slice(0, row := len(earlier)), live.runs, known_params[nearest, :, None])
         first_row, pauses = row, schedule.merged(checks, np.array([*early, steps]))
         for pause in pauses[(pauses > live.step) | (pauses == steps)].tolist():
             while live.runs.size and (live.step < pause or row == first_row):
@@ -138,8 +143,7 @@ class _BlockRuns:
         carry, seen = self.call_kernel(live, np.diff(ends).astype(np.int32))
         if row is not None:
             for name, values in seen.items():
-                observed = np.asarray(values)[: len(due), ..., : len(live.runs)]
-                self.observations.write(name, slice(row, row + len(due)), live.runs, observed)
+                self.observations.write(name, slice(row, row + len(due)), live.runs, values)
         return live._replace(step=int(ends[-1]), carry=carry), (row or 0) + len(due)
 
     def call_kernel(self, live: _Live, strides: np.ndarray) -> tuple[Carry, dict[str, Any]]:
@@ -161,9 +165,11 @@ class _BlockRuns:
         finite_steps = np.asarray(state.finite_steps)[:count]
         overflowed = finite_steps < live.step
         if live.step == self.options.steps:  # no later step will count the last parameters
-            overflowed |= ~np.isfinite(self.observations.records["params"][:, -1, live.runs]).all(axis=0)
-        if overflowed.any():
-            self.observations.end(live.runs[overflowed], finite_steps[overflowed], {})
+            overflowed |= ~self.observations.is_finite_at_end(live.runs)
+        if (is_new := overflowed & ~self.observations.has_ended_early[live.runs]).any():
+            self.observations.end(live.runs[is_new], finite_steps[is_new], {})
+        if self.stays_on_device and not overflowed.all():  # one tile holds all the runs, so none could be skipped
+            return live
         if self.group.is_single and (overflowed.any() or live.step == self.options.steps):
             self.state = jax.tree.map(lambda leaf: np.asarray(leaf)[..., 0], state)
         return self.select(live, np.flatnonzero(~overflowed))

@@ -86,12 +86,13 @@ class Kernel:
 
     def is_new(self) -> bool:
         """True the first time that it is asked of a step, which then has yet to be compiled, with rewrites."""
-        is_new = self._is_known and self.digest not in _met
+        is_new = self.is_known and self.digest not in _met
         _met.add(self.digest)
         return is_new
 
     @property
-    def _is_known(self) -> bool:
+    def is_known(self) -> bool:
+        """Whether its digest covers all that it does, and it is rewritten."""
         return all(program.is_transparent for program in self.programs) and self.context.backend == "auto"
 
     def first_carry(self, start: np.ndarray, inputs: RunInputs) -> Carry:
@@ -114,7 +115,7 @@ class Kernel:
             own, shared = self._split(self._types)
             example = (own, self._inputs), (shared, self._shared, self.objective.data, strides)
             identity = (
-                (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if self._is_known else None
+                (self.digest, jax.tree.structure(self._types), self.options.record, unroll) if self.is_known else None
             )
             function = partial(self._loop, unroll)
             batched = Batched(

@@ -14,26 +14,19 @@ from jaxgd.machine import map_on_threads
 from jaxgd.names import Tree, within
 from jaxgd.objective import BatchedObjective, Situation
 
-_JUDGED_AT_ONCE = 2**15
+JUDGED_AT_ONCE = 2**15
 
 
 class Scoring:
-    """Of the runs in `observations`, whose own traced settings are `values`."""
+    """Of so many runs, whose own traced settings are `values`."""
 
-    def __init__(
-        self, group: Group, observations: Observations, values: Values, device: jax.Device, threads: int
-    ) -> None:
-        self.group, self.observations, self.values, self.device, self.threads = (
-            group,
-            observations,
-            values,
-            device,
-            threads,
-        )
-        self.options, self.objective = group.options, self.bound(group.objective)
-
-    def bound(self, objective: BatchedObjective) -> BatchedObjective:
-        return objective.at(within("problem", self.values), self.device, self.threads)
+    def __init__(self, group: Group, count: int, values: Values, device: jax.Device, threads: int) -> None:
+        self.group, self.observations, self.values = group, Observations(group.observed_steps, count), values
+        self.device, self.threads, numbers = device, threads, within("problem", values)
+        scored = {"loss": group.objective, **group.metrics}
+        self.scored = {name: objective.at(numbers, device, threads) for name, objective in scored.items()}
+        self.options, self.objective = group.options, self.scored["loss"]
+        self.sample_steps = status.sample_steps(self.options.steps)
 
     def situation(self, steps: np.ndarray, model_state: Callable[[str], np.ndarray]) -> Situation:
         """Of points at these steps, which have shape (…, runs). The function gives a record at those points."""
@@ -55,10 +48,10 @@ class Scoring:
     def compile_ahead(self, start: np.ndarray) -> None:
         """While the loop compiles, so does what will follow it. Any error here will be met again there."""
         points = self.observations.count * max(self.options.save_steps.size, 1)
-        for objective in (self.group.objective, *self.group.metrics.values()):
+        for objective in self.scored.values():
             objective.values.prepare(points)
         with np.errstate(all="ignore"):
-            status.prepare(self.judging(self.objective), start[:, :_JUDGED_AT_ONCE])
+            status.prepare(self.judging(self.objective), start[:, :JUDGED_AT_ONCE])
 
     def judging(self, objective: BatchedObjective) -> BatchedObjective:
         """The loss as the statuses see it."""
@@ -68,33 +61,46 @@ class Scoring:
     def results(self, arrived: np.ndarray, extra_evaluations: np.ndarray) -> dict[str, np.ndarray]:
         """`arrived` holds the reason of each run that its tolerance stopped."""
         observations, saved = self.observations, self.options.save_steps
-        samples = observations.at("params", status.sample_steps(self.options.steps)).swapaxes(0, 1)
         arrays = {"steps": observations.steps, "evaluations": observations.steps + extra_evaluations}
         if saved.size and not self.group.is_single:
             extra = observations.at("extra_evaluations", saved) if "extra_evaluations" in observations.records else 0
             is_over = saved[:, None] >= observations.steps
             arrays["evaluations_curve"] = np.where(is_over, arrays["evaluations"], saved[:, None] + extra)
-        arrays["params"] = samples[-1].copy()  # a view would keep every sample alive
-        path = observations.at("params", saved) if saved.size else samples[-1][:, None]
-        for name, objective in {"loss": self.group.objective, **self.group.metrics}.items():
-            curve = self.along(self.bound(objective), path, saved if saved.size else observations.observed_steps[-1:])
+        arrays["params"] = observations.at("params", observations.observed_steps[-1:])[:, 0].copy()
+        for name, curve in self.curves(saved if saved.size else observations.observed_steps[-1:]).items():
             arrays[name] = curve[-1]
             if saved.size:
                 arrays[f"{name}_curve"] = curve
         if self.group.is_single:
-            arrays["samples"] = samples
+            arrays["samples"] = observations.at("params", self.sample_steps).swapaxes(0, 1)
             for name in observations.records:
-                arrays[f"path:{name}"] = np.moveaxis(path if name == "params" else observations.at(name, saved), -2, 0)
-        arrays["reason"] = reasons = arrived.copy()
-        objective, is_noisy = self.judging(self.judged(-1)), self.options.is_noisy_on(self.group.problem)
+                arrays[f"path:{name}"] = np.moveaxis(observations.at(name, saved), -2, 0)
+        objective = self.judging(self.judged(-1))
+        arrays["reason"] = status.with_no_minimum(objective, self.reasons(objective, arrays["loss"], arrived))
+        return arrays
+
+    def reasons(self, objective: BatchedObjective, loss: np.ndarray, arrived: np.ndarray) -> np.ndarray:
+        samples = self.observations.at("params", self.sample_steps).swapaxes(0, 1)
+        return self.judge(objective, lambda runs: np.ascontiguousarray(samples[..., runs]), loss, arrived)
+
+    def judge(
+        self, objective: BatchedObjective, samples: Callable[[slice], np.ndarray], loss: np.ndarray, arrived: np.ndarray
+    ) -> np.ndarray:
+        """In NumPy, a span of runs at a time."""
+        reasons, is_noisy = arrived.copy(), self.options.is_noisy_on(self.group.problem)
 
         def judge(first: int) -> None:
-            runs, options = slice(first, first + _JUDGED_AT_ONCE), self.options
-            sampled = objective.select(runs), status.Path(samples[..., runs], options.steps), arrays["loss"][runs]
-            reasons[runs] = status.judge(*sampled, reasons[runs], options.bound, is_noisy)
+            runs = slice(first, first + JUDGED_AT_ONCE)
+            sampled = objective.select(runs), status.Path(samples(runs), self.sample_steps), loss[runs]
+            reasons[runs] = status.judge(*sampled, reasons[runs], self.options.bound, is_noisy)
 
-        map_on_threads(judge, range(0, observations.count, _JUDGED_AT_ONCE), self.threads)
-        return arrays
+        map_on_threads(judge, range(0, len(loss), JUDGED_AT_ONCE), self.threads)
+        return reasons
+
+    def curves(self, steps: np.ndarray) -> dict[str, np.ndarray]:
+        """The loss and each metric at these steps."""
+        path = self.observations.at("params", steps)
+        return {name: self.along(objective, path, steps) for name, objective in self.scored.items()}
 
     def along(self, objective: BatchedObjective, path: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A loss or metric at each point of a path of shape (parameters, steps, runs); NaN after an overflow."""

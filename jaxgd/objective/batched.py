@@ -15,6 +15,7 @@ from jaxgd._compiler import Batched, Context, Graph, Tiles
 from jaxgd.core import grid
 from jaxgd.core.problem import Problem
 from jaxgd.errors import InputError, call_user_code
+from jaxgd.masks import namespace
 from jaxgd.names import Tree
 from jaxgd.objective.pure import FlatProblem, PureObjective, Situation
 
@@ -120,6 +121,11 @@ class BatchedObjective(PureObjective):
         """The loss at each point, penalty included. Derivatives are those of its smooth part."""
         return self._evaluate(self.values, points)
 
+    def loss_in_place(self, points: jax.Array, count: int, tiles: Tiles) -> jax.Array:
+        """The same for points that fill these tiles on a device, of which the first `count` matter."""
+        shared = self.numbers, self.data_on(points.device)
+        return self.values(([points], dict(self._each), None), shared, count, tiles, points.device)
+
     def loss_on(self, data: Tree, points: np.ndarray) -> np.ndarray:
         """The same on other data of the same shapes, which needs no new compilation."""
         other = copy.copy(self)
@@ -143,7 +149,7 @@ class BatchedObjective(PureObjective):
         size, count = points.shape
         directions = np.repeat(np.eye(size, dtype=self.dtype), count, axis=1)
         repeated = self.select(np.tile(np.arange(count), size))
-        return repeated.derivatives(np.tile(points, size), directions)[1].reshape(size, size, count)
+        return repeated.derivatives(namespace(points).tile(points, size), directions)[1].reshape(size, size, count)
 
     def measure(self, function: Callable[[Graph, list[jax.Array]], Tree], name: str, points: np.ndarray) -> Tree:
         """At each point, a function of the traced loss and its inputs. No other function may have the same `name`."""
@@ -193,6 +199,14 @@ class BatchedObjective(PureObjective):
     def values(self) -> Batched:
         """The loss alone. Its `program` identifies it, and its `cost` is that of one evaluation."""
         return self._once("values", lambda: self._batched(_value, 1))
+
+    @property
+    def optimum(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a problem that can be solved: the optimum and the Hessian's diagonal, as columns. NaN if there is none."""
+        optimum, _, hessian = self.problem.solution
+        if optimum is None:
+            return (np.full((self.layout.size, 1), np.nan),) * 2
+        return self.layout.flatten(optimum.params)[:, None], self.layout.flatten(hessian.diagonal)[:, None]
 
     def check_gradient_exists(self) -> None:
         call_user_code("the loss cannot be differentiated", lambda: self._batched(_gradient_alone, 2))

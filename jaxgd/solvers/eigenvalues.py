@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from jaxgd import blas
+from jaxgd.masks import namespace
 
 Product = Callable[[np.ndarray], np.ndarray]
 DENSE_LIMIT = 1000  # parameters
@@ -14,8 +15,9 @@ FLAT = 100 * np.finfo(float).eps
 
 def unit_diagonal(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Hessian in units that make its diagonal ±1, where "flat" does not depend on the user's; and those units."""
-    diagonal = np.abs(np.einsum("ii...->i...", hessian))
-    units = np.sqrt(np.where(diagonal == 0, 1, diagonal))
+    xp = namespace(hessian)
+    diagonal = abs(hessian.diagonal().T)
+    units = xp.sqrt(xp.where(diagonal == 0, 1, diagonal))
     return hessian / units / units[:, None], units
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd import blas
+from jaxgd.masks import for_numpy, namespace
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 from jaxgd.solvers.eigenvalues import FLAT, Product, is_flat, unit_diagonal
 
-_MOST_ELIMINATED = 16  # parameters; beyond that, LAPACK one matrix at a time is faster
+MOST_ELIMINATED = 16  # parameters; beyond that, LAPACK one matrix at a time is faster
 _MOST_HALVINGS = 60
 
 
@@ -21,6 +22,7 @@ class Stationary(IntEnum):
     flat_minimum = 1
     unknown = 2
     saddle = 3
+    not_examined = 4  # in a trace, which finds no eigenvalues
 
 
 class Step(NamedTuple):
@@ -34,14 +36,15 @@ class Step(NamedTuple):
 
 def dense_step(hessians: np.ndarray, gradients: np.ndarray, points: np.ndarray) -> Step:
     """The step to the stationary point of each quadratic model. `hessians` is (parameters, parameters, points)."""
-    diagonal = np.abs(np.einsum("iir->ir", hessians))
+    xp, diagonal = namespace(hessians), abs(hessians.diagonal().T)
     hessians, units = unit_diagonal(hessians)
     slopes = gradients / units
-    is_usable = np.isfinite(hessians).all(axis=(0, 1)) & hessians.any(axis=(0, 1))
-    is_usable &= ~np.any(~hessians.any(axis=1) & (gradients != 0), axis=0)  # a straight slope, however gentle
+    is_usable = xp.isfinite(hessians).all(axis=(0, 1)) & hessians.any(axis=(0, 1))
+    is_usable &= ~(~hessians.any(axis=1) & (gradients != 0)).any(axis=0)  # a straight slope, however gentle
     step, is_definite = _gauss_jordan(hessians, slopes)
-    kind, flat_part = np.full(len(is_usable), Stationary.minimum), np.zeros(points.shape)
-    if (others := np.flatnonzero(is_usable & ~is_definite)).size:
+    kind = xp.where(is_usable & ~is_definite, Stationary.not_examined, Stationary.minimum)
+    flat_part = np.zeros(points.shape)
+    if (others := for_numpy(kind == Stationary.not_examined)).size:
         with blas.one_thread():
             values, vectors = np.linalg.eigh(np.moveaxis(hessians[..., others], -1, 0))
         parts, place = (np.einsum("rij,ir->rj", vectors, x[:, others]) for x in (slopes, points * units))
@@ -49,24 +52,24 @@ def dense_step(hessians: np.ndarray, gradients: np.ndarray, points: np.ndarray) 
         is_level = flat & (np.abs(parts) <= (FLAT * np.abs(values).max(axis=1) * size)[:, None])
         step[:, others] = np.einsum("rij,rj->ir", vectors, np.where(is_level, 0, parts / values))
         flat_part[:, others] = np.einsum("rij,rj->ir", vectors, np.where(flat, place, 0)) / units[:, others]
-        kind[others[flat.any(axis=1)]] = Stationary.flat_minimum
+        kind[others] = np.where(flat.any(axis=1), Stationary.flat_minimum, Stationary.minimum)
         # Beside a valley of minima the curvature along it is faintly negative: that is neither a minimum nor a saddle.
         kind[others[np.any((values < 0) & ~flat, axis=1)]] = Stationary.unknown
         kind[others[values[:, 0] < -1e-3]] = Stationary.saddle
-    return Step(np.where(is_usable, step / units, np.nan), diagonal, kind, flat_part)
+    return Step(xp.where(is_usable, step / units, np.nan), diagonal, kind, flat_part)
 
 
 def _gauss_jordan(matrices: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The solutions of small systems, and which of them hold because the matrix is clearly positive definite."""
-    if len(vectors) > _MOST_ELIMINATED:
+    if len(vectors) > MOST_ELIMINATED:
         return np.zeros(vectors.shape), np.zeros(vectors.shape[1], bool)
-    rows, pivots = np.concatenate([matrices, vectors[:, None]], axis=1), np.zeros(vectors.shape)
+    xp, pivots = namespace(matrices), []
+    rows = list(xp.concatenate([matrices, vectors[:, None]], axis=1))
     for k in range(len(rows)):
-        pivots[k] = rows[k, k]
+        pivots.append(rows[k][k])
         scaled = rows[k] / pivots[k]
-        rows -= rows[:, k, None] * scaled
-        rows[k] = scaled
-    return rows[:, -1], pivots.min(axis=0) > 1e-6
+        rows = [scaled if n == k else row - row[k] * scaled for n, row in enumerate(rows)]
+    return xp.stack([row[-1] for row in rows]), xp.stack(pivots).min(axis=0) > 1e-6
 
 
 def iterative_step(product: Product, gradient: np.ndarray, longest: float, iterations: int) -> Step:

@@ -2,29 +2,32 @@
 
 import numpy as np
 
+from jaxgd.masks import for_numpy
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import evidence
 from jaxgd.status.path import END, FITTED, LAST_STEPS, PREVIOUS, SEVEN_EIGHTHS, START, Path
-from jaxgd.status.rule import Reason
+from jaxgd.status.rule import LEFT_TO_HOST, Reason
 from jaxgd.status.trend import LITTLE_LEFT, MOST_NOISE, Trend, losses_at
 
 _NOTHING = 1e-4  # of the loss's fall
 
 
 def judge(objective: BatchedObjective, path: Path) -> np.ndarray:
-    end, reasons = path.samples[END], np.full(path.samples.shape[-1], Reason.bouncing)
+    xp, end = path.xp, path.samples[END]
     across = path.samples[PREVIOUS] - end + (path.samples[LAST_STEPS] - end) / 3
     across += (path.samples[SEVEN_EIGHTHS] - end) / 9  # the last steps of a schedule may be too short to cross it
-    sides = np.array([objective.derivatives(end + side * across, across) for side in (-2, 0, 2)])
+    sides = xp.array([objective.derivatives(end + side * across, across) for side in (-2, 0, 2)])
     # At a kink, the slope changes across the last steps by far more than the curvature there accounts for.
-    slopes, curvatures = np.sum(sides * across, axis=2).swapaxes(0, 1)
-    if not (runs := ~path.drifts & (slopes[-1] - slopes[0] > 10 * np.abs(curvatures).max(axis=0))).any():
+    slopes, curvatures = (sides * across).sum(axis=2).swapaxes(0, 1)
+    is_at_kink = ~path.drifts & (slopes[-1] - slopes[0] > 10 * abs(curvatures).max(axis=0))
+    reasons = xp.where(is_at_kink, LEFT_TO_HOST, np.int8(Reason.bouncing))
+    if not (runs := for_numpy(is_at_kink)).size:
         return reasons
     objective, path, gradients = objective.select(runs), path.select(runs), sides[::2, 0][..., runs]
     centre, along = path.samples[LAST_STEPS:].mean(axis=0), _along_kink(path, *gradients)
     probes = [centre + share * along for share in (0, 1 / 64, 1 / 8, 1)]
     nearby, sampled = np.split(losses_at(objective, [*probes, *path.samples[[START, *FITTED]]]), [len(probes)])
-    fall, late_fall, noise = Trend.of(sampled, path.steps)
+    fall, late_fall, noise = Trend.of(sampled, path)
     # Both ends of a bounce may have the same loss, so its cost is measured from the centre as well.
     cost = np.maximum(noise, sampled[-1] - nearby[0])
     is_level = (cost < MOST_NOISE * fall) & (late_fall <= LITTLE_LEFT * fall + noise)

@@ -1,15 +1,19 @@
 """Finds the minimum that a run is near: the problem's exact optimum, or else by a Newton step."""
 
+import math
+from functools import partial
+
 import jax
 import numpy as np
 
 from jaxgd.core.problem import Problem
+from jaxgd.masks import for_numpy, is_traced, namespace, only_where
 from jaxgd.objective import BatchedObjective
 from jaxgd.solvers import newton
 from jaxgd.solvers.conjugate_gradients import Ending, conjugate_gradients
 from jaxgd.solvers.eigenvalues import DENSE_LIMIT
 from jaxgd.status.fixed_point import Envelope
-from jaxgd.status.rule import Nearest, Reason, error_scale
+from jaxgd.status.rule import LEFT_TO_HOST, Nearest, Reason, error_scale
 
 # A larger problem is solved only once some run may be within the tolerance.
 _SMALL_PARAMETERS, _SMALL_DATA = 200, 500_000
@@ -17,25 +21,21 @@ _DENSE_NUMBERS = 2**21  # in the Hessians that are held at once
 _SCREENING_ITERATIONS, _MOST_ITERATIONS = 24, 5000  # of conjugate gradients
 _NOISE = 1e-6  # a Newton step this short, relative to the parameters, may be rounding alone
 _THROWN = 1e12
-_REASONS = np.array([Reason.at_minimum, Reason.flat_minimum, Reason.crawling, Reason.saddle])  # by newton.Stationary
+# By newton.Stationary.
+_REASONS = np.array([Reason.at_minimum, Reason.flat_minimum, Reason.crawling, Reason.saddle, LEFT_TO_HOST], np.int8)
 
 
 def exact_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
     """The optimum of a problem that can be solved, for each run; NaN if there is none."""
-    (optimum, _, hessian), layout = objective.problem.solution, objective.layout
-    point = scale = np.full((1, 1), np.nan)
-    if optimum is not None:
-        point, diagonal = (layout.flatten(tree)[:, None] for tree in (optimum.params, hessian.diagonal))
-        scale = error_scale(point, distinct(objective, start), diagonal, tolerance, start.dtype)
-    reasons = np.full(start.shape[1], Reason.at_minimum, np.int8)
-    return Nearest(np.broadcast_to(point, start.shape), np.broadcast_to(scale, start.shape), reasons)
+    point, diagonal = objective.optimum
+    scale = error_scale(point, distinct(objective, start), diagonal, tolerance, start.dtype)
+    point, scale = (namespace(start).broadcast_to(x, start.shape) for x in (point, scale))
+    return Nearest(point, scale, np.full(start.shape[1], Reason.at_minimum, np.int8))
 
 
 def known_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
     """The minimum that is known before any step; NaN if there is none."""
-    if is_small(objective.problem) and _has_one_answer(objective):
-        return exact_minimum(objective, start, tolerance)
-    return Nearest.unknown(start)
+    return exact_minimum(objective, start, tolerance) if is_known(objective) else Nearest.unknown(start)
 
 
 def constrained_minimum(objective: BatchedObjective, start: np.ndarray, tolerance: float) -> Nearest:
@@ -52,45 +52,63 @@ def constrained_minimum(objective: BatchedObjective, start: np.ndarray, toleranc
 
 def nearest_minimum(objective: BatchedObjective, params: np.ndarray, start: np.ndarray, tolerance: float) -> Nearest:
     """The stationary point within `tolerance` of each run, if there may be one. Runs at NaN are passed over."""
-    if is_small(objective.problem) and _has_one_answer(objective):
+    if is_known(objective):
         return exact_minimum(objective, start, tolerance)
-    params, structure = params.astype(float, copy=False), objective.problem.structure
+    params, search = params.astype(float, copy=False), partial(_search, tolerance=tolerance)
+    is_finite = namespace(params).isfinite(params).all(axis=0)
+    return only_where(is_finite, search, Nearest.unknown(params), objective, params, start)
+
+
+def _search(objective: BatchedObjective, params: np.ndarray, start: np.ndarray, tolerance: float) -> Nearest:
+    xp, unknown = namespace(params), Nearest.unknown(params)
+    if is_traced(params) and not _can_trace_search(objective):
+        return unknown._replace(reason=np.full_like(unknown.reason, LEFT_TO_HOST))
     objective = Envelope.near(objective.in_float64(), params, start)
-    found, gradient = Nearest.unknown(params), np.zeros_like(params)
-    reach = 2 * tolerance * np.linalg.norm(np.maximum(abs(params), abs(start)), axis=0)
-    runs = np.flatnonzero(np.isfinite(params).all(axis=0))
-    if runs.size:
-        gradient[:, runs], shortest = _shortest_step(objective.select(runs), params[:, runs], (params - start)[:, runs])
-        runs = runs[~(shortest > reach[runs] * max(1, _NOISE / tolerance))]
-    if runs.size:
-        runs = runs[_may_be_within(reach[runs], objective.select(runs), params[:, runs], gradient[:, runs])]
-    if runs.size and _has_one_answer(objective):
-        return exact_minimum(objective, start, tolerance)
+    reach = 2 * tolerance * xp.linalg.norm(xp.maximum(abs(params), abs(start)), axis=0)
+    gradient, shortest = _shortest_step(objective, params, params - start)
+    is_near = ~(shortest > reach * max(1, _NOISE / tolerance))
+    if not is_traced(params):  # where ruling runs out saves work
+        is_near = only_where(is_near, _may_be_within, is_near, objective, params, gradient, reach)
+        if is_near.any() and _has_one_answer(objective):
+            return exact_minimum(objective, start, tolerance)
 
-    def take_newton_steps(runs: np.ndarray, points: np.ndarray) -> None:
-        at_once = max(1, _DENSE_NUMBERS // len(points) ** 2) if len(points) <= DENSE_LIMIT else 1
-        for first in range(0, len(runs), at_once):
-            some = runs[first : first + at_once]
-            here = objective.select(some), points[:, some], gradient[:, some]
-            step, diagonal, kind, _ = newton_step(*here, longest=reach[some[0]])
-            noise = _NOISE * error_scale(points[:, some] - step, start[:, some], diagonal, _NOISE)
-            found.point[:, some] = point = _confirmed(*here, step, np.all(np.abs(step) <= noise, axis=0))
-            found.scale[:, some] = error_scale(point, start[:, some], diagonal, tolerance, start.dtype)
-            # With no curvature of its own, a parameter may be on a plateau or at a point of inflection.
-            is_sure = np.asarray(diagonal.all(axis=0)) | structure.is_linear_model | structure.is_quadratic
-            if len(points) <= DENSE_LIMIT and (flat := np.flatnonzero(kind == newton.Stationary.flat_minimum)).size:
-                ends = start[:, some[flat]].astype(float), points[:, some[flat]]
-                is_sure[flat] &= ~was_thrown(objective.select(some[flat]), *ends)
-            found.reason[some] = np.where(is_sure | (kind == newton.Stationary.saddle), _REASONS[kind], Reason.stalled)
-
-    take_newton_steps(runs, params)
+    step = partial(_after_newton_step, tolerance=tolerance)
+    found = only_where(is_near, step, unknown, objective, params, gradient, start, reach)
     # In a narrow valley the first step's error across it spills along it, so a pass needs a second step.
     distance = found.distance(params)
-    runs = np.flatnonzero((distance > _NOISE) & (distance <= tolerance) & (found.reason == Reason.at_minimum))
-    if runs.size:
-        gradient[:, runs] = objective.select(runs).gradient(found.point[:, runs])
-        take_newton_steps(runs[gradient[:, runs].any(axis=0)], found.point)
-    return found
+    passes = (distance > _NOISE) & (distance <= tolerance) & (found.reason == Reason.at_minimum)
+    gradient = only_where(passes, BatchedObjective.gradient, np.zeros(params.shape), objective, found.point)
+    return only_where(xp.any(gradient, axis=0), step, found, objective, found.point, gradient, start, reach)
+
+
+def _after_newton_step(
+    objective: BatchedObjective,
+    points: np.ndarray,
+    gradient: np.ndarray,
+    start: np.ndarray,
+    reach: np.ndarray,
+    tolerance: float,
+) -> Nearest:
+    xp, structure, (size, count) = namespace(points), objective.problem.structure, points.shape
+    at_once = max(1, _DENSE_NUMBERS // size**2) if size <= DENSE_LIMIT else 1
+    if count > at_once:
+        spans = [slice(first, first + at_once) for first in range(0, count, at_once)]
+        parts = [
+            _after_newton_step(objective.select(s), points[:, s], gradient[:, s], start[:, s], reach[s], tolerance)
+            for s in spans
+        ]
+        return Nearest(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+
+    step, diagonal, kind, _ = newton_step(objective, points, gradient, longest=reach[0])
+    noise = _NOISE * error_scale(points - step, start, diagonal, _NOISE)
+    point = _confirmed(objective, points, gradient, step, (abs(step) <= noise).all(axis=0))
+    # With no curvature of its own, a parameter may be on a plateau or at a point of inflection.
+    is_sure = xp.all(diagonal, axis=0) | structure.is_linear_model | structure.is_quadratic
+    if size <= DENSE_LIMIT and (flat := for_numpy(kind == newton.Stationary.flat_minimum)).size:
+        is_sure[flat] &= ~was_thrown(objective.select(flat), start[:, flat].astype(float), points[:, flat])
+    is_sure |= kind >= newton.Stationary.saddle
+    reasons = xp.where(is_sure, xp.asarray(_REASONS)[kind], np.int8(Reason.stalled))
+    return Nearest(point, error_scale(point, start, diagonal, tolerance, start.dtype), reasons)
 
 
 def newton_step(
@@ -118,7 +136,18 @@ def is_small(problem: Problem) -> bool:
 
 def distinct(objective: BatchedObjective, start: np.ndarray) -> np.ndarray:
     """The runs' starts, or one for all if they share it and their loss, which saves work."""
-    return start if objective.swept or np.any(start != start[:, :1]) else start[:, :1]
+    return start if is_traced(start) or objective.swept or np.any(start != start[:, :1]) else start[:, :1]
+
+
+def is_known(objective: BatchedObjective) -> bool:
+    """Whether every run is judged against the exact solution."""
+    return is_small(objective.problem) and _has_one_answer(objective)
+
+
+def _can_trace_search(objective: BatchedObjective) -> bool:
+    problem = objective.problem
+    has_no_solution = problem.structure.solve is None or bool(objective.swept)
+    return has_no_solution and problem.layout.size <= newton.MOST_ELIMINATED and not problem.is_constrained
 
 
 def _has_one_answer(objective: BatchedObjective) -> bool:
@@ -132,14 +161,15 @@ def _shortest_step(objective: BatchedObjective, params: np.ndarray, moved: np.nd
     """The gradient, and a least length for the Newton step s, since s·(H·d) = g·d along any d. NaN if there is none."""
     # Along a valley of minima both sides are rounding error, so d points a little across it.
     across = 1e-3 * np.sin(1 + np.arange(len(params)) ** 2)
-    direction = moved + np.outer(across, np.abs(moved).max(axis=0))
+    direction = moved + across[:, None] * abs(moved).max(axis=0)
     gradient, image = objective.derivatives(params, direction)
-    largest = np.abs(image).max(axis=0)
-    return gradient, np.abs(np.sum(gradient * direction, axis=0)) / largest / np.linalg.norm(image / largest, axis=0)
+    largest = abs(image).max(axis=0)
+    length = largest * namespace(image).linalg.norm(image / largest, axis=0)
+    return gradient, abs((gradient * direction).sum(axis=0)) / length
 
 
 def _may_be_within(
-    reach: np.ndarray, objective: BatchedObjective, params: np.ndarray, gradient: np.ndarray
+    objective: BatchedObjective, params: np.ndarray, gradient: np.ndarray, reach: np.ndarray
 ) -> np.ndarray:
     """Rules out most runs without their Hessians, by the first few iterations toward the Newton step."""
     _, endings = conjugate_gradients(
@@ -168,15 +198,23 @@ def _confirmed(
     objective: BatchedObjective, params: np.ndarray, gradient: np.ndarray, step: np.ndarray, is_noise: np.ndarray
 ) -> np.ndarray:
     """Where the Newton step really leads, or NaN. It is short on a steep wall too, and beside a point of inflection."""
-    point, slope = params - step, np.sum(gradient * step, axis=0)
-    left = np.sum(objective.gradient(point) * step, axis=0) / slope
-    if (doubtful := np.flatnonzero(~is_noise & ~(np.abs(left) <= 0.01))).size:
-        # On |x|^(m + 1) the minimum is m steps away, and one step leaves (1 − 1/m)^m < 1/e of the slope.
-        whole = step[:, doubtful] / (1 - np.e * np.clip(left[doubtful], 0, 1 / 3))
-        beyond = objective.select(doubtful).gradient(params[:, doubtful] - 2 * whole)
-        turns = (np.abs(left[doubtful]) <= 1 / 3) & (np.sum(beyond * whole, axis=0) * slope[doubtful] <= 0)
-        point[:, doubtful] = np.where(turns, params[:, doubtful] - whole, np.nan)
+    point = params - step
+    left = (objective.gradient(point) * step).sum(axis=0) / (gradient * step).sum(axis=0)  # of the slope
+    is_doubtful = ~is_noise & ~(abs(left) <= 0.01)
+    point = only_where(is_doubtful, _where_slope_turns, point, objective, params, gradient, step, left)
     # No Newton step lands exactly on a minimum at the origin, so look there.
-    if (small := np.flatnonzero(np.abs(point).max(axis=0) < 0.1 * np.abs(params).max(axis=0))).size:
-        point[:, small[~objective.select(small).gradient(0 * point[:, small]).any(axis=0)]] = 0
-    return point
+    is_near_origin = abs(point).max(axis=0) < 0.1 * abs(params).max(axis=0)
+    return only_where(is_near_origin, _origin_if_stationary, point, objective, point)
+
+
+def _where_slope_turns(
+    objective: BatchedObjective, params: np.ndarray, gradient: np.ndarray, step: np.ndarray, left: np.ndarray
+) -> np.ndarray:
+    """On |x|^(m + 1) the minimum is m steps away, and one step leaves (1 − 1/m)^m < 1/e of the slope."""
+    whole = step / (1 - math.e * left.clip(0, 1 / 3))
+    slope, beyond = ((each * whole).sum(axis=0) for each in (gradient, objective.gradient(params - 2 * whole)))
+    return namespace(params).where((abs(left) <= 1 / 3) & (slope * beyond <= 0), params - whole, np.nan)
+
+
+def _origin_if_stationary(objective: BatchedObjective, point: np.ndarray) -> np.ndarray:
+    return namespace(point).where(objective.gradient(0 * point).any(axis=0), point, 0)

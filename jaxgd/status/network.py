@@ -137,7 +137,7 @@ def judge(objective: BatchedObjective, path: Path, is_noisy: bool) -> np.ndarray
     twice_as_far = 2 * path.samples[END] - path.samples[START]
     found = at_each(training, objective, [twice_as_far, *path.samples[[START, *FITTED]]])
     beyond, start, end = (Training(*(part[at] for part in found)) for at in (0, 1, -1))
-    fall, late_fall, noise = Trend.of(found.loss[1:], path.steps)
+    fall, late_fall, noise = Trend.of(found.loss[1:], path)
     is_at_chance, is_half_trained = end.is_at_chance, np.abs(end.slope_left) > 0.5
     # Fitting the targets' mean can be most of the fall, and is no training. A trained start keeps what it had learnt.
     was_trained = (start.skill > 5 * _CHANCE) & (np.abs(start.slope_left) < 0.1)

@@ -6,9 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxgd.masks import namespace
+
 STATUSES = ("converged", "settled", "slow", "oscillating", "diverged")
 DEFAULT_TOLERANCE = 1e-3
 FEWEST_NOISY_STEPS = 64  # to settle; in fewer, a loss that is still falling cannot be told from its noise
+# In place of a reason: none yet, and one that needs a test which cannot be traced.
+OPEN, LEFT_TO_HOST = np.int8(-1), np.int8(-2)
 _ROUNDING = 1e-12  # of a minimum found in float64, relative to its largest coordinate
 _MOST_FLOOR = 1e-3  # so that a tight tolerance is not met by rounding's allowance alone
 
@@ -64,7 +68,8 @@ class Nearest(NamedTuple):
 
     @classmethod
     def unknown(cls, like: np.ndarray) -> "Nearest":
-        return cls(np.full_like(like, np.nan), np.ones_like(like), np.full(like.shape[1], Reason.at_minimum, np.int8))
+        point, scale = (np.broadcast_to(like.dtype.type(x), like.shape) for x in (np.nan, 1))
+        return cls(point, scale, np.full(like.shape[1], Reason.at_minimum, np.int8))
 
     def select(self, runs: np.ndarray) -> "Nearest":
         return Nearest(*(part[..., runs] for part in self))
@@ -75,8 +80,8 @@ class Nearest(NamedTuple):
 
 def distance(params: np.ndarray, minimum: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """The largest relative error of any coordinate, which `tolerance` bounds."""
-    error = np.abs(params - minimum)
-    return np.max(error / np.maximum(scale, np.finfo(error.dtype).tiny), axis=-2)
+    error = abs(params - minimum)
+    return (error / namespace(scale).maximum(scale, np.finfo(error.dtype).tiny)).max(axis=-2)
 
 
 def error_scale(
@@ -91,13 +96,15 @@ def error_scale(
     A size of 0 does not count, and a distance of 0 is replaced by the least scale among the other coordinates.
     Coordinates are compared by their effect on the loss, from the Hessian's diagonal, so their units do not matter.
     """
-    units = np.sqrt(np.abs(curvature))
-    units = np.where(units > 0, units, units.max(axis=0))
-    size, gap = np.abs(minimum) * units, np.abs(start - minimum) * units
-    largest, eps = size.max(axis=0), np.finfo(dtype).eps.item()
-    rounding = np.maximum(max(_ROUNDING, eps) * largest, 4 * eps * size)
-    size = np.where(size <= np.maximum(rounding, 4 * np.finfo(float).eps * gap.max(axis=0)), np.inf, size)
-    scale = np.where(gap <= rounding, np.nan, np.minimum(size, gap))
-    scale = np.where(np.isnan(scale), np.minimum(size, np.fmin.reduce(scale)), scale)
-    most_floor = _MOST_FLOOR * np.fmin(largest / units, np.abs(minimum).max(axis=0))
-    return np.fmax(scale / units, np.fmin(rounding / tolerance / units, most_floor))
+    xp, eps = namespace(start), np.finfo(dtype).eps.item()
+    units = xp.sqrt(abs(curvature))
+    units = xp.where(units > 0, units, units.max(axis=0))
+    size, gap = abs(minimum) * units, abs(start - minimum) * units
+    largest = size.max(axis=0)
+    rounding = xp.maximum(max(_ROUNDING, eps) * largest, 4 * eps * size)
+    size = xp.where(size <= xp.maximum(rounding, 4 * np.finfo(float).eps * gap.max(axis=0)), np.inf, size)
+    starts_there = gap <= rounding
+    least = xp.where(starts_there, np.inf, xp.minimum(size, gap)).min(axis=0)
+    scale = xp.minimum(size, xp.where(starts_there, xp.where(starts_there.all(axis=0), np.nan, least), gap))
+    most_floor = _MOST_FLOOR * xp.fmin(largest / units, abs(minimum).max(axis=0))
+    return xp.fmax(scale / units, xp.fmin(rounding / tolerance / units, most_floor))

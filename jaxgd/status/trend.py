@@ -10,7 +10,7 @@ from jaxgd.names import Tree
 from jaxgd.objective import BatchedObjective
 from jaxgd.status import evidence
 from jaxgd.status.minimum import constrained_minimum, distinct, known_minimum
-from jaxgd.status.path import END, FITTED, HALF, LATE, START, THREE_QUARTERS, Path, sample_steps
+from jaxgd.status.path import END, FITTED, HALF, LATE, START, THREE_QUARTERS, Path
 from jaxgd.status.rule import DEFAULT_TOLERANCE, Reason, first_that_holds
 
 # Shares of the loss's fall.
@@ -30,11 +30,11 @@ class Trend(NamedTuple):
     noise: np.ndarray  # the standard deviation about it
 
     @classmethod
-    def of(cls, losses: np.ndarray, steps: int) -> "Trend":
+    def of(cls, losses: np.ndarray, path: Path) -> "Trend":
         """From the losses at the start and at the `FITTED` samples."""
         losses = losses.astype(float) - losses[-1]  # which keeps a large offset out of the sums
         first, late = losses[0], losses[1:]
-        times = sample_steps(steps)[FITTED] / steps
+        times = path.at[FITTED] / path.steps
         times -= times.mean()
         slope = times @ late / (times @ times)
         noise = np.std(late - np.outer(times, slope), axis=0, ddof=2)
@@ -71,7 +71,7 @@ def judge_drifting(objective: BatchedObjective, path: Path) -> np.ndarray:
 
 def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
     """Of runs with random steps that do not drift."""
-    fall, late_fall, noise = Trend.of(losses_at(objective, path.samples[[START, *FITTED]]), path.steps)
+    fall, late_fall, noise = Trend.of(losses_at(objective, path.samples[[START, *FITTED]]), path)
     is_falling = late_fall > LITTLE_LEFT * np.abs(fall) + noise
     find = constrained_minimum if objective.problem.is_constrained else known_minimum
     late, minimum = path.samples[LATE], find(objective, path.samples[START], DEFAULT_TOLERANCE)
@@ -83,7 +83,7 @@ def judge_noisy(objective: BatchedObjective, path: Path) -> np.ndarray:
         (is_far.any(axis=0), Reason.crawling),
         otherwise=Reason.noise_floor,
     )
-    if (runs := reasons == Reason.noise_floor).any():
+    if (runs := np.flatnonzero(reasons == Reason.noise_floor)).size:
         objective, path, least = objective.select(runs), path.select(runs), noise[runs] / MOST_NOISE
         is_done = evidence.gain_ahead(objective, path) <= least + _WORTH_HAVING * fall[runs]
         is_done &= ~evidence.is_mostly_frozen(objective, path) & evidence.has_learnt(objective, path, least)

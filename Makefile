@@ -1,10 +1,11 @@
 VENV ?= .venv
+VERSION := $(shell cat .python-version)
 ifeq ($(OS),Windows_NT)
-PYTHON ?= python
+PYTHON ?= py -$(VERSION)
 BIN = $(VENV)/Scripts
 export PYTHONUTF8 = 1
 else
-PYTHON ?= python3
+PYTHON ?= python$(VERSION)
 BIN = $(VENV)/bin
 endif
 

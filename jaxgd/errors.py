@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import TypeVar
 
-Result = TypeVar("Result")
 _LONGEST_LISTING = 12
 # What SciPy, PyTorch and papers call the same things.
 _SYNONYMS = {"lr": "learning_rate", "step_size": "learning_rate", "beta1": "b1", "beta2": "b2", "x0": "init"}
@@ -51,7 +49,7 @@ def nearest(name: object, valid: Collection[str]) -> str | None:
     return matches[0] if matches else None
 
 
-def call_user_code(what: str, call: Callable[[], Result]) -> Result:
+def call_user_code[Result](what: str, call: Callable[[], Result]) -> Result:
     """Turns a failure of the user's own code into one message. Keep ours out of `call`, or our bugs become theirs."""
     try:
         return call()

@@ -7,15 +7,13 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
 
 from jaxgd.errors import InputError
 
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 # Ctrl-C is noticed only when the waiting thread wakes: always on Windows, and elsewhere if it reaches another thread.
 _LONGEST_WAIT = 0.2  # seconds
 # Other threads would wait for this one's trace to end, so a loss that itself calls jaxgd must not wait for them.
@@ -52,14 +50,16 @@ def reuse_freed_memory() -> None:
     np.empty(2**25 - 2**14, np.uint8)
 
 
-def result_of(future: Future[Result]) -> Result:
+def result_of[Result](future: Future[Result]) -> Result:
     """`future.result()`, in a wait that Ctrl-C can end."""
     while not future.done():
         wait([future], timeout=_LONGEST_WAIT)
     return future.result()
 
 
-def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int) -> Iterator[Result]:
+def as_finished[Piece, Result](
+    work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int
+) -> Iterator[Result]:
     """Results in the order that they finish. Few pieces are under way at once, which bounds the memory."""
     if threads <= 1 or is_tracing.get():
         yield from map(work, pieces)
@@ -75,6 +75,6 @@ def as_finished(work: Callable[[Piece], Result], pieces: Iterable[Piece], thread
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def map_on_threads(work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int | None = None) -> None:
+def map_on_threads[Piece](work: Callable[[Piece], None], pieces: Sequence[Piece], threads: int | None = None) -> None:
     for _ in as_finished(work, pieces, min(threads or cores(), len(pieces))):
         pass

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-Result = TypeVar("Result")
 
 
 def is_traced(array: Any) -> bool:
@@ -21,7 +19,7 @@ def namespace(array: Any) -> ModuleType:
     return jnp if is_traced(array) else np
 
 
-def only_where(runs: np.ndarray, function: Callable[..., Result], otherwise: Result, *arguments: Any) -> Result:
+def only_where[Result](runs: np.ndarray, function: Callable[..., Result], otherwise: Result, *arguments: Any) -> Result:
     """`function(*arguments)` for the runs that the mask picks, and `otherwise` for the rest.
 
     NumPy does the work for those runs alone. A trace has fixed shapes, so it does the work for all.

@@ -3,11 +3,9 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from jaxgd.errors import InputError, meant, unknown
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class KeywordError(InputError, TypeError):
@@ -24,18 +22,22 @@ def check_keywords(function: str, given: Iterable[str], valid: Collection[str]) 
             raise KeywordError(message)
 
 
-def public(function: Function) -> Function:
+def public[Function: Callable[..., Any]](function: Function) -> Function:
     """Checks a function's keywords."""
     return with_keywords()(function)
 
 
-def passes_to(*receivers: Callable[..., Any], without: Collection[str] = ()) -> Callable[[Function], Function]:
+def passes_to[Function: Callable[..., Any]](
+    *receivers: Callable[..., Any], without: Collection[str] = ()
+) -> Callable[[Function], Function]:
     """`public` for a function whose `**options` are the keyword-only parameters of `receivers`."""
     parameters = [each for receiver in receivers for each in inspect.signature(receiver).parameters.values()]
     return with_keywords(*(each for each in parameters if each.kind is each.KEYWORD_ONLY and each.name not in without))
 
 
-def with_keywords(*keywords: inspect.Parameter, hidden: Collection[str] = ()) -> Callable[[Function], Function]:
+def with_keywords[Function: Callable[..., Any]](
+    *keywords: inspect.Parameter, hidden: Collection[str] = ()
+) -> Callable[[Function], Function]:
     """`public` for a function whose `**options` are `keywords`, which `help` shows, and the `hidden` ones."""
 
     def decorate(function: Function) -> Function:

@@ -203,8 +203,6 @@ def test_built_optimizers_that_differ_only_in_where_they_take_a_gradient_are_tol
 
 @pytest.mark.parametrize(("optimizer", "rows"), [("gd", 2), ("dpsgd", 1)])
 def test_losses_that_differ_only_on_part_of_the_rows_are_told_apart(optimizer, rows):
-    if optimizer == "dpsgd":
-        pytest.importorskip("optax", minversion="0.2.9")
     private = {"l2_norm_clip": 9.0, "noise_multiplier": 0.0, "seed": 0}
     settings = {"batch_size": rows} if optimizer == "gd" else private
 

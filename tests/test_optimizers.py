@@ -29,10 +29,6 @@ NEEDS = {
 SINGLE_PRECISION = ("adafactor", "galore", "schedule_free", "dog", "dowg", "madgrad", "mechanize", "noisy_sgd")
 
 
-def needs_dpsgd():
-    pytest.importorskip("optax", minversion="0.2.9")  # before which its key has the name of the run's own `seed`
-
-
 def curved(p, data):
     return jnp.mean((jnp.tanh(data[0] @ p["m"]).sum(axis=1) + p["b"] - data[1]) ** 2)
 
@@ -76,8 +72,6 @@ def reference(name, arguments, problem):
 
 @pytest.mark.parametrize("name", catalogue.optimizers())
 def test_descend_and_a_sweep_cell_equal_a_plain_optax_loop(name):
-    if name == "optax.contrib.dpsgd":
-        needs_dpsgd()
     problem = jaxgd.Problem(curved, {"b": 0.2, "m": np.array([[0.5, -0.3], [0.1, 0.8]])}, two_classes(12))
     axis, others = NEEDS.get(name, ("learning_rate", {}))
     with jax.enable_x64():
@@ -216,7 +210,6 @@ def test_bad_optimizers_are_named(optimizer, settings, message):
 
 
 def test_an_optimizer_that_cannot_work_is_refused_with_the_reason():
-    needs_dpsgd()
     problem, settings = jaxgd.rosenbrock(), {"learning_rate": 0.1, "l2_norm_clip": 1, "noise_multiplier": 0}
     with pytest.raises(jaxgd.InputError, match="dpsgd clips each row's gradient"):
         jaxgd.descend(problem, "optax.contrib.dpsgd", settings, steps=1)

@@ -35,7 +35,7 @@ def test_each_argument_is_described(name):
 
 def test_help_shows_the_keywords_that_are_passed_on():
     def shown(function):
-        return "".join(pydoc.plain(pydoc.render_doc(function)).split())  # Python 3.13 gives each a line
+        return "".join(pydoc.plain(pydoc.render_doc(function)).split())  # each has a line of its own
 
     assert "budget:int=32" in shown(jaxgd.compare) and "degree:int=1" in shown(jaxgd.fit)
     assert all("steps=<unchanged>" in shown(function) for function in (jaxgd.replay, jaxgd.Run.rerun))

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import chex
-import jax
 import numpy as np
 import pytest
 from commands import as_json, empty_folder  # noqa: F401
@@ -36,10 +35,7 @@ def run(text, *overrides, out=None):
 
 def command(*arguments, flags=(), **environment):
     line = [sys.executable, *flags, "-m", "jaxgd", *arguments]
-    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
-    if jax.__version_info__ < (0, 10, 2):  # XLA itself then logs a false alarm about a CPU feature on reading its cache
-        done.stderr = re.sub(r".*cpu_aot_loader.*\+prefer-no-.*\n", "", done.stderr)
-    return done
+    return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
 
 
 def contents(folder):

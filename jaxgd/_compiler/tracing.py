@@ -6,7 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ from jaxgd._compiler.program import Graph, Op, Program, Var, pruned
 from jaxgd.fingerprint import fingerprint
 from jaxgd.names import Tree
 
-Built = TypeVar("Built")
 _MOST_KEPT = 512
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 # One lock for each key that is being built, so that threads which need the same executable wait for one compilation.
@@ -30,7 +29,7 @@ _trace_lock = threading.RLock()
 _truly_other_precision: set[str] = set()
 
 
-def cached(key: Hashable | None, build: Callable[[], Built]) -> Built:
+def cached[Built](key: Hashable | None, build: Callable[[], Built]) -> Built:
     """What was built for this key. A key of None stands for an identity that is in doubt, and is never kept."""
     if key is None:
         return build()

@@ -168,9 +168,7 @@ class Explorer:
 
     def _slider(self, bottom: float, label: str, low: float, high: float, value: float, colour: str, text: Any) -> Any:
         ax = self.figure.add_axes((_PANEL_LEFT + 0.085, bottom, 0.165, 0.035))
-        slider = Slider(ax, label, low, high, valinit=value, color=colour, initcolor="none")
-        slider.valtext.set_text(text(value))  # matplotlib 3.10 takes no function as `valfmt`
-        slider.on_changed(lambda moved: slider.valtext.set_text(text(moved)))
+        slider = Slider(ax, label, low, high, valinit=value, valfmt=text, color=colour, initcolor="none")
         slider.drawon = False
         slider.label.set_fontsize(9)
         slider.valtext.set_fontsize(9)

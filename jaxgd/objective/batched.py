@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from jaxgd.masks import namespace
 from jaxgd.names import Tree
 from jaxgd.objective.pure import FlatProblem, PureObjective, Situation
 
-Variant = TypeVar("Variant", bound="BatchedObjective")
 _GRID_POINTS, _GRID_NANOSECONDS = 2**17, 1e8  # in one call
 _making = threading.RLock()
 _WORTH_PLACING = 1000  # numbers; handing fewer over with each call is quicker
@@ -43,7 +42,7 @@ class BatchedObjective(PureObjective):
     def __copy__(self) -> Self:
         return self.as_a(type(self))
 
-    def as_a(self, variant: type[Variant]) -> Variant:
+    def as_a[Variant: BatchedObjective](self, variant: type[Variant]) -> Variant:
         """A copy of another class, which shares the data and what has been compiled."""
         copied = object.__new__(variant)
         vars(copied).update(vars(self))

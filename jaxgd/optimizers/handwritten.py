@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import optax
 from jaxgd.names import Tree
 from jaxgd.signatures import public
 
-Arguments = ParamSpec("Arguments")
 RULES: dict[str, Callable[..., optax.GradientTransformation]] = {}
 
 
@@ -23,7 +22,7 @@ class Rule(optax.GradientTransformation):
     settings: dict[str, Any]
 
 
-def rule(make: Callable[Arguments, optax.GradientTransformation]) -> Callable[Arguments, Rule]:
+def rule[**Arguments](make: Callable[Arguments, optax.GradientTransformation]) -> Callable[Arguments, Rule]:
     """Offers an optimizer by name, and makes it a `Rule`."""
     signature = inspect.signature(make)
 

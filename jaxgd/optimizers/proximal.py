@@ -5,7 +5,7 @@ like optax's. An optimizer whose function takes `prox`, as `fista` does, applies
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxgd.errors import InputError
 from jaxgd.names import Layout, Tree
 from jaxgd.optimizers import adapter
 
-Optimizer: TypeAlias = optax.GradientTransformationExtraArgs  # adapted
+type Optimizer = optax.GradientTransformationExtraArgs  # adapted
 _ROUNDING = 1e-4
 # Of one gradient, in three runs: steady, reversed, and so varied that memory and clipping both show.
 _MULTIPLES = [[1.0] * 6, [-1.0] * 6, [1.0, -1e4, 1e-4, 3.0, -1.0, 1.0]]

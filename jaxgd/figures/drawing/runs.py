@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -89,8 +88,7 @@ def contour(
     cmap, edges = _LOSS_COLOURS.resampled(levels), np.linspace(losses["limits"][0], losses["limits"][1], levels + 1)
     bands = ax.contourf(*_mesh(losses["values"], limits), losses["values"], edges, colors=cmap(np.arange(levels)))
     bands.set(edgecolor="#00000020", linewidth=0.3, antialiased=True, in_layout=False)
-    # So that the bands look the same in every viewer of a vector file. Matplotlib 3.10 cannot, and would warn.
-    bands.set_rasterized(matplotlib.__version_info__ >= (3, 11))
+    bands.set_rasterized(True)  # so that the bands look the same in every viewer of a vector file
     axes.colour_bar(ax, cmap, losses)
     ax.set(xlim=limits[0], ylim=limits[1])
     ax.ticklabel_format(useOffset=False)

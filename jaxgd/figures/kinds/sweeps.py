@@ -1,7 +1,7 @@
 """Sweeps as maps over two axes and as curves over one."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _Selection = Annotated[Mapping[Any, Any], expected("a mapping of axes to values, as in {'seed': 0}")]
-Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 _MOST_TICKS = 9
 _MOST_LINES = 12
 _MOST_FLOORS = 6
@@ -66,7 +65,7 @@ def _column(table: "xr.Dataset", name: str) -> "xr.DataArray":
     return table[name]
 
 
-def _ordered(table: Labelled, names: list[str]) -> Labelled:
+def _ordered[Labelled: (xr.Dataset, xr.DataArray)](table: Labelled, names: list[str]) -> Labelled:
     numeric = [name for name in names if table[name].dtype.kind in "fiu" and np.any(np.diff(table[name].values) < 0)]
     return table.sortby(numeric) if numeric else table
 
@@ -88,7 +87,7 @@ def _axis_scale(labels: np.ndarray) -> Content:
 class _Map:
     """A sweep, or one array, with a horizontal axis and at most one other."""
 
-    def __init__(self, table: Labelled, x: str | None, y: str | None) -> None:
+    def __init__(self, table: "xr.Dataset | xr.DataArray", x: str | None, y: str | None) -> None:
         array: Any = table if hasattr(table, "dtype") else table["status"]
         dims = [str(name) for name in array.dims]
         if "point" in dims:

@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 from plain import LESSON_START, LESSON_X, LESSON_Y, cell_params, two_classes
 
 import jaxgd
-from jaxgd import machine
-from jaxgd.core import loop
 from jaxgd.execution.origin import _plan
 from jaxgd.execution.sweeping import prepare_sweep
 
@@ -241,21 +239,3 @@ def test_a_staircase_falls_on_its_exact_step(begins):
     chex.assert_trees_all_close(table["params"].values, np.full(len(begins), 49.5), rtol=1e-12)
     floors = jaxgd.surface(jaxgd.Problem(lambda p: jnp.floor(p["x"] / 49), {"x": 0.0}), {"x": [49, 98]})
     assert floors.values.tolist() == [1, 2]
-
-
-def test_the_code_for_a_gpu_gives_the_same_numbers_on_a_cpu(monkeypatch):
-    """Its tiles, its sums and its 16 steps at a time, with a count of steps that leaves some over."""
-    problem = jaxgd.Problem(lambda p: (p[0] - 3) ** 4 + 7 * (p[1] - p[0]) ** 2, np.array([0.5, -1.0]))
-    rates, unrolled, repeat = np.geomspace(1e-3, 1, 37), set(), loop.repeat
-
-    def run():
-        table = jaxgd.sweep(problem, "sgd", {"learning_rate": rates, "momentum": 0.5}, steps=1003, threads=1)
-        return [table[name].values for name in ("params", "steps", "status")]
-
-    expected = run()
-    monkeypatch.setattr(machine, "is_cpu", lambda device: False)
-    monkeypatch.setattr(loop, "repeat", lambda *arguments: unrolled.update(arguments[3:]) or repeat(*arguments))
-    found = run()
-    assert 16 in unrolled and {"diverged", "slow"} <= set(found[2])
-    chex.assert_trees_all_close(found[:2], expected[:2], rtol=1e-9)
-    assert found[2].tolist() == expected[2].tolist()

@@ -58,6 +58,7 @@ def compiled_loop(problem, optimizer, settings):
 
     objective = planned.groups[0].objective
     objective.data_on = lambda device: objective.data  # nothing can be placed on a device that is not there
+    planned.groups[0].kernel.is_new()  # or the judging would compile beside the loop
     with mock.patch.object(xla, "executable", compile_only):
         try:
             block.run_block(planned, whole, device, stop=None)

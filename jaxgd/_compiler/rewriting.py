@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd._compiler.chunking import Chunked
-from jaxgd._compiler.program import Graph, Interpreter, reached
+from jaxgd._compiler.program import Graph, Interpreter, Var, reached
 from jaxgd._compiler.run_last import RunLast
 from jaxgd._compiler.scalars import Scalars
 from jaxgd._compiler.tracing import retrace
+from jaxgd._compiler.unrolling import SharedAhead, is_unrolled
 
 # From one tile's own arrays to its results, each with the run as its last axis.
 TileFunction = Callable[[Sequence[jax.Array]], list[jax.Array]]
@@ -47,6 +48,18 @@ class Rewritten:
 
     def for_tiles(self, shared: Sequence[Any]) -> TileFunction:
         """Call once, outside the loop over tiles, with the shared arguments and then the `tables`."""
+        if self.on_cpu or self.width == 1 or not any(map(is_unrolled, self.graph.walk())):
+            return self._run_last(shared)
+        # Batching makes shared values of its own, such as reciprocals, so this rewrite comes after it.
+        own = [Var(jax.ShapeDtypeStruct((*var.shape, self.width), var.dtype)) for var in self.graph.inputs[: self.own]]
+        graph = retrace(
+            lambda *args: self._run_last(args[self.own :])(args[: self.own]), [*own, *self.graph.inputs[self.own :]]
+        )
+        wide = [var for op in graph.walk() for var in op.outputs if self.width in var.shape]
+        ahead = SharedAhead(reached(graph, [*graph.inputs[: self.own], *wide]))
+        return lambda own: ahead.run(graph, [*own, *shared], {})
+
+    def _run_last(self, shared: Sequence[Any]) -> TileFunction:
         graph, width = self.graph, self.width
         batching = RunLast(graph, reached(graph, graph.inputs[: self.own]) if width > 1 else set(), width, self.on_cpu)
         batching.transpose_data(dict(zip(graph.inputs[self.own :], shared, strict=True)), width)

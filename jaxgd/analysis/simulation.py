@@ -82,7 +82,7 @@ class Simulation:
         return errors[..., 0].T.astype(float)
 
     def _affordable_steps(self, response: Response, particles: int) -> int:
-        batches, slots, settings = self.batches, *response.forcing.shape
+        batches, (slots, settings) = self.batches, response.forcing.shape
         product = 4 * batches.objective.values.cost.of_tile(1) * batches.size / batches.rows
         each = settings * (product + 4 * slots * self.size + 20) + 30 * batches.size
         return int(min(self.budget / (particles * each + 2000), _MOST_STEPS / np.sqrt(particles)))

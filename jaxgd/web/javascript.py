@@ -21,7 +21,7 @@ from jaxgd.errors import InputError
 from jaxgd.names import Tree
 
 # An array of objects. Each entry is a JavaScript expression, or an int that is its place in the heap.
-Code = np.ndarray
+type Code = np.ndarray
 MOST_CHARACTERS = 850_000
 _MOST_UNROLLED = 32  # entries of an array
 _LARGEST_ARRAY = 1_000_000

@@ -87,8 +87,8 @@ def _axis_scale(labels: np.ndarray) -> Content:
 class _Map:
     """A sweep, or one array, with a horizontal axis and at most one other."""
 
-    def __init__(self, table: "xr.Dataset | xr.DataArray", x: str | None, y: str | None) -> None:
-        array: Any = table if hasattr(table, "dtype") else table["status"]
+    def __init__(self, table: Any, x: str | None, y: str | None) -> None:
+        array = table if hasattr(table, "dtype") else table["status"]
         dims = [str(name) for name in array.dims]
         if "point" in dims:
             raise UnsuitableError("a map needs a full grid, not listed or sampled points; use the figure `final_loss`")

@@ -12,7 +12,7 @@ from jax.experimental import topologies
 
 import jaxgd
 from jaxgd._compiler import Tiles, xla
-from jaxgd.execution import block, kernel, plan, space
+from jaxgd.execution import block, kernel, on_device, plan, space
 from jaxgd.execution.options import Options
 
 RUNS = 2**18
@@ -59,7 +59,7 @@ def compiled_loop(problem, optimizer, settings):
     objective = planned.groups[0].objective
     objective.data_on = lambda device: objective.data  # nothing can be placed on a device that is not there
     planned.groups[0].kernel.is_new()  # or the judging would compile beside the loop
-    with mock.patch.object(xla, "executable", compile_only):
+    with mock.patch.object(xla, "executable", compile_only), mock.patch.object(on_device, "suits", lambda *_: False):
         try:
             block.run_block(planned, whole, device, stop=None)
         except Compiled as compiled:

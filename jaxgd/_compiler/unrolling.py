@@ -14,8 +14,10 @@ from jaxgd._compiler.program import Graph, Interpreter, Op, Values, Var, pruned,
 
 
 def is_unrolled(op: Op) -> bool:
-    """Whether this is a scan that is written out whole, and only carries values."""
+    """Whether this is a scan that is written out whole, only carries values, and can be one kernel."""
     if op.body is None or op.condition is not None:
+        return False
+    if not all(inner.fuses or inner.name == "optimization_barrier" for inner in op.body.ops):
         return False
     options = op.params["options"]
     is_whole = options["unroll"] == 0 or options["unroll"] >= options["length"]
@@ -29,7 +31,7 @@ class SharedAhead(Interpreter):
         self.wide = wide
 
     def loop(self, op: Op, body: Graph, operands: list[Any], outer: Values) -> list[Any]:
-        is_shared = [self.wide.isdisjoint(pair) for pair in zip(body.inputs, body.outputs, strict=False)]
+        is_shared = [var not in self.wide for var in body.inputs]
         if not is_unrolled(op) or not any(is_shared):
             return super().loop(op, body, operands, outer)
 
@@ -41,7 +43,9 @@ class SharedAhead(Interpreter):
 
         ahead = reached(body, shared(body.inputs)) - self.wide
         own_ops = [inner for inner in body.ops if ahead.isdisjoint(inner.outputs)]
-        needed = tuple(dict.fromkeys(var for inner in own_ops for var in inner.reads() if var in ahead))
+        own_outputs = [var for var, flag in zip(body.outputs, is_shared, strict=True) if not flag]
+        read = [*(var for inner in own_ops for var in inner.inputs), *own_outputs]
+        needed = tuple(dict.fromkeys(var for var in read if var in ahead))
         states = [shared(operands)]
         for _ in range(op.params["options"]["length"]):
             states.append(tuple(part(shared(body.outputs), *states[-1])))
@@ -49,7 +53,7 @@ class SharedAhead(Interpreter):
         vectors = jax.lax.optimization_barrier(vectors)
 
         for turn, state in enumerate(states[1:]):
-            known = outer | dict(zip(shared(body.outputs), state, strict=True))
-            known |= {var: vector[turn] for var, vector in zip(needed, vectors, strict=True)}
+            known = outer | {var: vector[turn] for var, vector in zip(needed, vectors, strict=True)}
+            known |= zip(shared(body.outputs), state, strict=True)
             operands = self.run(body._replace(ops=own_ops), operands, known)
         return operands

@@ -26,7 +26,12 @@ def suits(group: Group, tiles: Tiles, device: jax.Device) -> bool:
         return False
     if any(each.problem.asks or each.identity is None for each in objectives):
         return False
-    return not status.is_network(group.objective)
+    if status.is_network(group.objective):
+        return False
+    # A metric, or the Hessians, may need far more memory for each run than a step does.
+    screen = status.Screen(group.objective, status.sample_steps(options.steps), device)
+    programs = [screen.batched, *(each.values for each in objectives)]
+    return all(tiles.width <= program.cost.tile_width(device) for program in programs)
 
 
 class DeviceObservations(Observations):
@@ -71,7 +76,7 @@ class DeviceScoring(Scoring):
     def compile_ahead(self, start: np.ndarray) -> None:
         for objective in self.scored.values():
             objective.values.compile(self.tiles, self.device)
-        status.Screen(self.objective, self.sample_steps).batched.compile(self.tiles, self.device)
+        status.Screen(self.objective, self.sample_steps, self.device).batched.compile(self.tiles, self.device)
 
     def curves(self, steps: np.ndarray) -> dict[str, np.ndarray]:
         observations, path = self.observations, self.observations.on_device(steps)
@@ -84,7 +89,7 @@ class DeviceScoring(Scoring):
 
     def reasons(self, objective: BatchedObjective, loss: np.ndarray, arrived: np.ndarray) -> np.ndarray:
         samples = self.observations.on_device(self.sample_steps)
-        reasons = status.Screen(objective, self.sample_steps)(samples, loss, self.tiles, self.device)
+        reasons = status.Screen(objective, self.sample_steps, self.device)(samples, loss, self.tiles)
         left = np.flatnonzero(reasons == status.LEFT_TO_HOST)
 
         def copied(span: slice) -> np.ndarray:

@@ -19,9 +19,10 @@ from jaxgd.status.rule import DEFAULT_TOLERANCE, OPEN
 class Screen:
     """For runs with exact gradients and no tolerance, on a loss that has an identity and is not a network's."""
 
-    def __init__(self, objective: BatchedObjective, at: np.ndarray) -> None:
-        self.objectives, self.at = (objective, objective.in_float64()), at
-        self.optimum = objective.optimum if is_known(objective) else None
+    def __init__(self, objective: BatchedObjective, at: np.ndarray, device: jax.Device) -> None:
+        self.objectives, self.device = (objective, objective.in_float64()), device
+        optimum = objective.optimum if is_known(objective) else None
+        self.shared = at, optimum, [(each.numbers, each.data_on(device)) for each in self.objectives]
         problem, structure = objective.problem, objective.problem.structure
         # All that the rule asks of the problem while it is traced.
         facts = structure.solve is None, structure.is_linear_model, structure.is_quadratic, is_small(problem)
@@ -29,19 +30,14 @@ class Screen:
 
         flat = jax.ShapeDtypeStruct((objective.layout.size,), objective.dtype)
         numbers = {name: objective.numbers[name] for name in objective.swept}
-        own = [flat] * len(at), jax.ShapeDtypeStruct((), objective.dtype), numbers
+        example = ([flat] * len(at), jax.ShapeDtypeStruct((), objective.dtype), numbers), self.shared
         context = objective.context._replace(dtype=np.dtype(np.float64))
-        example = own, self._shared(lambda each: each.data)
         self.batched = objective._once("screen", lambda: Batched(self._reason, example, context, identity=identity))
 
-    def __call__(self, samples: Sequence[jax.Array], loss: np.ndarray, tiles: Tiles, device: jax.Device) -> np.ndarray:
+    def __call__(self, samples: Sequence[jax.Array], loss: np.ndarray, tiles: Tiles) -> np.ndarray:
         """The `Reason` of each run that has a last `loss`, or `LEFT_TO_HOST`. The samples fill the tiles."""
         own = list(samples), loss, dict(self.objectives[0]._each)
-        shared = self._shared(lambda each: each.data_on(device))
-        return np.array(self.batched(own, shared, len(loss), tiles, device))[: len(loss)]
-
-    def _shared(self, data_of: Callable[[BatchedObjective], Tree]) -> Tree:
-        return self.at, self.optimum, [(each.numbers, data_of(each)) for each in self.objectives]
+        return np.array(self.batched(own, self.shared, len(loss), tiles, self.device))[: len(loss)]
 
     def _reason(self, own: Tree, shared: Tree) -> jax.Array:
         (samples, loss, numbers), (at, optimum, arguments) = own, shared

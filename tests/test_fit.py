@@ -202,11 +202,11 @@ def test_the_stated_limit_of_the_step_size_holds(rows):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_scikit_learns_c_converts_as_documented(classes):
+def test_scikit_learns_alpha_converts_as_documented(classes):
     random = np.random.default_rng(0)
     x, y = random.normal(size=(50, 2)), random.integers(classes, size=50)
-    theirs = LogisticRegression(C=0.3, tol=1e-12, solver="newton-cholesky").fit(x, y)
-    fit = jaxgd.fit(x, y, model="logistic" if classes == 2 else "softmax", l2=1 / (2 * 0.3 * 50))
+    theirs = LogisticRegression(alpha=3, tol=1e-12, solver="newton-cholesky").fit(x, y)
+    fit = jaxgd.fit(x, y, model="logistic" if classes == 2 else "softmax", l2=3 / (2 * 50))
     close(np.transpose(list(fit.predict(x).probabilities.values())), theirs.predict_proba(x), 1e-6)
 
 

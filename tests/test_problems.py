@@ -72,7 +72,7 @@ def test_softmax_optimum_equals_statsmodels_and_with_a_penalty_scikit_learn():
     chex.assert_trees_all_close(problem.optimum.params, {"b": fit.params[0], "w": fit.params[1:]}, rtol=1e-8)
     chex.assert_trees_all_close(problem(problem.optimum.params), -fit.llf / 200, rtol=1e-12)
 
-    weights = LogisticRegression(C=0.25, tol=1e-12, solver="newton-cg").fit(x, y).coef_.T
+    weights = LogisticRegression(alpha=4, tol=1e-12, solver="newton-cg").fit(x, y).coef_.T
     penalised = jaxgd.softmax(x, y, "sum", l2=2)
     chex.assert_trees_all_close(penalised.optimum.params["w"], weights[:, 1:] - weights[:, :1], rtol=1e-7)
     assert np.abs(jax.grad(penalised)(penalised.optimum.params)["w"]).max() < 1e-10

@@ -10,7 +10,6 @@ import shutil
 import sys
 import tempfile
 import time
-import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,12 +27,11 @@ def peer(file, parser, solver):
     import pandas as pd
     from sklearn import linear_model
 
-    warnings.simplefilter("ignore", FutureWarning)  # C is the spelling that every version takes
     frame = pd.read_csv(file, engine=parser)
     model = {
         "lstsq": linear_model.LinearRegression,
         "cholesky": partial(linear_model.Ridge, alpha=0, solver="cholesky"),
-        "newton-cholesky": partial(linear_model.LogisticRegression, C=np.inf, solver="newton-cholesky", tol=1e-9),
+        "newton-cholesky": partial(linear_model.LogisticRegression, alpha=0, solver="newton-cholesky", tol=1e-9),
     }[solver]().fit(frame.iloc[:, :-1], frame.iloc[:, -1])
     return np.append(model.intercept_, model.coef_).tolist()
 

@@ -80,7 +80,8 @@ def main():
     chosen = {name: make for group in asked.names for name, make in groups.get(group, {}).items()}
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {machine.cores()} cores\n")
-    print(timing.HEADER)
+    if chosen:
+        print(timing.HEADER)
     comparisons = []
     for name, make in chosen.items():
         for comparison in timing.compare(name, make(), asked.repeats):

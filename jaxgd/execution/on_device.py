@@ -14,12 +14,12 @@ from jaxgd.execution.observations import Observations
 from jaxgd.execution.results import JUDGED_AT_ONCE, Scoring
 from jaxgd.objective import BatchedObjective
 
-FEWEST_RUNS = 2**15  # in a block; the host judges fewer in a few milliseconds, with less to compile
+FEWEST_RUNS = 2**17  # the host judges fewer in a small part of the time that compiling the rule takes
 
 
 def suits(group: Group, tiles: Tiles, device: jax.Device) -> bool:
     """Whether the device can judge most of the runs. Noisy runs and networks need tests that are made in NumPy."""
-    if machine.is_cpu(device) or tiles.number > 1 or tiles.width < FEWEST_RUNS or group.is_single:
+    if machine.is_cpu(device) or tiles.number > 1 or len(group.runs) < FEWEST_RUNS:
         return False
     kernel, options, objectives = group.kernel, group.options, (group.objective, *group.metrics.values())
     if options.tolerance or options.batch_size or kernel.counts_evaluations or not kernel.is_known:

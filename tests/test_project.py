@@ -1,6 +1,5 @@
 import ast
 import graphlib
-import importlib
 import re
 from pathlib import Path
 
@@ -79,10 +78,5 @@ def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     names = {"__name__": "example"}
     for example in re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
-        if "from flax import" in example:
-            try:
-                importlib.import_module("flax.nnx")
-            except (ImportError, AttributeError) as error:  # Flax 0.12 uses names that JAX 0.12 has dropped
-                pytest.skip(f"Flax does not import beside this JAX: {error}")
         exec(compile(example, page.name, "exec"), names)
     assert "jaxgd" in names or len(names) > 2

@@ -20,7 +20,7 @@ def is_unrolled(op: Op) -> bool:
     if not all(inner.fuses or inner.name == "optimization_barrier" for inner in op.body.ops):
         return False
     options = op.params["options"]
-    is_whole = options["unroll"] == 0 or options["unroll"] >= options["length"]
+    is_whole = options["unroll"] == 0 or options["unroll"] >= options["length"]  # 0 means all the turns
     return is_whole and options["length"] > 1 and len(op.inputs) == len(op.outputs) == op.params["carried"]
 
 
@@ -46,11 +46,12 @@ class SharedAhead(Interpreter):
         own_outputs = [var for var, flag in zip(body.outputs, is_shared, strict=True) if not flag]
         read = [*(var for inner in own_ops for var in inner.inputs), *own_outputs]
         needed = tuple(dict.fromkeys(var for var in read if var in ahead))
+        # Only the shared state, such as a step count, goes turn by turn. What follows from it is one `vmap`.
         states = [shared(operands)]
         for _ in range(op.params["options"]["length"]):
             states.append(tuple(part(shared(body.outputs), *states[-1])))
         vectors = jax.vmap(lambda *state: part(needed, *state))(*map(jnp.stack, zip(*states[:-1], strict=True)))
-        vectors = jax.lax.optimization_barrier(vectors)
+        vectors = jax.lax.optimization_barrier(vectors)  # or XLA would split them into scalars again
 
         for turn, state in enumerate(states[1:]):
             known = outer | {var: vector[turn] for var, vector in zip(needed, vectors, strict=True)}
